@@ -1,0 +1,1 @@
+"""Learn which feature to buy next, and when to stop."""

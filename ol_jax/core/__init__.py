@@ -1,0 +1,1 @@
+"""The learner as pure JAX: no files, no clocks, no checks on input."""
