@@ -1,0 +1,97 @@
+"""Deciding from the training rows what each column holds, and reading any rows accordingly."""
+
+import re
+import warnings
+from collections import Counter
+
+import numpy as np
+from jaxtyping import Float32, Shaped
+
+from ol_jax.data import roles
+from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order
+from ol_jax.data.labels import read_labels
+from ol_jax.data.names import listing, loose
+from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema
+from ol_jax.data.table import Table
+from ol_jax.errors import InputWarning
+
+MAX_CATEGORIES = 100
+ENOUGH_TO_JUDGE = 20
+"""With fewer rows than this, all values may well differ by chance."""
+DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d{2,4}\b|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d")
+ID_NAME = re.compile(r"(^|[\W_])(?i:id|index|key|seqn)$|[a-z]I[dD]$")
+AS_ID = "looks like an identifier, which says nothing of new rows. Use --id, --split-by or --drop."
+
+
+def find_feature(column: Column, categorical: bool) -> Feature:
+    """`column` holds the training rows only."""
+    if not categorical and column.is_numeric():
+        if _numbers_the_rows(column):
+            _warn(column, AS_ID)
+        return Feature(column.name)
+    counts = column.counts()
+    if doubt := _doubt_about(counts):
+        _warn(column, doubt)
+    commonest = sorted(counts, key=lambda value: (-counts[value], value))[:MAX_CATEGORIES]
+    return Feature(column.name, in_order(commonest))
+
+
+def read_rows(table: Table, schema: Schema, *, labelled: bool) -> Rows:
+    options = schema.options
+    table = table.respelled([*schema.names, *roles.set_aside(options)])
+    cells = np.empty((len(table), len(schema.features)), np.float32)
+    for position, feature in enumerate(schema.features):
+        if feature.name not in table.columns:
+            raise table.lacks(feature.name, "a feature of the model")
+        cells[:, position] = _read_cells(roles.column(table, feature.name, options), feature)
+    labels = np.full(len(table), NO_LABEL, np.int32)
+    if labelled:
+        target = roles.column(table, table.find(options.target or "", "the target"), options)
+        labels = read_labels(target, schema.classes, options.positive)
+    return Rows(cells, labels, _read_ids(table, options.id))
+
+
+def _read_cells(column: Column, feature: Feature) -> Float32[np.ndarray, " rows"]:
+    if feature.categories is None:
+        return column.numbers()
+    indices = column.indices(feature.categories)
+    if (unseen := indices == UNKNOWN).any():
+        values = column.text().filter(unseen).unique().to_pylist()
+        _warn(
+            column,
+            f"has values outside the categories kept from the training rows: {listing(values, 4)}, first on "
+            f"line {column.table.lines[unseen.argmax()]}. They are read as one unseen category.",
+        )
+    return np.select([indices == GAP, unseen], [np.nan, UNSEEN], indices).astype(np.float32)
+
+
+def _read_ids(table: Table, name: str | None) -> Shaped[np.ndarray, " rows"]:
+    given = Column(table, name).text().to_pylist() if name and name in table.columns else [""] * len(table)
+    return np.array([text or str(number) for number, text in enumerate(given, start=1)], dtype=np.str_)
+
+
+def _numbers_the_rows(column: Column) -> bool:
+    """Whole numbers under a name like 'patient_id', or ones that count up through the file."""
+    values = column.numbers()
+    if len(values) < ENOUGH_TO_JUDGE or not (values == np.round(values)).all():
+        return False
+    if ID_NAME.search(column.name):
+        return len(np.unique(values)) >= ENOUGH_TO_JUDGE
+    return bool((np.diff(values) > 0).all())
+
+
+def _doubt_about(counts: Counter[str]) -> str | None:
+    if 2 * sum(bool(DATE.match(value)) for value in counts) > len(counts):
+        return "holds dates, which are read as categories. Turn them into numbers, or use --drop."
+    if counts.total() >= ENOUGH_TO_JUDGE and len(counts) > 0.9 * counts.total():
+        return AS_ID
+    if len(counts) > MAX_CATEGORIES:
+        return f"has {len(counts):,} categories, of which the {MAX_CATEGORIES} commonest are kept."
+    spellings = Counter(map(loose, counts))
+    if alike := sorted(value for value in counts if spellings[loose(value)] > 1):
+        return f"has {listing(alike)} as different categories. Spell them alike if they are not."
+    return None
+
+
+def _warn(column: Column, message: str) -> None:
+    warnings.warn(f"{column.table.source}: column {column.name!r} {message}", InputWarning, stacklevel=3)

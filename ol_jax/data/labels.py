@@ -1,0 +1,72 @@
+"""From the target column to classes and labels. No other module looks at the target's values."""
+
+import warnings
+from collections import Counter
+
+import numpy as np
+from jaxtyping import Int32
+
+from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order, level
+from ol_jax.data.names import listing, loose, match
+from ol_jax.data.schema import NO_LABEL
+from ol_jax.errors import InputError, InputWarning
+
+MAX_CLASSES = 1000
+
+
+def find_classes(target: Column, positive: tuple[str, ...]) -> tuple[str, ...]:
+    counts = target.counts()
+    place = f"{target.table.source}, column {target.name!r}"
+    values = in_order(counts)
+    if len(values) < 2:
+        found = f"every label is {values[0]!r}" if values else "no row has a label"
+        raise InputError(f"{place}: {found}. Learning needs at least two classes; check --target.")
+    if positive:
+        return _two_classes(values, positive, place)
+    if _looks_continuous(counts, target.is_numeric()):
+        raise InputError(
+            f"{place}: {len(values):,} different values in {counts.total():,} rows ({listing(values, 4)}) "
+            "look like measurements or identifiers, not classes. Group them into classes, or check --target."
+        )
+    spellings = Counter(map(loose, values))
+    if alike := [value for value in values if spellings[loose(value)] > 1]:
+        _warn(f"{place}: {listing(alike)} are taken as different classes. Spell them alike if they are not.")
+    return values
+
+
+def read_labels(
+    target: Column, classes: tuple[str, ...], positive: tuple[str, ...]
+) -> Int32[np.ndarray, " rows"]:
+    if positive:
+        indices = target.indices([*map(level, positive)])
+        is_gap = target.indices(list(target.counts())) == GAP
+        return np.where(is_gap, NO_LABEL, indices >= 0).astype(np.int32)
+    indices = target.indices(classes)
+    target.refuse(
+        indices == UNKNOWN, f"is not a class of the training rows ({listing(classes)}). Correct or remove it."
+    )
+    return np.where(indices == GAP, NO_LABEL, indices).astype(np.int32)
+
+
+def _two_classes(values: tuple[str, ...], positive: tuple[str, ...], place: str) -> tuple[str, str]:
+    wanted = [*map(level, positive)]
+    found = match(wanted, values)
+    negative = [value for value in values if value not in found.values()]
+    if not found or not negative:
+        raise InputError(
+            f"{place}: --positive {listing(positive)} takes in {'every' if found else 'no'} row. "
+            f"Give some, but not all, of {listing(values)}."
+        )
+    if absent := [value for value in wanted if value not in found]:
+        _warn(f"{place}: no row has the value {listing(absent)} named by --positive.")
+    return (negative[0], found[wanted[0]]) if len(negative) == len(wanted) == 1 else ("negative", "positive")
+
+
+def _looks_continuous(counts: Counter[str], numeric: bool) -> bool:
+    fractional = numeric and any("." in value for value in counts)
+    seldom_repeated = counts.total() < 5 * len(counts)
+    return len(counts) > (10 if fractional else 20 if seldom_repeated else MAX_CLASSES)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=3)

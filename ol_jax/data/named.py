@@ -1,0 +1,47 @@
+"""The data sets that can be asked for by name."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from ol_jax.data import images, nhanes, uci
+from ol_jax.data.names import did_you_mean
+from ol_jax.data.schema import TableOptions
+from ol_jax.data.source import Source
+from ol_jax.errors import InputError
+
+NAMED_SETS: dict[str, Callable[[Path | None], Source]] = {
+    "digits": images.digits,
+    "mnist": images.mnist,
+    "diabetes": nhanes.diabetes,
+    "diabetes-paper": nhanes.diabetes_paper,
+    "thyroid": uci.thyroid,
+    "heart": uci.heart,
+    "spambase": uci.spambase,
+}
+
+
+def named_set(name: str, data_dir: Path | None) -> Source | None:
+    """The data set of that name, or None if `name` is a path. A file wins over a data set."""
+    if name in NAMED_SETS and not Path(name).is_file():
+        return NAMED_SETS[name](data_dir)
+    if not Path(name).exists():
+        hint = did_you_mean(name, NAMED_SETS) or f" The named data sets are {', '.join(NAMED_SETS)}."
+        raise InputError(f"There is no file or data set {name!r}.{hint}")
+    return None
+
+
+def with_flags(source: Source, flags: TableOptions) -> Source:
+    """A named set as the user's own flags amend it. Those that describe a file's format have no bearing."""
+    own = source.options
+    options = replace(
+        own,
+        target=flags.target or own.target,
+        id=flags.id or own.id,
+        split_by=flags.split_by,
+        positive=flags.positive or (own.positive if flags.target in (None, own.target) else ()),
+        drop=own.drop + flags.drop,
+        categorical=own.categorical + flags.categorical,
+        missing=own.missing + flags.missing,
+    )
+    return replace(source, options=options)

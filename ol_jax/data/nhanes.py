@@ -1,0 +1,103 @@
+"""Diabetes from the NHANES survey, with the variables and prices of Kachuee et al. (ICLR 2019)."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ol_jax.data.prices import Price, PriceList, exact
+from ol_jax.data.schema import Feature, Rows, TableOptions
+from ol_jax.data.source import Source, locate
+from ol_jax.data.table import Table
+from ol_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from ol_jax.data.dataset import Dataset
+
+GLUCOSE = "LBXGLU"
+"""Fasting glucose in mg/dL, from which the label is made."""
+RESPONDENT = "SEQN"
+TARGET = "diagnosis"
+
+
+def diabetes(data_dir: Path | None) -> Source:
+    """Only the people whose glucose was measured."""
+    variables, survey = _read(data_dir)
+    survey = survey.dropna(subset=GLUCOSE)
+    glucose = survey[GLUCOSE]
+    return _source("diabetes", variables, survey, normal=glucose < 100, diabetic=glucose > 125)
+
+
+def diabetes_paper(data_dir: Path | None) -> Source:
+    """The authors' labels. The mean makes everyone unmeasured pre-diabetic, so gaps leak the label."""
+    variables, survey = _read(data_dir)
+    glucose = survey[GLUCOSE].fillna(survey[GLUCOSE].mean())
+    return _source("diabetes-paper", variables, survey, normal=glucose <= 100, diabetic=glucose >= 125)
+
+
+def one_column_per_level(dataset: "Dataset") -> "Dataset":
+    """The authors' protocol: each level of a category is a 0/1 column, sold alone at its variable's price.
+
+    A gap in such a variable is 0 in each of its columns.
+    """
+    columns = [
+        (position, index, price.feature if level is None else f"{price.feature}={level}", price)
+        for position, (feature, price) in enumerate(
+            zip(dataset.schema.features, dataset.prices.entries, strict=True)
+        )
+        for index, level in (enumerate(feature.categories) if feature.categories else [(None, None)])
+    ]
+
+    def expand(rows: Rows) -> Rows:
+        cells = [
+            rows.cells[:, position] if index is None else rows.cells[:, position] == index
+            for position, index, _, _ in columns
+        ]
+        return replace(rows, cells=np.stack(cells, axis=1, dtype=np.float32))
+
+    return replace(
+        dataset,
+        schema=replace(dataset.schema, features=tuple(Feature(name) for _, _, name, _ in columns)),
+        prices=PriceList(tuple(replace(price, feature=name) for _, _, name, price in columns)),
+        train=expand(dataset.train),
+        validation=expand(dataset.validation),
+        test=expand(dataset.test),
+    )
+
+
+def _read(data_dir: Path | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The code book, indexed by variable in the authors' order, and the survey's answers."""
+    code_book = locate("nhanes/variables.csv", data_dir)
+    answers = locate("nhanes/nhanes_1999_2016_raw.csv.gz", data_dir)
+    try:
+        variables = pd.read_csv(code_book, index_col="name").drop(GLUCOSE).sort_values("first_col")
+        survey = pd.read_csv(answers, usecols=[RESPONDENT, GLUCOSE, *variables.index], dtype=np.float64)
+        return variables[["cost", "cutoff", "levels"]], survey
+    except (OSError, EOFError, KeyError, ValueError) as error:
+        raise InputError(
+            f"{code_book} and {answers.name} cannot be read ({error}). Replace them with whole copies."
+        ) from None
+
+
+def _source(
+    name: str, variables: pd.DataFrame, survey: pd.DataFrame, normal: pd.Series, diabetic: pd.Series
+) -> Source:
+    columns = {variable: survey[variable].to_numpy() for variable in (RESPONDENT, *variables.index)}
+    columns[TARGET] = np.select([normal, diabetic], ["normal", "diabetes"], "prediabetes")
+    categories = {
+        str(variable): tuple(levels.split()) for variable, levels in variables["levels"].dropna().items()
+    }
+    # As options, the codes for "refused" and "don't know" are stored with a model and apply to new rows too.
+    refusals = tuple(
+        f"{variable}={code:g}"
+        for variable, cutoff in variables["cutoff"].dropna().items()
+        for code in np.unique(columns[variable][columns[variable] > cutoff])
+    )
+    return Source(
+        Table.from_arrays(name, columns),
+        TableOptions(target=TARGET, id=RESPONDENT, categorical=tuple(categories), missing=refusals),
+        prices=[Price(str(variable), exact(cost, "A price")) for variable, cost in variables["cost"].items()],
+        categories=categories,
+    )

@@ -1,0 +1,143 @@
+"""Reading a price list from CSV, JSON or Turney's files."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from ol_jax.data import turney
+from ol_jax.data.delimited import parse_table
+from ol_jax.data.files import read_text
+from ol_jax.data.names import did_you_mean, listing
+from ol_jax.data.prices import Price, PriceList, exact
+from ol_jax.data.schema import TableOptions
+from ol_jax.data.spelling import CURRENCY, NUMBER_GAPS, plain_numbers, without_gaps
+from ol_jax.data.table import Table
+from ol_jax.errors import InputError
+
+COLUMNS = ("feature", "cost", "bundle", "group", "discounted", "required")
+YES = {"yes", "y", "true", "1", "1.0", "x"}
+NO = {"no", "n", "false", "0", "0.0"}
+
+
+def read_prices(path: Path, feature_names: Sequence[str], ignored: Collection[str] = ()) -> PriceList:
+    """The prices of `feature_names`. The file may also price the `ignored` columns, but nothing else."""
+    if path.suffix.lower() in turney.FORMS:
+        prices = turney.read_turney(path)
+    else:
+        text = read_text(path)
+        is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "["))
+        prices = _from_json(text, path) if is_json else _from_csv(text, path)
+    with _located(str(path)):
+        return PriceList.for_features(feature_names, prices, ignored)
+
+
+def _from_json(text: str, path: Path) -> list[Price]:
+    try:
+        # As pairs, since a dictionary would hide a repeated name.
+        pairs = json.loads(text, parse_float=Decimal, object_pairs_hook=tuple)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from None
+    if not isinstance(pairs, tuple) or any(isinstance(cost, tuple | list) for _, cost in pairs):
+        raise InputError(
+            f'{path} must be one object of names and prices, such as {{"age": 1, "TSH": 22.78}}. '
+            "For bundles and discounts, use CSV."
+        )
+    with _located(str(path)):
+        return [Price(name.strip(), exact(cost, f"The price of {name!r}")) for name, cost in pairs]
+
+
+def _from_csv(text: str, path: Path) -> list[Price]:
+    table = parse_table(text, str(path), TableOptions(), expected=COLUMNS).respelled(COLUMNS)
+    _check_columns(table)
+    _check_one_currency(table)
+    cells = {name: _read_column(table, name) for name in table.columns}
+    rows = [
+        {name: column[row] for name, column in cells.items() if column[row] is not None}
+        for row in range(len(table))
+    ]
+    # What one row says of a bundle holds for the rows that leave it blank. `PriceList` refuses a conflict.
+    bundles: dict[str, dict[str, Any]] = defaultdict(dict)
+    for terms in rows:
+        if "bundle" in terms:
+            bundles[terms["bundle"]] |= terms
+
+    prices = []
+    line_of: dict[str, int] = {}
+    for row, own_terms in enumerate(rows):
+        if "feature" not in own_terms:
+            raise table.fault(row, "feature", "the name is missing. Name the feature, or remove the row.")
+        terms = bundles.get(own_terms.get("bundle", ""), {}) | own_terms
+        name = terms["feature"]
+        if "cost" not in terms:
+            raise table.fault(row, "cost", f"{name!r} has no price. Give one, or 0 if it is free.")
+        if line_of.setdefault(name, table.lines[row]) != table.lines[row]:
+            raise table.fault(row, "feature", f"{name!r} has a price on line {line_of[name]} too. Keep one.")
+        with _located(f"{path}, line {table.lines[row]}"):
+            prices.append(Price(**terms))
+    return prices
+
+
+def _check_columns(table: Table) -> None:
+    if not {"feature", "cost"} <= table.columns.keys():
+        raise InputError(
+            f"{table.source} needs a header with the columns 'feature' and 'cost', "
+            f"but starts with {listing(table.columns)}."
+        )
+    if unknown := [name for name in table.columns if name not in COLUMNS]:
+        hint = did_you_mean(unknown[0], COLUMNS) or f" Remove it: the columns are {listing(COLUMNS)}."
+        raise InputError(f"{table.source} has the unknown column {unknown[0]!r}.{hint}")
+
+
+def _check_one_currency(table: Table) -> None:
+    amounts = (table.columns[name] for name in ("cost", "discounted") if name in table.columns)
+    signs = {
+        found["sign"]
+        for cells in amounts
+        for found in pc.extract_regex(cells, f"(?P<sign>{CURRENCY})").drop_null().to_pylist()
+    }
+    if len(signs) > 1:
+        raise InputError(
+            f"{table.source} has prices in {listing(sorted(signs))}. Convert them to one currency."
+        )
+
+
+def _read_column(table: Table, name: str) -> Sequence[object]:
+    """The values of one column, with None for a blank."""
+    cells = table.columns[name]
+    if name == "feature":
+        return [" ".join(text.split()) or None for text in cells.to_pylist()]
+    if name in ("cost", "discounted"):
+        return _read_amounts(table, name)
+    texts = [None if text.lower() in NUMBER_GAPS else text for text in cells.to_pylist()]
+    if name != "required":
+        return texts
+    for row, text in enumerate(texts):
+        if text and text.lower() not in YES | NO:
+            raise table.fault(row, name, f"{text!r} is neither yes nor no. Write one of them, or nothing.")
+    return [text and text.lower() in YES for text in texts]
+
+
+def _read_amounts(table: Table, name: str) -> list[Decimal | None]:
+    cells = without_gaps(table.columns[name])
+    amounts = plain_numbers(cells, table.decimal).to_pylist()
+    for row, (text, amount) in enumerate(zip(cells.to_pylist(), amounts, strict=True)):
+        if text is not None and amount is None:
+            problem = "has an unclear decimal mark" if re.search(r"\d[.,]\d", text) else "is not a number"
+            raise table.fault(row, name, f"{text!r} {problem}. Write every price in the form 1234.50.")
+    return [None if amount is None else Decimal(amount) for amount in amounts]
+
+
+@contextmanager
+def _located(place: str) -> Iterator[None]:
+    """Say where in a file the price list's own complaints arise."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

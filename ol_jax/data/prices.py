@@ -1,0 +1,254 @@
+"""A price list in exact decimals, and its translation to the core's whole units of money."""
+
+import math
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Self, overload
+
+import jax.numpy as jnp
+import numpy as np
+
+from ol_jax.core.prices import NO_GROUP, NO_LIMIT, Prices
+from ol_jax.data.names import did_you_mean, listing, match
+from ol_jax.errors import InputError, InputWarning
+
+Amount = float | Decimal | str
+
+MAX_PRICE = Decimal("1e18")
+MAX_DECIMALS = 18
+FOLD_FROM = 6
+"""This many features at one plain price are described in a single row."""
+
+
+@dataclass(frozen=True)
+class Price:
+    """The terms on which one feature is sold. Each feature of a bundle carries the whole bundle's terms."""
+
+    feature: str
+    cost: Decimal
+    bundle: str | None = None
+    group: str | None = None
+    discounted: Decimal | None = None
+    """Charged in place of `cost` once something else in the group is bought."""
+    required: bool = False
+    delayed: bool = False
+    """Whether the result takes time to come back."""
+
+    def __post_init__(self) -> None:
+        for amount in (self.cost, self.later_cost):
+            if not (amount.is_finite() and 0 <= amount <= MAX_PRICE):
+                raise InputError(
+                    f"{self.feature!r} is priced at {amount}. "
+                    f"A price cannot be negative, undefined or above {MAX_PRICE:.0e}."
+                )
+        if self.later_cost > self.cost:
+            raise InputError(
+                f"The discounted price of {self.feature!r}, {self.discounted}, is above its cost, "
+                f"{self.cost}. Give what is paid once the discount applies."
+            )
+        if self.later_cost < self.cost and self.group is None:
+            raise InputError(
+                f"{self.feature!r} has a discounted price but no group. Name the group that unlocks it."
+            )
+
+    @property
+    def later_cost(self) -> Decimal:
+        return self.cost if self.discounted is None else self.discounted
+
+
+@dataclass(frozen=True)
+class PriceList:
+    """One price a feature, in the schema's order."""
+
+    entries: tuple[Price, ...]
+
+    def __post_init__(self) -> None:
+        for first, *others in self._purchases:
+            for other in others:
+                if replace(other, feature=first.feature, delayed=first.delayed) != first:
+                    raise InputError(
+                        f"{first.feature!r} and {other.feature!r} disagree on the terms of their bundle "
+                        f"{first.bundle!r}. Give the whole bundle's terms on one row, or the same on each."
+                    )
+        for group, members in self._groups.items():
+            if all(price.later_cost == price.cost for price in members):
+                raise InputError(
+                    f"The group {group!r} has no discount. Give its features a 'discounted' price, "
+                    "or make it a 'bundle' if they are bought together."
+                )
+
+    @classmethod
+    def flat(cls, names: Sequence[str]) -> Self:
+        """Every feature costs 1."""
+        return cls(tuple(Price(name, Decimal(1)) for name in names))
+
+    @classmethod
+    def from_mapping(cls, names: Sequence[str], costs: Mapping[str, Amount]) -> Self:
+        prices = [Price(name, exact(cost, f"The price of {name!r}")) for name, cost in costs.items()]
+        return cls.for_features(names, prices)
+
+    @classmethod
+    def for_features(
+        cls, names: Sequence[str], prices: Sequence[Price], ignored: Collection[str] = ()
+    ) -> Self:
+        """Put `prices` in the order of `names`. Those for the `ignored` columns are left out."""
+        priced = {price.feature: price for price in prices}
+        if twice := [name for name, count in Counter(p.feature for p in prices).items() if count > 1]:
+            raise InputError(f"There is more than one price for {listing(twice)}. Keep one.")
+        spelling = match([*names, *ignored], priced)
+        unpriced = [name for name in names if name not in spelling]
+        matched = set(spelling.values())
+        if strangers := [name for name in priced if name not in matched]:
+            hint = did_you_mean(strangers[0], unpriced or names) or " Correct the name or remove the price."
+            raise InputError(f"There is a price for {listing(strangers)}, but no such feature.{hint}")
+        if unpriced:
+            raise InputError(
+                f"There is no price for {listing(unpriced)}. "
+                "Give each a price (0 if it is free), or leave it out with --drop."
+            )
+        price_list = cls(tuple(replace(priced[spelling[name]], feature=name) for name in names))
+        price_list._warn_of_rounding()
+        return price_list
+
+    @property
+    def actions(self) -> tuple[tuple[str, ...], ...]:
+        """The features that each action buys."""
+        return tuple(tuple(price.feature for price in purchase) for purchase in self._purchases)
+
+    @property
+    def total(self) -> float:
+        """The most that buying everything can cost: each group is opened by its largest discount forgone."""
+        later = sum(self._charge(price.later_cost) for price in self._terms)
+        forgone = sum(
+            max(self._charge(price.cost) - self._charge(price.later_cost) for price in members)
+            for members in self._groups.values()
+        )
+        return self.money(later + forgone)
+
+    def arrays(self) -> Prices:
+        action_of = {name: action for action, names in enumerate(self.actions) for name in names}
+        group_of: dict[str | None, int] = {group: number for number, group in enumerate(self._groups)}
+        return Prices(
+            action_of=jnp.array([action_of[price.feature] for price in self.entries], jnp.int32),
+            full=jnp.array([self._charge(price.cost) for price in self._terms], jnp.int32),
+            discounted=jnp.array([self._charge(price.later_cost) for price in self._terms], jnp.int32),
+            group=jnp.array([group_of.get(price.group, NO_GROUP) for price in self._terms], jnp.int32),
+            required=jnp.array([price.required for price in self._terms], bool),
+        )
+
+    def units(self, amount: float | Decimal) -> int:
+        """A budget in whole units, rounded down so that it is never exceeded."""
+        budget = exact(amount, "The budget")
+        if budget.is_nan() or budget < 0:
+            raise InputError(f"A budget of {amount} cannot be spent. Give a number from 0 up.")
+        if budget >= NO_LIMIT * self._unit:
+            return NO_LIMIT
+        return math.floor(Fraction(budget) / self._unit)
+
+    @overload
+    def money(self, units: float) -> float: ...
+    @overload
+    def money(self, units: Any) -> Any: ...
+    def money(self, units: Any) -> Any:
+        """Units, one number or an array of them, in the price list's own currency."""
+        # Dividing by 100 gives the float nearest to 22.78; multiplying by 0.01 need not.
+        amount = np.asarray(units, np.float64) * float(self._unit.numerator) / float(self._unit.denominator)
+        return amount if amount.ndim else float(amount)
+
+    def without_discounts(self) -> Self:
+        return type(self)(tuple(replace(price, group=None, discounted=None) for price in self.entries))
+
+    def describe(self) -> list[tuple[str, ...]]:
+        """The prices as understood: a header, then a row for each purchase. Unused columns are left out."""
+        alike: dict[object, list[Price]] = defaultdict(list)
+        for price in self.entries:
+            alike[price.bundle or replace(price, feature="")].append(price)
+        rows = [("feature", "cost", "bundle", "group", "discounted", "required", "delayed")]
+        for prices in alike.values():
+            names = [price.feature for price in prices]
+            if prices[0].bundle:
+                rows.append(self._row(" + ".join(names), prices))
+            elif len(prices) >= FOLD_FROM and not prices[0].group:
+                rows.append(self._row(f"{names[0]} ... {names[-1]} (each of {len(names)})", prices))
+            else:
+                rows += [self._row(price.feature, [price]) for price in prices]
+        return list(zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True))
+
+    def _row(self, title: str, prices: Sequence[Price]) -> tuple[str, ...]:
+        price = prices[0]
+        return (
+            title,
+            self._spell(price.cost),
+            price.bundle or "",
+            price.group or "",
+            self._spell(price.later_cost) if price.group else "",
+            "yes" if price.required else "",
+            "yes" if any(member.delayed for member in prices) else "",
+        )
+
+    def _spell(self, amount: Decimal) -> str:
+        return f"{Decimal(self._charge(amount)).scaleb(-self._decimals):f}"
+
+    def _charge(self, amount: Decimal) -> int:
+        """A price in whole units, rounded up so that a budget holds in real money too."""
+        return math.ceil(Fraction(amount) / self._unit)
+
+    def _warn_of_rounding(self) -> None:
+        if rounded := [
+            price.feature
+            for price in self.entries
+            if Fraction(price.cost) % self._unit or Fraction(price.later_cost) % self._unit
+        ]:
+            warnings.warn(
+                f"The prices have too many digits to be added exactly, so those of {listing(rounded)} "
+                f"are rounded up to a multiple of {float(self._unit):g}.",
+                InputWarning,
+                stacklevel=3,
+            )
+
+    @cached_property
+    def _purchases(self) -> list[list[Price]]:
+        purchases = defaultdict(list)
+        for position, price in enumerate(self.entries):
+            purchases[price.bundle or position].append(price)
+        return list(purchases.values())
+
+    @property
+    def _terms(self) -> list[Price]:
+        """One price for each action."""
+        return [purchase[0] for purchase in self._purchases]
+
+    @cached_property
+    def _groups(self) -> dict[str, list[Price]]:
+        groups = defaultdict(list)
+        for price in self._terms:
+            if price.group is not None:
+                groups[price.group].append(price)
+        return groups
+
+    @cached_property
+    def _decimals(self) -> int:
+        """As many decimal places as the prices use, or as many as leave their sum room in an int32."""
+        amounts = {amount for price in self._terms for amount in (price.cost, price.later_cost)}
+        used = max([0, *(-int(amount.normalize().as_tuple().exponent) for amount in amounts)])
+        decimals = min(used, MAX_DECIMALS)
+        while sum(math.ceil(price.cost.scaleb(decimals)) for price in self._terms) >= NO_LIMIT // 2:
+            decimals -= 1
+        return decimals
+
+    @cached_property
+    def _unit(self) -> Fraction:
+        return Fraction(10) ** -self._decimals
+
+
+def exact(amount: object, what: str) -> Decimal:
+    """The number as it is spelled: 0.1 is a tenth, not the float nearest to it."""
+    try:
+        return Decimal(str(amount))
+    except InvalidOperation:
+        raise InputError(f"{what} is {amount!r}. Give a plain number, such as 12.50.") from None

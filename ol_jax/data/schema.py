@@ -1,0 +1,79 @@
+"""What a model knows of its table, and the table's rows as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float32, Int32, Shaped
+
+UNSEEN = -1
+"""The cell of a category that the training rows did not have."""
+NO_LABEL = -1
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column that can be bought: a number, or one of `categories`."""
+
+    name: str
+    categories: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """How to read a raw table. Each field is the command-line flag of the same name."""
+
+    target: str | None = None
+    names: tuple[str, ...] = ()
+    """The columns of a file that has no header."""
+    drop: tuple[str, ...] = ()
+    id: str | None = None
+    categorical: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    """Codes that stand for a gap, each as `COL=VALUE`."""
+    positive: tuple[str, ...] = ()
+    """The target values that make the positive class of a two-class problem."""
+    split_by: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """All that is needed to read new rows as the training rows were read."""
+
+    features: tuple[Feature, ...]
+    classes: tuple[str, ...]
+    options: TableOptions
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.features)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Samples, with their features in the schema's order."""
+
+    cells: Float32[np.ndarray, "rows features"]
+    """A number, the index of a category or `UNSEEN`; NaN for a gap."""
+    labels: Int32[np.ndarray, " rows"]
+    """The index of a class, or `NO_LABEL`."""
+    ids: Shaped[np.ndarray, " rows"]
+    """Text: the id column, or else the row's number among the data rows of its file, from 1."""
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def take(self, index: np.ndarray | slice | list[int]) -> Self:
+        return type(self)(self.cells[index], self.labels[index], self.ids[index])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([part.cells for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.ids for part in parts]),
+        )

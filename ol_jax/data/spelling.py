@@ -1,0 +1,64 @@
+"""How people write numbers and gaps in the cells of a text file."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Bool
+
+GAPS = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n"})
+"""A gap in any column, in any letter case."""
+NUMBER_GAPS = GAPS | {"none", "nil", "missing", "unknown", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+"""A gap among numbers. Among words, 'none' is an answer."""
+
+CURRENCY = r"(?:US|CA|AU|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|CAD|AUD|JPY|CNY|INR"
+_SPACING = "' \N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_THOUSANDS = {".": ",", ",": "."}
+
+
+def _number_pattern(decimal: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{_THOUSANDS[decimal]}{_SPACING}]\d{{3}})+"
+    digits = rf"(?:(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    currency = rf"\pZ*(?:{CURRENCY})?\pZ*"
+    sign = "[-+\N{MINUS SIGN}]?"
+    return rf"^(?:{sign}{currency}|{currency}{sign}){digits}{currency}$"
+
+
+def _matches(cells: pa.Array, pattern: str) -> Bool[np.ndarray, " rows"]:
+    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def looks_numeric(cells: pa.Array) -> Bool[np.ndarray, " rows"]:
+    """Which cells are meant as numbers, even if written in a way that `plain_numbers` will not read."""
+    bare = pc.utf8_trim(cells, "%() ")
+    return _matches(bare, f"{_number_pattern('.')}|{_number_pattern(',')}|(?i:^[-+]?inf(inity)?$)")
+
+
+def without_gaps(cells: pa.Array) -> pa.Array:
+    """A column of numbers as text, with null for each way of writing a gap."""
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(sorted(NUMBER_GAPS))), None, cells)
+
+
+def plain_numbers(cells: pa.Array, decimal: str | None) -> pa.Array:
+    """Each number as a program writes it ('1.234,50 €' becomes '1234.50'), and null for anything else.
+
+    With no decimal mark given, only the numbers that read alike under both marks are kept.
+    """
+    if decimal is None:
+        point, comma = plain_numbers(cells, "."), plain_numbers(cells, ",")
+        return pc.if_else(pc.equal(point, comma), point, None)
+    numbers = pc.if_else(_matches(cells, _number_pattern(decimal)), cells, None)
+    numbers = pc.replace_substring_regex(numbers, rf"{CURRENCY}|[\pZ{_THOUSANDS[decimal]}{_SPACING}]", "")
+    return pc.replace_substring(pc.replace_substring(numbers, "\N{MINUS SIGN}", "-"), ",", ".")
+
+
+def decimal_mark(columns: Iterable[pa.Array], separator: str) -> str | None:
+    """The mark that most numbers call for, or None if the only evidence is of the kind of '1,234'."""
+    cells = pa.concat_arrays(list(columns))
+    point, comma = _matches(cells, _number_pattern(".")), _matches(cells, _number_pattern(","))
+    if (point != comma).any():
+        return "," if comma.sum() > point.sum() else "."
+    # Spreadsheets write semicolons where the comma is the decimal mark, so there 1.234 is in doubt too.
+    in_doubt = separator == ";" or (point & _matches(cells, ",")).any()
+    return None if in_doubt else "."

@@ -1,0 +1,53 @@
+"""Data sets from the UCI repository. Each is its raw files and the flags that a user would give for them."""
+
+import re
+from pathlib import Path
+
+from ol_jax.data.files import read_text
+from ol_jax.data.schema import TableOptions
+from ol_jax.data.source import Source, locate, read_table
+from ol_jax.data.turney import read_turney
+
+HEART = TableOptions(
+    names=(
+        *("age", "sex", "cp", "trestbps", "chol", "fbs", "restecg"),
+        *("thalach", "exang", "oldpeak", "slope", "ca", "thal", "num"),
+    ),
+    target="num",
+    positive=("1", "2", "3", "4"),
+    categorical=("cp", "restecg", "slope", "thal"),
+)
+
+THYROID = TableOptions(
+    names=(
+        *("age", "sex", "on_thyroxine", "query_on_thyroxine", "on_antithyroid_medication", "sick"),
+        *("pregnant", "thyroid_surgery", "I131_treatment", "query_hypothyroid", "query_hyperthyroid"),
+        *("lithium", "goitre", "tumor", "hypopituitary", "psych", "TSH", "T3", "TT4", "T4U", "FTI", "class"),
+    ),
+    target="class",
+    drop=("FTI",),  # Computed from TT4 and T4U, and so has no price of its own.
+)
+
+
+def heart(data_dir: Path | None) -> Source:
+    return Source(
+        read_table(locate("heart/processed.cleveland.data", data_dir), HEART),
+        HEART,
+        prices=read_turney(locate("heart/heart-disease.expense", data_dir)),
+    )
+
+
+def thyroid(data_dir: Path | None) -> Source:
+    return Source(
+        read_table(locate("thyroid/ann-train.data", data_dir), THYROID),
+        THYROID,
+        test=read_table(locate("thyroid/ann-test.data", data_dir), THYROID),
+        prices=read_turney(locate("thyroid/ann-thyroid.expense", data_dir)),
+    )
+
+
+def spambase(data_dir: Path | None) -> Source:
+    description = read_text(locate("spambase/spambase.names", data_dir))
+    features = re.findall(r"^(\S+):\s+continuous\.", description, re.MULTILINE)
+    options = TableOptions(names=(*features, "spam"), target="spam")
+    return Source(read_table(locate("spambase/spambase.data.gz", data_dir), options), options)
