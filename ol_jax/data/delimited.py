@@ -41,6 +41,9 @@ def parse_table(
     lines, cells = _columns(_rows(text, source, layout, len(names)), len(names))
     if not lines:
         raise InputError(f"{source} has no rows below its header on line {layout.first.line}.")
+    _refuse_totals(source, lines[-1], cells)
+    if not layout.has_header and not needs_target:
+        _refuse_unclear_target(source, options.target, names, cells[-1])
     columns = _named_columns(source, names, cells)
     sample = (column[: DECIMAL_SAMPLE // len(columns) + 1] for column in columns.values())
     return Table(source, columns, np.array(lines), options.decimal or decimal_mark(sample, layout.separator))
@@ -95,9 +98,30 @@ def _columns(rows: Iterator[Record], width: int) -> tuple[list[int], list[pa.Arr
     return lines, [pc.utf8_trim_whitespace(pa.chunked_array(c, pa.string()).combine_chunks()) for c in chunks]
 
 
+def _refuse_totals(source: str, last_line: int, cells: Sequence[pa.Array]) -> None:
+    caption = cells[0][-1]
+    is_total = re.fullmatch(r"(grand )?totals?:?|sum:?", caption.as_py(), re.IGNORECASE)
+    has_blanks = any(not column[-1].as_py() for column in cells)
+    if is_total and has_blanks and pc.index(cells[0], caption).as_py() == len(cells[0]) - 1:
+        raise InputError(f"{source}, line {last_line}: this looks like a row of totals. Remove it.")
+
+
+def _refuse_unclear_target(source: str, target: str | None, names: Sequence[str], last: pa.Array) -> None:
+    """A separator after each row makes a file without its target as wide as one with it."""
+    if loose(target or "") in map(loose, names[:-1]) and _is_blank(last):
+        raise InputError(
+            f"{source}: every row ends in a separator, so either {target!r} is left out or {names[-1]!r} is "
+            "empty. Add a header, remove the last separators, or write the gaps as NA."
+        )
+
+
+def _is_blank(column: pa.Array) -> bool:
+    return pc.all(pc.equal(column, "")).as_py()
+
+
 def _named_columns(source: str, names: Sequence[str], cells: Sequence[pa.Array]) -> dict[str, pa.Array]:
     for position, (name, column) in enumerate(zip(names, cells, strict=True), start=1):
-        if not name and pc.any(pc.not_equal(column, "")).as_py():
+        if not name and not _is_blank(column):
             warnings.warn(
                 f"{source}: column {position} has no name, so it is left out. Name it to use it.",
                 InputWarning,

@@ -10,7 +10,7 @@ from jaxtyping import Float32, Shaped
 from ol_jax.data import roles
 from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order
 from ol_jax.data.labels import read_labels
-from ol_jax.data.names import listing, loose
+from ol_jax.data.names import listing, lookalikes
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema
 from ol_jax.data.table import Table
 from ol_jax.errors import InputWarning
@@ -26,7 +26,10 @@ AS_ID = "looks like an identifier, which says nothing of new rows. Use --id, --s
 def find_feature(column: Column, categorical: bool) -> Feature:
     """`column` holds the training rows only."""
     if not categorical and column.is_numeric():
-        if _numbers_the_rows(column):
+        values = column.numbers()
+        if np.isnan(values).all():
+            _warn(column, "is empty in every training row. Leave it out with --drop.")
+        elif _numbers_the_rows(column.name, values):
             _warn(column, AS_ID)
         return Feature(column.name)
     counts = column.counts()
@@ -70,12 +73,11 @@ def _read_ids(table: Table, name: str | None) -> Shaped[np.ndarray, " rows"]:
     return np.array([text or str(number) for number, text in enumerate(given, start=1)], dtype=np.str_)
 
 
-def _numbers_the_rows(column: Column) -> bool:
+def _numbers_the_rows(name: str, values: Float32[np.ndarray, " rows"]) -> bool:
     """Whole numbers under a name like 'patient_id', or ones that count up through the file."""
-    values = column.numbers()
     if len(values) < ENOUGH_TO_JUDGE or not (values == np.round(values)).all():
         return False
-    if ID_NAME.search(column.name):
+    if ID_NAME.search(name):
         return len(np.unique(values)) >= ENOUGH_TO_JUDGE
     return bool((np.diff(values) > 0).all())
 
@@ -87,8 +89,7 @@ def _doubt_about(counts: Counter[str]) -> str | None:
         return AS_ID
     if len(counts) > MAX_CATEGORIES:
         return f"has {len(counts):,} categories, of which the {MAX_CATEGORIES} commonest are kept."
-    spellings = Counter(map(loose, counts))
-    if alike := sorted(value for value in counts if spellings[loose(value)] > 1):
+    if alike := lookalikes(counts):
         return f"has {listing(alike)} as different categories. Spell them alike if they are not."
     return None
 

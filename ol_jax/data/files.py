@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 import re
+import unicodedata
 import warnings
 import zlib
 from collections.abc import Callable
@@ -73,5 +74,6 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         )
         text = content.decode("cp1252", errors="backslashreplace")
     if "\0" in text:
-        raise InputError(f"{path} is not a text file. Save it as CSV.")
-    return text.lstrip("\ufeff").rstrip("\x1a")
+        raise InputError(f"{path} holds NUL characters, so it is not plain text. Save it as CSV.")
+    # An accent may be stored with its letter or after it; names and labels must match either way.
+    return unicodedata.normalize("NFC", text.lstrip("\ufeff").rstrip("\x1a"))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int32
 
 from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order, level
-from ol_jax.data.names import listing, loose, match
+from ol_jax.data.names import listing, lookalikes, loose, match
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.errors import InputError, InputWarning
 
@@ -28,8 +28,7 @@ def find_classes(target: Column, positive: tuple[str, ...]) -> tuple[str, ...]:
             f"{place}: {len(values):,} different values in {counts.total():,} rows ({listing(values, 4)}) "
             "look like measurements or identifiers, not classes. Group them into classes, or check --target."
         )
-    spellings = Counter(map(loose, values))
-    if alike := [value for value in values if spellings[loose(value)] > 1]:
+    if alike := lookalikes(values):
         _warn(f"{place}: {listing(alike)} are taken as different classes. Spell them alike if they are not.")
     return values
 
@@ -51,7 +50,7 @@ def read_labels(
 def _two_classes(values: tuple[str, ...], positive: tuple[str, ...], place: str) -> tuple[str, str]:
     wanted = [*map(level, positive)]
     found = match(wanted, values)
-    negative = [value for value in values if value not in found.values()]
+    negative = [value for value in values if loose(value) not in map(loose, wanted)]
     if not found or not negative:
         raise InputError(
             f"{place}: --positive {listing(positive)} takes in {'every' if found else 'no'} row. "

@@ -72,7 +72,7 @@ def find_layout(
         if sample:
             readings.append(_reading(sample, candidate, known, names))
     if not readings:
-        next(records(text, ",", source), None)
+        next(records(text, ",", source), None)  # Raises if the cause is a broken quote on the first line.
         raise InputError(f"{source} is empty. It needs a header and a row for each sample.")
     return max(readings, key=lambda reading: reading[0])[1]
 
@@ -90,11 +90,15 @@ def _reading(
         # Below a full row, a lone match is a value that happens to be spelled like a column.
         return count if count > 1 or record.line <= fullest.line else 0
 
-    header = max(sample, key=lambda r: (named(r), r.filled > 1, len(r.cells) == width, r is fullest))
+    def is_full(record: Record) -> bool:
+        # A header may leave one column, the row index, unnamed.
+        return len(record.cells) == width and record.filled >= fullest.filled - 1
+
+    header = max(sample, key=lambda record: (named(record), record.filled > 1, is_full(record)))
     evenness = widths[width] / len(sample)
     if not names or named(header) > min(header.filled, len(names)) / 2:
         return (named(header), width > 1, evenness), Layout(separator, header, has_header=True)
-    first = next(r for r in sample if len(r.cells) == width or (r.filled > width / 2 and r.has_numbers))
+    first = next(r for r in sample if len(r.cells) == width or r.filled > width / 2 or r.has_numbers)
     fits = abs(width - len(names)) <= 1
     return (0, fits, width > 1, evenness), Layout(separator, first, has_header=False)
 

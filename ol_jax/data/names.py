@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 
@@ -26,6 +26,13 @@ def match(wanted: Collection[str], among: Collection[str]) -> dict[str, str]:
         elif len(spare[loose(name)]) == 1:
             pairs[name] = spare[loose(name)].pop()
     return pairs
+
+
+def lookalikes(names: Iterable[str]) -> list[str]:
+    """The names that differ from another only loosely, or by a full stop at the end."""
+    essence = {name: loose(name).rstrip(".") for name in names}
+    spellings = Counter(essence.values())
+    return sorted(name for name in essence if spellings[essence[name]] > 1)
 
 
 def did_you_mean(name: str, among: Iterable[str]) -> str:

@@ -42,25 +42,24 @@ def one_column_per_level(dataset: "Dataset") -> "Dataset":
 
     A gap in such a variable is 0 in each of its columns.
     """
-    columns = [
-        (position, index, price.feature if level is None else f"{price.feature}={level}", price)
-        for position, (feature, price) in enumerate(
-            zip(dataset.schema.features, dataset.prices.entries, strict=True)
-        )
-        for index, level in (enumerate(feature.categories) if feature.categories else [(None, None)])
-    ]
+    features = dataset.schema.features
+    prices = tuple(
+        replace(price, feature=name)
+        for feature, price in zip(features, dataset.prices.entries, strict=True)
+        for name in [f"{feature.name}={level}" for level in feature.categories or ()] or [feature.name]
+    )
 
     def expand(rows: Rows) -> Rows:
-        cells = [
-            rows.cells[:, position] if index is None else rows.cells[:, position] == index
-            for position, index, _, _ in columns
+        columns = [
+            cells[:, None] == np.arange(len(feature.categories)) if feature.categories else cells[:, None]
+            for feature, cells in zip(features, rows.cells.T, strict=True)
         ]
-        return replace(rows, cells=np.stack(cells, axis=1, dtype=np.float32))
+        return replace(rows, cells=np.hstack(columns, dtype=np.float32))
 
     return replace(
         dataset,
-        schema=replace(dataset.schema, features=tuple(Feature(name) for _, _, name, _ in columns)),
-        prices=PriceList(tuple(replace(price, feature=name) for _, _, name, price in columns)),
+        schema=replace(dataset.schema, features=tuple(Feature(price.feature) for price in prices)),
+        prices=PriceList(prices),
         train=expand(dataset.train),
         validation=expand(dataset.validation),
         test=expand(dataset.test),

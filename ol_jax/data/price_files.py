@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from ol_jax.data import turney
 from ol_jax.data.delimited import parse_table
 from ol_jax.data.files import read_text
-from ol_jax.data.names import did_you_mean, listing
+from ol_jax.data.names import did_you_mean, listing, lookalikes
 from ol_jax.data.prices import Price, PriceList, exact
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.spelling import CURRENCY, NUMBER_GAPS, plain_numbers, without_gaps
@@ -108,7 +108,7 @@ def _check_one_currency(table: Table) -> None:
         )
 
 
-def _read_column(table: Table, name: str) -> Sequence[object]:
+def _read_column(table: Table, name: str) -> Sequence[Any]:
     """The values of one column, with None for a blank."""
     cells = table.columns[name]
     if name == "feature":
@@ -116,12 +116,20 @@ def _read_column(table: Table, name: str) -> Sequence[object]:
     if name in ("cost", "discounted"):
         return _read_amounts(table, name)
     texts = [None if text.lower() in NUMBER_GAPS else text for text in cells.to_pylist()]
-    if name != "required":
-        return texts
+    if name == "required":
+        return _read_answers(table, name, texts)
+    if alike := lookalikes(filter(None, texts)):
+        raise table.fault(
+            texts.index(alike[0]), name, f"{listing(alike)} may be one {name}. Spell them alike."
+        )
+    return texts
+
+
+def _read_answers(table: Table, name: str, texts: list[str | None]) -> list[bool | None]:
     for row, text in enumerate(texts):
         if text and text.lower() not in YES | NO:
             raise table.fault(row, name, f"{text!r} is neither yes nor no. Write one of them, or nothing.")
-    return [text and text.lower() in YES for text in texts]
+    return [None if text is None else text.lower() in YES for text in texts]
 
 
 def _read_amounts(table: Table, name: str) -> list[Decimal | None]:

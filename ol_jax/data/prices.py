@@ -168,7 +168,9 @@ class PriceList:
         alike: dict[object, list[Price]] = defaultdict(list)
         for price in self.entries:
             alike[price.bundle or replace(price, feature="")].append(price)
-        rows = [("feature", "cost", "bundle", "group", "discounted", "required", "delayed")]
+        rows: list[tuple[str, ...]] = [
+            ("feature", "cost", "bundle", "group", "discounted", "required", "delayed")
+        ]
         for prices in alike.values():
             names = [price.feature for price in prices]
             if prices[0].bundle:
