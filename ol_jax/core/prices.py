@@ -27,9 +27,13 @@ class Prices(NamedTuple):
         return self.full.shape[-1]
 
 
-def after_buying(
-    prices: Prices, asking: Int[Array, " actions"], action: Int[Array, ""]
-) -> Int[Array, " actions"]:
-    """The asking prices once `action` has unlocked its group's discount."""
-    unlocked = (prices.group == prices.group[action]) & (prices.group != NO_GROUP)
-    return jnp.where(unlocked, prices.discounted, asking)
+def shares_group(prices: Prices, action: Int[Array, ""]) -> Bool[Array, " actions"]:
+    """The actions whose discount `action` unlocks."""
+    return (prices.group == prices.group[action]) & (prices.group != NO_GROUP)
+
+
+def asking_prices(prices: Prices, owned: Bool[Array, " actions"]) -> Int[Array, " actions"]:
+    """The price of each action to a buyer who has the `owned` ones."""
+    grouped = prices.group != NO_GROUP
+    opened = jnp.zeros(prices.actions, bool).at[prices.group].max(owned & grouped)
+    return jnp.where(grouped & opened[prices.group], prices.discounted, prices.full)

@@ -1,0 +1,95 @@
+"""Certainty by MC dropout (equation 6), which is nearly all of the method's arithmetic.
+
+A dropout sample is a narrower network. `narrow` gathers each sample's weights once, and `certainty` then
+multiplies only those, for many states at a time.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from ol_jax.core.dropout import Bank
+from ol_jax.core.networks import Predictor
+from ol_jax.core.task import Task
+
+STATES_A_TILE = 2048
+SAMPLES_A_TILE = {"cpu": 1, "accelerator": 50}
+"""A CPU is fastest while one sample's activations stay in its cache; an accelerator needs larger products."""
+
+
+class Narrowed(NamedTuple):
+    """P after its first layer, once for each dropout sample."""
+
+    first_kept: Int[Array, "samples kept"]
+    kernels: tuple[Float[Array, "samples fan_out fan_in"], ...]
+    biases: tuple[Float[Array, "samples fan_out"], ...]
+
+
+def narrow(predictor: Predictor, bank: Bank, dtype: DTypeLike = jnp.float32) -> Narrowed:
+    """Gather each sample's kept weights. Products will take `dtype` and be summed in float32."""
+
+    def sample(kept: Bank) -> Narrowed:
+        every_output = jnp.arange(predictor.rest[-1].out_features)
+        kernels, biases = [], []
+        for layer, fan_in, fan_out in zip(predictor.rest, kept, [*kept[1:], every_output], strict=True):
+            kernel = (layer.kernel[...].T * (layer.in_features / len(fan_in))).astype(dtype)
+            kernels.append(kernel[fan_out[:, None], fan_in[None, :]])
+            biases.append(_bias(layer)[fan_out])
+        return Narrowed(kept[0], tuple(kernels), tuple(biases))
+
+    return jax.vmap(sample)(bank)
+
+
+def certainty(
+    task: Task, narrowed: Narrowed, first: Float[Array, "states units"]
+) -> Float[Array, "states outputs"]:
+    """The mean belief over the dropout samples, from the outputs of P's first layer."""
+    samples = len(narrowed.first_kept)
+    activations = jax.nn.relu(first).astype(narrowed.kernels[0].dtype).T
+
+    def belief(sample: Narrowed) -> Float[Array, "outputs states"]:
+        return _beliefs(task, sample.kernels, sample.biases, activations[sample.first_kept])
+
+    def add_tile(total: Float[Array, "outputs states"], tile: Narrowed) -> tuple[Array, None]:
+        return total + jax.vmap(belief)(tile).sum(0), None
+
+    size = _samples_a_tile(samples)
+    tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), narrowed)
+    total, _ = jax.lax.scan(add_tile, jnp.zeros((task.outputs, len(first))), tiles)
+    return total.T / samples
+
+
+def softmax_certainty(
+    task: Task, predictor: Predictor, first: Float[Array, "states units"]
+) -> Float[Array, "states outputs"]:
+    """The belief of P without dropout: what figure 5 compares MC dropout with."""
+    kernels = [layer.kernel[...].T for layer in predictor.rest]
+    return _beliefs(task, kernels, [_bias(layer) for layer in predictor.rest], jax.nn.relu(first).T).T
+
+
+def _beliefs(
+    task: Task,
+    kernels: Sequence[Float[Array, "fan_out fan_in"]],
+    biases: Sequence[Float[Array, " fan_out"]],
+    units: Float[Array, "units states"],
+) -> Float[Array, "outputs states"]:
+    """With states on the last axis, dropping units copies whole rows, and narrow layers fill a vector."""
+    for kernel, bias in zip(kernels, biases, strict=True):
+        sums = jnp.dot(kernel, units, preferred_element_type=jnp.float32) + bias[:, None]
+        units = jax.nn.relu(sums).astype(kernel.dtype)
+    return jax.vmap(task.belief, in_axes=1, out_axes=1)(sums)
+
+
+def _bias(layer: nnx.Linear) -> Float[Array, " fan_out"]:
+    assert layer.bias is not None
+    return layer.bias[...]
+
+
+def _samples_a_tile(samples: int) -> int:
+    most = SAMPLES_A_TILE["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+    return max(size for size in range(1, most + 1) if samples % size == 0)

@@ -1,0 +1,36 @@
+"""From the known cells of a sample to the networks' inputs."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Encoder(NamedTuple):
+    """One entry for each input of the networks, which reads one feature and is 0 while that is unknown.
+
+    An input is a clipped line through its cell. That one form gives a z-score, a ramp across a quantile bin,
+    and, with no slope, a flag. An input for a category tests for equality instead.
+    """
+
+    feature: Int[Array, " inputs"]
+    offset: Float[Array, " inputs"]
+    slope: Float[Array, " inputs"]
+    low: Float[Array, " inputs"]
+    high: Float[Array, " inputs"]
+    if_empty: Float[Array, " inputs"]
+    is_category: Bool[Array, " inputs"]
+
+    @property
+    def inputs(self) -> int:
+        return self.feature.shape[-1]
+
+
+def encode(
+    encoder: Encoder, cells: Float[Array, " features"], known: Bool[Array, " features"]
+) -> Float[Array, " inputs"]:
+    # Infinity, which no cell holds, marks the unknown, so that one gather serves cells and mask.
+    cell = jnp.where(known, cells, jnp.inf)[encoder.feature]
+    line = jnp.clip((cell - encoder.offset) * encoder.slope, encoder.low, encoder.high)
+    value = jnp.where(encoder.is_category, cell == encoder.offset, line)
+    return jnp.where(cell == jnp.inf, 0.0, jnp.where(jnp.isnan(cell), encoder.if_empty, value))

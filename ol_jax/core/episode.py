@@ -1,0 +1,79 @@
+"""One sample's purchases, from the first to the stop: the inner loop of Algorithm 1."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ol_jax.core import env
+from ol_jax.core.env import Market, State
+from ol_jax.core.policy import Policy
+
+NO_ACTION = -1
+
+Stop = Callable[[State, Float[Array, ""]], Bool[Array, ""]]
+"""Whether to stop in a state, given the score of the best purchase on offer there."""
+
+
+class Episode(NamedTuple):
+    purchases: Int[Array, " steps"]
+    """The actions in the order taken, then `NO_ACTION`."""
+    paid: Int[Array, " steps"]
+    scores: Float[Array, " steps"]
+    """The policy's score for each purchase; infinite for a forced one."""
+    final: State
+
+
+def never(state: State, score: Float[Array, ""]) -> Bool[Array, ""]:
+    return jnp.bool(False)
+
+
+def choose(market: Market, policy: Policy, state: State) -> tuple[Int[Array, ""], Float[Array, ""]]:
+    """The next action and its score, or `NO_ACTION` when nothing can be bought."""
+    lowest = jnp.finfo(jnp.float32).min
+    scores = jnp.where(env.affordable(market, state), jnp.fmax(policy(state), lowest), -jnp.inf)
+    scores = jnp.where(env.forced(market, state), jnp.inf, scores)
+    best = jnp.max(scores)
+    return jnp.where(best > -jnp.inf, jnp.argmax(scores), NO_ACTION), best
+
+
+def play_episode(
+    market: Market,
+    policy: Policy,
+    sample: Float[Array, " features"],
+    budget: Int[Array, ""] | int,
+    *,
+    stop: Stop = never,
+    steps: int | None = None,
+) -> Episode:
+    """Buy until nothing is affordable, `stop` says so, or `steps` purchases are made."""
+    slots = market.prices.actions if steps is None else steps
+
+    def advance(carry: tuple[Episode, Array]) -> tuple[Episode, Array]:
+        episode, _ = carry
+        state = episode.final
+        action, score = choose(market, policy, state)
+        buying = (action != NO_ACTION) & ((score == jnp.inf) | ~stop(state, score))
+        now = buying & (jnp.arange(slots) == state.step)
+        after = env.step(market, state, action, sample)
+        episode = Episode(
+            purchases=jnp.where(now, action, episode.purchases),
+            paid=jnp.where(now, state.asking[action], episode.paid),
+            scores=jnp.where(now, score, episode.scores),
+            final=jax.tree.map(lambda new, old: jnp.where(buying, new, old), after, state),
+        )
+        return episode, buying & env.affordable(market, after).any()
+
+    start = Episode(
+        purchases=jnp.full(slots, NO_ACTION, jnp.int32),
+        paid=jnp.zeros(slots, jnp.int32),
+        scores=jnp.full(slots, -jnp.inf, jnp.float32),
+        final=env.reset(market, sample, budget),
+    )
+    carry = start, jnp.bool(True)
+    if steps is None:
+        return jax.lax.while_loop(lambda carry: carry[1], advance, carry)[0]
+    # A fixed count spares an accelerator a round trip a step. Advancing a stopped episode does nothing.
+    return jax.lax.fori_loop(0, steps, lambda _, carry: advance(carry), carry)[0]

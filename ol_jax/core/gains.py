@@ -1,0 +1,88 @@
+"""The gain of each purchase (equation 7's numerator), worked out after play, since acting needs none.
+
+P's first layer is linear in its inputs, so a purchase adds a fixed term to it. The states along an episode,
+or one step off it, then cost a few additions each in place of a whole product.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from ol_jax.core.agent import Agent
+from ol_jax.core.certainty import STATES_A_TILE, certainty, narrow, softmax_certainty
+from ol_jax.core.dropout import Bank
+from ol_jax.core.encoder import encode
+from ol_jax.core.episode import NO_ACTION, Episode
+from ol_jax.core.networks import Predictor, Units
+from ol_jax.core.task import Label
+from ol_jax.core.tiles import map_tiles
+
+InputsOf = Int[Array, "actions widest"]
+"""The network inputs that each action reveals, padded with the number of inputs."""
+
+
+def first_layer_term(
+    predictor: Predictor, inputs: Float[Array, "*rows inputs"], revealed: Int[Array, " widest"]
+) -> Float[Array, "*rows units"]:
+    """What an action, given by the inputs that it reveals, adds to P's first layer."""
+    weights = predictor.first.kernel[...].at[revealed].get(mode="fill", fill_value=0)
+    return inputs.at[..., revealed].get(mode="clip") @ weights
+
+
+def episode_gains(
+    agent: Agent, inputs_of: InputsOf, predictor: Predictor, bank: Bank, episodes: Episode, labels: Label
+) -> Float[Array, "episodes steps"]:
+    """The gains along a batch of episodes. Each state is evaluated once, under one bank of masks."""
+    settings, prices = agent.settings, agent.market.prices
+    free = prices.full[prices.action_of] == 0
+    narrowed = narrow(predictor, bank, settings.precision) if settings.certainty == "dropout" else None
+
+    def path(episode: Episode) -> Float[Array, "states units"]:
+        start = predictor.first(encode(agent.encoder, episode.final.cells, free))
+        inputs = encode(agent.encoder, episode.final.cells, episode.final.known)
+
+        def buy(first: Units, action: Int[Array, ""]) -> tuple[Units, Units]:
+            first += first_layer_term(predictor, inputs, inputs_of[action])
+            return first, first
+
+        _, after = jax.lax.scan(buy, start, episode.purchases)
+        return jnp.concatenate([start[None], after])
+
+    def gains(
+        episode: Episode, beliefs: Float[Array, "states outputs"], label: Label
+    ) -> Float[Array, " steps"]:
+        gained = jax.vmap(agent.reward.gain, (0, 0, None))(beliefs[:-1], beliefs[1:], label)
+        return jnp.where(episode.purchases == NO_ACTION, 0.0, gained)
+
+    def tile(batch: tuple[Episode, Label]) -> Float[Array, "episodes steps"]:
+        episodes, labels = batch
+        paths = jax.vmap(path)(episodes)
+        states = paths.reshape(-1, paths.shape[-1])
+        if narrowed is None:
+            beliefs = softmax_certainty(agent.task, predictor, states)
+        else:
+            beliefs = certainty(agent.task, narrowed, states)
+        return jax.vmap(gains)(episodes, beliefs.reshape(*paths.shape[:2], -1), labels)
+
+    return map_tiles(tile, (episodes, labels), STATES_A_TILE // (episodes.purchases.shape[1] + 1))
+
+
+def candidate_gains(
+    agent: Agent,
+    predictor: Predictor,
+    first: Float[Array, "states units"],
+    before: Float[Array, "states outputs"],
+    cells: Float[Array, "states features"],
+    labels: Label,
+    revealed: Int[Array, "chosen widest"],
+) -> Float[Array, "states chosen"]:
+    """What each of some actions would gain from each of a batch of states. This reads unbought cells."""
+    inputs = jax.vmap(encode, (None, 0, None))(agent.encoder, cells, jnp.ones(cells.shape[1], bool))
+
+    def gains(revealed: Int[Array, " widest"]) -> Float[Array, " states"]:
+        after = softmax_certainty(
+            agent.task, predictor, first + first_layer_term(predictor, inputs, revealed)
+        )
+        return jax.vmap(agent.reward.gain)(before, after, labels)
+
+    return jax.lax.map(gains, revealed).T

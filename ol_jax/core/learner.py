@@ -1,0 +1,151 @@
+"""Algorithm 1 over many samples at once: `play`, `admit` and `update`, and a round made of the three."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from ol_jax.core.agent import Agent, greedy, new_networks
+from ol_jax.core.dropout import Bank, as_masks, draw_bank
+from ol_jax.core.episode import Episode, Stop, never, play_episode
+from ol_jax.core.gains import InputsOf, episode_gains
+from ol_jax.core.lessons import Dice, draw_lessons, roll
+from ol_jax.core.losses import Losses, losses
+from ol_jax.core.networks import Networks
+from ol_jax.core.policy import epsilon_greedy
+from ol_jax.core.replay import Experience, Replay, add, empty_replay, remember
+from ol_jax.core.schedule import epsilon, learning_rate, teaches_q
+from ol_jax.core.task import Label
+
+INIT, PLAY, BANK, UPDATE = range(4)
+"""Streams of random numbers. Each is folded with a global count, so no key is carried from round to round."""
+
+
+class Learner(NamedTuple):
+    agent: Agent
+    inputs_of: InputsOf
+    budget: Int[Array, ""]
+    """For each training episode, in units of money."""
+    key: PRNGKeyArray
+
+
+class LearnerState(NamedTuple):
+    networks: Networks
+    target: Networks
+    """A moving average of `networks`. It chooses the actions, and is the model that is saved."""
+    optimiser: optax.OptState
+    replay: Replay
+    round: Int[Array, ""]
+
+
+class RoundInfo(NamedTuple):
+    losses: Losses
+    purchases: Int[Array, ""]
+    epsilon: Float[Array, ""]
+
+
+def init(learner: Learner, sample: Float[Array, " features"], label: Label) -> LearnerState:
+    """The state before any learning. `sample` and `label` lend only their shapes and types."""
+    agent, settings = learner.agent, learner.agent.settings
+    networks = new_networks(agent, _key(learner, INIT, 0))
+
+    def example() -> Experience:
+        episode = play_episode(agent.market, greedy(agent, networks), sample, 0, steps=settings.horizon)
+        return remember(agent.market, episode, sample, jnp.zeros(settings.horizon), label)
+
+    replay = empty_replay(jax.eval_shape(example), settings.replay_rounds * settings.envs)
+    optimiser = optax.adamw(settings.learning_rate).init(networks)
+    return LearnerState(networks, jax.tree.map(jnp.copy, networks), optimiser, replay, jnp.int32(0))
+
+
+def play(
+    learner: Learner,
+    state: LearnerState,
+    samples: Float[Array, "envs features"],
+    numbers: Int[Array, " envs"],
+    stop: Stop = never,
+) -> Episode:
+    """One ε-greedy episode for each sample, under frozen weights. `numbers` counts all episodes."""
+    agent, settings = learner.agent, learner.agent.settings
+    policy, chance = greedy(agent, state.target), epsilon(settings, state.round)
+
+    def episode(sample: Float[Array, " features"], number: Int[Array, ""]) -> Episode:
+        exploring = epsilon_greedy(_key(learner, PLAY, number), policy, chance, agent.market.prices.actions)
+        return play_episode(
+            agent.market, exploring, sample, learner.budget, stop=stop, steps=settings.horizon
+        )
+
+    return jax.vmap(episode)(samples, numbers)
+
+
+def admit(
+    learner: Learner,
+    state: LearnerState,
+    bank: Bank,
+    episodes: Episode,
+    labels: Label,
+    whole_rows: Float[Array, "envs features"] | None = None,
+) -> LearnerState:
+    """Reward finished episodes, whose labels have come or never will, and store them for replay."""
+    agent = learner.agent
+    gains = episode_gains(agent, learner.inputs_of, state.networks.predictor, bank, episodes, labels)
+    cells = episodes.final.cells if whole_rows is None else whole_rows
+    experiences = jax.vmap(remember, (None, 0, 0, 0, 0))(agent.market, episodes, cells, gains, labels)
+    return state._replace(replay=add(state.replay, experiences))
+
+
+def update(learner: Learner, state: LearnerState, bank: Bank) -> tuple[LearnerState, Losses]:
+    """A round's gradient steps on P and Q, each followed by a soft update of the target."""
+    agent, settings = learner.agent, learner.agent.settings
+    optimiser = optax.adamw(learning_rate(settings, state.round), weight_decay=settings.weight_decay)
+    q_weight = teaches_q(settings, state.round).astype(jnp.float32)
+    rows = settings.batch + settings.masked
+    wrapped = jnp.arange(settings.samples + rows) % settings.samples
+    all_masks = [layer[wrapped] for layer in as_masks(bank, settings.p_widths)]
+    Carry = tuple[Networks, Networks, optax.OptState]
+
+    def step(carry: Carry, dice: Dice) -> tuple[Carry, Losses]:
+        networks, target, moments = carry
+        lessons = draw_lessons(agent, networks, target, state.replay, dice)
+        masks = [jax.lax.dynamic_slice_in_dim(layer, dice.first_mask, rows) for layer in all_masks]
+
+        def total(networks: Networks) -> tuple[Float[Array, ""], Losses]:
+            parts = losses(agent, learner.inputs_of, networks, lessons, masks, dice.candidates)
+            return parts.p + q_weight * parts.q, parts
+
+        gradients, parts = jax.grad(total, has_aux=True)(networks)
+        changes, moments = optimiser.update(gradients, moments, networks)
+        networks = optax.apply_updates(networks, changes)
+        return (networks, optax.incremental_update(networks, target, settings.target_rate), moments), parts
+
+    keys = jax.random.split(_key(learner, UPDATE, state.round), settings.updates)
+    dice = jax.vmap(lambda key: roll(key, settings, agent.market.prices.actions))(keys)
+    (networks, target, moments), parts = jax.lax.scan(
+        step, (state.networks, state.target, state.optimiser), dice
+    )
+    return state._replace(networks=networks, target=target, optimiser=moments), jax.tree.map(jnp.mean, parts)
+
+
+def train_round(
+    learner: Learner,
+    state: LearnerState,
+    samples: Float[Array, "envs features"],
+    labels: Label,
+    stop: Stop = never,
+) -> tuple[LearnerState, RoundInfo]:
+    """Play a batch of samples, admit their labels and learn. Jit it with `state` donated."""
+    settings = learner.agent.settings
+    numbers = state.round * settings.envs + jnp.arange(settings.envs)
+    bank = draw_bank(_key(learner, BANK, state.round), settings.p_widths, settings.dropout, settings.samples)
+    with jax.default_matmul_precision("BF16_BF16_F32" if settings.precision == "bfloat16" else "float32"):
+        episodes = play(learner, state, samples, numbers, stop)
+        state = admit(learner, state, bank, episodes, labels, samples if settings.reads_whole_rows else None)
+        state, parts = update(learner, state, bank)
+    info = RoundInfo(parts, episodes.final.step.sum(), epsilon(settings, state.round))
+    return state._replace(round=state.round + 1), info
+
+
+def _key(learner: Learner, stream: int, number: Int[ArrayLike, ""]) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.fold_in(learner.key, stream), number)

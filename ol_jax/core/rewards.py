@@ -1,0 +1,48 @@
+"""What a purchase was worth, before its price is counted."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ol_jax.core.task import NO_LABEL, Belief, Label
+
+
+class Reward(NamedTuple):
+    gain: Callable[[Belief, Belief, Label], Float[Array, ""]]
+    """Maps (belief before, belief after, label) to a gain. The label may be absent."""
+    bound: Callable[[Belief], Float[Array, ""]] | None = None
+    """The most that a purchase can be expected to gain from a belief, if that is known."""
+
+
+def change(before: Belief, after: Belief, label: Label) -> Float[Array, ""]:
+    """The L1 change in certainty: the numerator of equation 7."""
+    return jnp.sum(jnp.abs(after - before))
+
+
+def information(before: Belief, after: Belief, label: Label) -> Float[Array, ""]:
+    """KL(after ‖ before), in nats."""
+    return jnp.sum(after * (_log(after) - _log(before)))
+
+
+def loss_fall(before: Belief, after: Belief, label: Label) -> Float[Array, ""]:
+    """The fall in cross-entropy, in nats. With no label, its expectation under the newer belief."""
+    truth = jnp.where(label == NO_LABEL, after, jax.nn.one_hot(label, after.shape[-1]))
+    return jnp.sum(truth * (_log(after) - _log(before)))
+
+
+def entropy(belief: Belief) -> Float[Array, ""]:
+    return -jnp.sum(belief * _log(belief))
+
+
+def _log(belief: Belief) -> Belief:
+    return jnp.log(jnp.maximum(belief, 1e-7))
+
+
+REWARDS = {
+    "l1": Reward(change),
+    "kl": Reward(information, entropy),
+    "loss": Reward(loss_fall, entropy),
+}

@@ -1,0 +1,80 @@
+"""Everything that a recipe decides. `docs/settings.md` says what each setting does.
+
+Static settings fix shapes or the program. The others are traced: changing them compiles nothing, and a
+batch of them can be vmapped over.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import jax
+from annotated_types import Ge, Gt, Le, Lt, MinLen
+
+Count = Annotated[int, Ge(0), Lt(2**31)]
+Size = Annotated[int, Ge(1), Lt(2**31)]
+Share = Annotated[float, Ge(0), Le(1)]
+Rate = Annotated[float, Gt(0), Le(1)]
+Widths = Annotated[tuple[Size, ...], MinLen(1)]
+
+
+def static() -> Any:
+    return field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    # The market
+    gaps: Literal["charged", "unavailable"] = static()
+    overshoot: bool = static()
+    reserve: bool = static()
+    budget: Annotated[float, Ge(0)] | None
+
+    # Encoding
+    bins: Count = static()
+    flags: bool = static()
+
+    # Networks
+    p_widths: Widths = static()
+    q_widths: Widths = static()
+    shared: bool = static()
+    dropout: Annotated[float, Ge(0), Lt(1)] = static()
+    q_reads_dropout: bool = static()
+    precision: Literal["float32", "bfloat16"] = static()
+
+    # Reward
+    certainty: Literal["dropout", "softmax"] = static()
+    samples: Size = static()
+    predict_samples: Size = static()
+    reward: str = static()
+    bounded: bool = static()
+    bootstrap: bool = static()
+    discount: Share
+
+    # Play
+    seed: Count
+    rounds: Size
+    envs: Size = static()
+    horizon: Size = static()
+    balance: Literal["none", "weights"] = static()
+    warm_up: Share
+    exploration: Share
+    epsilon: Rate
+
+    # Updates
+    replay_rounds: Size = static()
+    updates: Size = static()
+    batch: Size = static()
+    masked: Count = static()
+    candidates: Count = static()
+    mask_density: Rate
+    early_bias: Annotated[float, Ge(1), Le(100)]
+    learning_rate: Rate
+    anneal: bool = static()
+    weight_decay: Annotated[float, Ge(0), Le(100)]
+    target_rate: Rate
+
+    @property
+    def reads_whole_rows(self) -> bool:
+        """Whether learning reads cells that were not bought, which only a stored table allows."""
+        return self.masked > 0 or self.candidates > 0

@@ -1,0 +1,25 @@
+"""Reasons to stop while something is still affordable. Any function of the same shape is one too."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from ol_jax.core.env import State
+from ol_jax.core.episode import Stop
+
+
+def when_certain(certainty: Callable[[State], Float[Array, ""]], level: Float[ArrayLike, ""]) -> Stop:
+    return lambda state, score: certainty(state) >= level
+
+
+def when_not_worth(threshold: Float[ArrayLike, ""]) -> Stop:
+    """Stop when the best value per cost is below `threshold`."""
+    return lambda state, score: score < threshold
+
+
+def any_of(*rules: Stop) -> Stop:
+    return lambda state, score: reduce(
+        jnp.logical_or, (rule(state, score) for rule in rules), jnp.bool(False)
+    )
