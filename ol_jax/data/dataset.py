@@ -11,7 +11,7 @@ from ol_jax.data import roles
 from ol_jax.data.features import find_feature, read_rows
 from ol_jax.data.labels import find_classes, read_labels
 from ol_jax.data.leaks import warn_if_gaps_predict_label
-from ol_jax.data.named import named_set, with_flags
+from ol_jax.data.named import NAMED_SETS, named_set, with_flags
 from ol_jax.data.price_files import read_prices
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, Feature, Rows, Schema, TableOptions
@@ -89,10 +89,28 @@ def load_rows(
 
     Only the fields of `options` that describe a file's format are used.
     """
+    tables = _tables(source, schema, options or NO_FLAGS, data_dir, labelled)
+    return Rows.concatenate([read_rows(table, schema, labelled=labelled) for table in tables])
+
+
+def load_test_rows(source: str, schema: Schema, options: TableOptions, data_dir: Path | None) -> Rows:
+    """As `load_rows`, but only those that have a label."""
+    tables = _tables(source, schema, options, data_dir, labelled=True)
+    if source in NAMED_SETS:
+        warnings.warn(
+            f"{source} stands for all its rows, those trained on too. Leave it out to use the test rows.",
+            InputWarning,
+            stacklevel=2,
+        )
+    return Rows.concatenate([_labelled_rows(table, schema) for table in tables])
+
+
+def _tables(
+    source: str, schema: Schema, flags: TableOptions, data_dir: Path | None, labelled: bool
+) -> list[Table]:
     if named := named_set(source, data_dir):
-        tables = [named.table] if named.test is None else [named.table, named.test]
-        return Rows.concatenate([read_rows(table, schema, labelled=labelled) for table in tables])
-    stored, flags = schema.options, options or NO_FLAGS
+        return [named.table] if named.test is None else [named.table, named.test]
+    stored = schema.options
     file_format = replace(
         stored,
         names=flags.names or stored.names,
@@ -100,8 +118,7 @@ def load_rows(
         decimal=flags.decimal or stored.decimal,
         encoding=flags.encoding or stored.encoding,
     )
-    table = read_table(Path(source), file_format, schema.names, needs_target=labelled)
-    return read_rows(table, schema, labelled=labelled)
+    return [read_table(Path(source), file_format, schema.names, needs_target=labelled)]
 
 
 def _prices(origin: Source, options: TableOptions, names: list[str], costs: Path | None) -> PriceList:

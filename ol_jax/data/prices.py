@@ -122,13 +122,13 @@ class PriceList:
 
     @property
     def total(self) -> float:
-        """The most that buying everything can cost: each group is opened by its largest discount forgone."""
-        later = sum(self._charge(price.later_cost) for price in self._terms)
-        forgone = sum(
-            max(self._charge(price.cost) - self._charge(price.later_cost) for price in members)
-            for members in self._groups.values()
-        )
-        return self.money(later + forgone)
+        """The most that buying everything can cost."""
+        return self._dearest(self._terms)
+
+    @cached_property
+    def required(self) -> float:
+        """The most that the required features can cost."""
+        return self._dearest([price for price in self._terms if price.required])
 
     def arrays(self) -> Prices:
         action_of = {name: action for action, names in enumerate(self.actions) for name in names}
@@ -149,6 +149,11 @@ class PriceList:
         if budget >= NO_LIMIT * self._unit:
             return NO_LIMIT
         return math.floor(Fraction(budget) / self._unit)
+
+    def finite(self, amount: float) -> float:
+        """A limit that can stand on an axis: the price of everything in place of infinity."""
+        self.units(amount)
+        return self.total if math.isinf(amount) else amount
 
     @overload
     def money(self, units: float) -> float: ...
@@ -180,6 +185,14 @@ class PriceList:
             else:
                 rows += [self._row(price.feature, [price]) for price in prices]
         return list(zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True))
+
+    def _dearest(self, prices: Sequence[Price]) -> float:
+        """The cost of all these, if each group is opened by the one that forgoes the largest discount."""
+        forgone: dict[str | None, int] = defaultdict(int)
+        for price in prices:
+            discount = self._charge(price.cost) - self._charge(price.later_cost)
+            forgone[price.group] = max(forgone[price.group], discount)
+        return self.money(sum(self._charge(price.later_cost) for price in prices) + sum(forgone.values()))
 
     def _row(self, title: str, prices: Sequence[Price]) -> tuple[str, ...]:
         price = prices[0]

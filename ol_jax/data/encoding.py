@@ -1,0 +1,99 @@
+"""Fits the encoder to training rows."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ol_jax.core.encoder import Encoder
+from ol_jax.core.prices import Prices
+from ol_jax.data.schema import Schema
+
+Column = Float[np.ndarray, " rows"]
+
+FARTHEST_Z = 1e4
+"""Keeps a wild cell from overflowing the networks."""
+TAIL = 0.002
+"""The share of values at either end that lie beyond the outermost bin."""
+
+
+class Input(NamedTuple):
+    """One entry of an `Encoder`, less the feature that it reads."""
+
+    offset: float = 0.0
+    slope: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+    if_empty: float = 0.0
+    is_category: bool = False
+
+
+KNOWN_FLAG = Input(low=1.0, high=1.0, if_empty=1.0)
+EMPTY_FLAG = Input(if_empty=1.0)
+
+
+def fit_encoder(schema: Schema, cells: Float[np.ndarray, "rows features"], bins: int, flags: bool) -> Encoder:
+    """Numbers become z-scores or, with `bins`, one ramp for each quantile bin; categories become one-hot.
+
+    `flags` add an input that says a feature is known and, where it has gaps, one that says it is empty.
+    """
+    features, inputs = [], []
+    for index, feature in enumerate(schema.features):
+        column = cells[:, index].astype(np.float64)
+        values = column[~np.isnan(column)]
+        if feature.categories is not None:
+            own = [Input(offset=code, is_category=True) for code in range(len(feature.categories))]
+        else:
+            own = list(_ramps(values, bins) if bins else _z_score(values))
+        if flags:
+            own += [KNOWN_FLAG, EMPTY_FLAG] if len(values) < len(column) else [KNOWN_FLAG]
+        own = own or [Input()]
+        features += [index] * len(own)
+        inputs += own
+    *numbers, is_category = zip(*inputs, strict=True)
+    offset, slope, low, high, if_empty = (jnp.asarray(np.array(field, np.float32)) for field in numbers)
+    feature_of = jnp.asarray(np.array(features, np.int32))
+    return Encoder(feature_of, offset, slope, low, high, if_empty, jnp.asarray(np.array(is_category)))
+
+
+def inputs_of_actions(encoder: Encoder, prices: Prices) -> Int[Array, "actions widest"]:
+    """The inputs that each action reveals, padded with the number of inputs."""
+    action_of = np.asarray(prices.action_of)[np.asarray(encoder.feature)]
+    table = np.full((prices.actions, np.bincount(action_of).max()), encoder.inputs, np.int32)
+    for action, row in enumerate(table):
+        revealed = np.flatnonzero(action_of == action)
+        row[: len(revealed)] = revealed
+    return jnp.asarray(table)
+
+
+def _z_score(values: Column) -> Iterator[Input]:
+    if len(values) and values.min() < values.max():
+        yield Input(values.mean(), _slope(values.std()), -FARTHEST_Z, FARTHEST_Z)
+
+
+def _ramps(values: Column, bins: int) -> Iterator[Input]:
+    """Each ramp has a mean of 0, so that an unknown cell looks like an average one."""
+    edges = _edges(values, bins)
+    height = 2 / np.sqrt(max(len(edges) - 1, 1))
+    for start, end in pairwise(edges):
+        mean = np.clip((values - start) / (end - start), 0, 1).mean()
+        slope = height * _slope(end - start)
+        yield Input(start + mean * (end - start), slope, -mean * height, (1 - mean) * height)
+
+
+def _edges(values: Column, bins: int) -> Column:
+    """Quantiles that lie closer in the tails, where rare classes live."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= bins + 1:
+        return distinct
+    # A value that fills most of the column, such as the zero of a count, must not take most of the edges.
+    weights = np.minimum(counts, max((len(values) - counts.max()) / bins, 1))
+    levels = TAIL + (1 - 2 * TAIL) * np.sin(np.linspace(0, np.pi / 2, bins + 1)) ** 2
+    return np.unique(distinct[np.searchsorted(np.cumsum(weights) / weights.sum(), levels)])
+
+
+def _slope(span: float) -> float:
+    return 1 / max(span, 1e-30)

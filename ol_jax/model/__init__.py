@@ -1,0 +1,1 @@
+"""The trained model, what it does with new rows, and its files."""

@@ -1,0 +1,90 @@
+"""What to train on and how: the contents of `--config` and of a run's config.json."""
+
+import dataclasses
+import json
+import tomllib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+
+from ol_jax.core.settings import Settings
+from ol_jax.data.dataset import Dataset, load_dataset
+from ol_jax.data.named import NAMED_SETS
+from ol_jax.data.schema import TableOptions
+from ol_jax.errors import InputError
+from ol_jax.files import replacing
+
+SETTINGS = {field.name for field in dataclasses.fields(Settings)}
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class Config:
+    data: str | None = None
+    data_dir: Path | None = None
+    costs: Path | None = None
+    validation: Path | None = None
+    test: Path | None = None
+    split_seed: int = 0
+    table: TableOptions = field(default_factory=TableOptions)
+    recipe: str = "tuned"
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Those that override the recipe. A run stores all of them."""
+
+    def overridden(self, fields: dict[str, Any], table: dict[str, Any], settings: dict[str, Any]) -> Self:
+        if fields.get("recipe", self.recipe) != self.recipe and set(self.settings) == SETTINGS:
+            raise InputError(
+                f"The stored settings are those of the recipe {self.recipe}. Leave --recipe out."
+            )
+        return replace(self, **fields, table=replace(self.table, **table), settings=self.settings | settings)
+
+    def anchored(self) -> Self:
+        """With absolute paths, so that it can be repeated from any folder."""
+        paths: dict[str, Any] = {
+            key: path.resolve() for key, path in vars(self).items() if isinstance(path, Path)
+        }
+        if self.data is not None and self.data not in NAMED_SETS:
+            paths["data"] = str(Path(self.data).resolve())
+        return replace(self, **paths)
+
+    def load(self) -> Dataset:
+        if self.data is None:
+            raise InputError("There is nothing to train on. Give a file or a named data set, such as digits.")
+        return load_dataset(
+            self.data,
+            self.table,
+            costs=self.costs,
+            validation=self.validation,
+            test=self.test,
+            split_seed=self.split_seed,
+            data_dir=self.data_dir,
+        )
+
+
+def read_config(path: Path) -> Config:
+    """A JSON or TOML file, or the config.json in a run folder. Settings may also stand at the top level."""
+    path = path / "config.json" if path.is_dir() else path
+    try:
+        text = path.read_text("utf-8-sig")
+        fields = tomllib.loads(text) if path.suffix.lower() == ".toml" else json.loads(text)
+    except FileNotFoundError:
+        raise InputError(f"There is no file {path}. Give --config a JSON or TOML file, or a run.") from None
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read as UTF-8 JSON or TOML: {error}.") from None
+    if not isinstance(fields, dict):
+        raise InputError(f'{path} holds no object. Write it as {{"recipe": "tuned", "settings": {{}}}}.')
+    loose = {key: fields.pop(key) for key in SETTINGS & set(fields)}
+    try:
+        config = TypeAdapter(Config).validate_python(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "There is no such key" if first["type"] == "unexpected_keyword_argument" else first["msg"]
+        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {cause}.") from None
+    return replace(config, settings=config.settings | loose)
+
+
+def write_config(path: Path, config: Config) -> None:
+    with replacing(path) as file:
+        file.write(TypeAdapter(Config).dump_json(config, indent=1))

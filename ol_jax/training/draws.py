@@ -1,0 +1,34 @@
+"""Which rows each round plays."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ol_jax.core.task import NO_LABEL
+
+
+def class_weights(
+    labels: Int[np.ndarray, " rows"], classes: int, balance: str
+) -> Float[np.ndarray, " classes"]:
+    """Inverse class frequency, n / (k n_c), when balancing; otherwise 1."""
+    if balance == "none":
+        return np.ones(classes)
+    counts = np.bincount(labels[labels != NO_LABEL], minlength=classes)
+    return counts.sum() / (classes * np.maximum(counts, 1))
+
+
+class Draws:
+    """Draws rows in proportion to their class's weight.
+
+    That weights P's loss and Q's alike, with less noise than multiplying them would.
+    """
+
+    def __init__(
+        self, labels: Int[np.ndarray, " rows"], weights: Float[np.ndarray, " classes"], seed: int
+    ) -> None:
+        self._cumulative = np.cumsum(np.where(labels == NO_LABEL, 1.0, weights[labels]))
+        self._seed = seed
+
+    def __call__(self, round: int, count: int) -> Int[np.ndarray, " count"]:
+        """The rows of a round depend on the seed and its number alone, so a resumed run draws the same."""
+        shares = np.random.default_rng([self._seed, round]).random(count)
+        return np.searchsorted(self._cumulative, shares * self._cumulative[-1], side="right")

@@ -1,0 +1,79 @@
+"""From a recipe and the user's overrides to checked settings."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from ol_jax.core.rewards import REWARDS
+from ol_jax.core.settings import Settings
+from ol_jax.data.dataset import Dataset
+from ol_jax.data.names import did_you_mean, listing
+from ol_jax.errors import InputError
+from ol_jax.training.recipes import RECIPES, Shape
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Each `KEY=VALUE`, with the value read as JSON where it is that, and as text where it is not."""
+    parsed = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set {assignment} has no value. Write --set {key}=VALUE.")
+        try:
+            parsed[key] = json.loads(f"[{text}]" if key.endswith("widths") and text[:1] != "[" else text)
+        except json.JSONDecodeError:
+            parsed[key] = text
+    return parsed
+
+
+def shape_of(dataset: Dataset) -> Shape:
+    schema = dataset.schema
+    return Shape(len(dataset.train), len(schema.features), len(dataset.prices.actions), len(schema.classes))
+
+
+def resolve(recipe: str, shape: Shape, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """The recipe's settings for data of this shape. What it derives follows the `overrides`."""
+    if recipe not in RECIPES:
+        raise InputError(f"There is no recipe {recipe!r}. Choose from {listing(list(RECIPES))}.")
+    given = {key: _checked(key, value) for key, value in (overrides or {}).items()}
+    choices = RECIPES[recipe](shape, given) | given
+    for key in ("horizon", "candidates"):
+        choices[key] = min(choices[key], shape.actions)
+    settings = Settings(**choices)
+    _check_together(settings)
+    return settings
+
+
+def _checked(key: str, value: Any) -> Any:
+    types = get_type_hints(Settings, include_extras=True)
+    if key not in types:
+        names = [field.name for field in dataclasses.fields(Settings)]
+        hint = did_you_mean(key, names) or f" The settings are {', '.join(names)}."
+        raise InputError(f"There is no setting {key!r}.{hint}")
+    try:
+        return TypeAdapter(types[key], config=ConfigDict(allow_inf_nan=False)).validate_python(value)
+    except ValidationError as error:
+        raise InputError(f"The setting {key} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
+
+
+def _check_together(settings: Settings) -> None:
+    if settings.reward not in REWARDS:
+        raise InputError(f"There is no reward {settings.reward!r}. Choose from {listing(list(REWARDS))}.")
+    conflicts = {
+        "With sharing, p_widths and q_widths need the same number of layers.": (
+            settings.shared and len(settings.p_widths) != len(settings.q_widths)
+        ),
+        f"The reward {settings.reward!r} has no bound. Set bounded=false.": (
+            settings.bounded and REWARDS[settings.reward].bound is None
+        ),
+        "A discount above 0 needs bootstrap=true.": settings.discount > 0 and not settings.bootstrap,
+        "A discounted sum has no bound and no candidates. Set bounded=false and candidates=0.": (
+            settings.bootstrap and (settings.bounded or settings.candidates > 0)
+        ),
+    }
+    for message, found in conflicts.items():
+        if found:
+            raise InputError(message)

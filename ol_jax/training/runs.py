@@ -1,0 +1,118 @@
+"""Training into a run folder: claiming it, checkpoints, and going on after an interruption."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from ol_jax.core.settings import Settings
+from ol_jax.data.dataset import Dataset
+from ol_jax.errors import InputError
+from ol_jax.files import PARTIAL
+from ol_jax.model.arrays import flatten, load_arrays, save_arrays, unflatten
+from ol_jax.model.folder import PARTS, RunFolder
+from ol_jax.training.config import Config, write_config
+from ol_jax.training.trainer import Trainer
+
+LOCK = ".lock"
+
+
+def holds_run(run: RunFolder) -> bool:
+    """False for a folder whose `start` was cut short, since that has nothing to lose or to go on from."""
+    return run.manifest_file.exists() and (run.rows_file.exists() or run.finished or run.checkpoints.exists())
+
+
+def check_free(run: RunFolder, overwrite: bool) -> None:
+    if holds_run(run) and not overwrite:
+        raise InputError(
+            f"{run.path} already holds a run. Go on with --resume, replace it with --overwrite, "
+            "or choose another folder with --out."
+        )
+    if run.path.exists() and not run.manifest_file.exists():
+        if not run.path.is_dir():
+            raise InputError(f"{run.path} is a file. Choose a folder with --out.")
+        if any(entry.name != LOCK and entry.suffix != PARTIAL for entry in run.path.iterdir()):
+            raise InputError(f"{run.path} is not empty, and is not a run. Choose another folder with --out.")
+
+
+@contextmanager
+def claimed(run: RunFolder) -> Iterator[None]:
+    """Keeps a second process out of the folder. The lock ends with this one, however it ends."""
+    run.path.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(run.path / LOCK, blocking=False):
+            yield
+    except Timeout:
+        raise InputError(f"Another process is training into {run.path}. Wait for it, or stop it.") from None
+
+
+def start(run: RunFolder, config: Config, dataset: Dataset, settings: Settings) -> None:
+    """Write all that training needs, over any run that is there. Files that are not a run's own stay."""
+    for path in (run.model_folder, run.checkpoints, run.rows_file, run.evaluation_file, run.plot_file):
+        _remove(path)
+    run.write_manifest(settings, dataset.schema, dataset.prices)
+    write_config(run.config_file, replace(config, settings=asdict(settings)))
+    run.write_rows(dataset)
+
+
+def check_unchanged(run: RunFolder, dataset: Dataset, settings: Settings) -> None:
+    """Refuse to resume a run with other data or settings than it began with."""
+    stored = run.manifest
+    changed = [key for key, value in asdict(settings).items() if getattr(stored.settings, key) != value]
+    if dataset.prices != stored.prices:
+        changed.append("prices")
+    if dataset.schema != stored.schema or not all(
+        np.array_equal(new.cells, old.cells, equal_nan=True) and np.array_equal(new.labels, old.labels)
+        for new, old in ((getattr(dataset, part), run.rows(part)) for part in PARTS)
+    ):
+        changed.append("data")
+    if changed:
+        raise InputError(
+            f"{run.path} began with other {', '.join(changed)}. Go on as it began with "
+            f"`ol-jax train --out {run.path} --resume`, or choose another folder with --out."
+        )
+
+
+def restore(run: RunFolder, trainer: Trainer) -> None:
+    """Bring `trainer` to the run's latest checkpoint, if it has one."""
+    if saved := [path for path in run.checkpoints.glob("*") if path.name.isdigit()]:
+        latest = max(saved, key=lambda path: int(path.name))
+        with run.reading(latest):
+            trainer.state = unflatten(load_arrays(latest), trainer.state)
+
+
+def checkpoint(run: RunFolder, trainer: Trainer) -> None:
+    """The older checkpoint goes only once the new one is whole."""
+    latest = run.checkpoints / str(trainer.rounds_done)
+    if not latest.exists():
+        save_arrays(latest, flatten(trainer.state))
+    for path in run.checkpoints.iterdir():
+        if path != latest:
+            _remove(path)
+
+
+def train(run: RunFolder, trainer: Trainer, go_on: Callable[[], bool], checkpoint_every: float) -> None:
+    """Train until the model is saved or, once `go_on` says no after a round, until a checkpoint is."""
+    saved_at = time.monotonic()
+    while not trainer.done:
+        trainer.step()
+        stopping = not go_on()
+        if stopping or time.monotonic() - saved_at >= checkpoint_every:
+            checkpoint(run, trainer)
+            saved_at = time.monotonic()
+        if stopping:
+            return
+    run.write_model(trainer.model())
+    _remove(run.checkpoints)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
