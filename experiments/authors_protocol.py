@@ -1,0 +1,70 @@
+"""`paper` on diabetes-paper under the authors' protocol, beside the curve in their notebook.
+
+    python -m experiments.authors_protocol --data-dir DATA
+
+They charge each of 45 columns, test on 1,024 class-balanced rows, and plot accuracy after k purchases against
+the mean cost of k purchases.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+
+from ol_jax.data.dataset import load_dataset
+from ol_jax.data.nhanes import one_column_per_level
+from ol_jax.data.schema import Rows
+from ol_jax.model.model import Model
+from ol_jax.training.resolve import parse_assignments, resolve, shape_of
+from ol_jax.training.trainer import fit
+
+TEST_ROWS = 1024
+AUTHORS = {5: 59, 10: 65, 20: 76, 30: 80, 50: 81}
+"""Accuracy in percent at each cost, read from the plot in Demo_OL_DQN.ipynb of mkachuee/Opportunistic."""
+
+
+def balanced_sample(rows: Rows, seed: int) -> Rows:
+    rng, classes = np.random.default_rng(seed), np.unique(rows.labels)
+    each = -(-TEST_ROWS // len(classes))
+    chosen = [rng.choice(np.flatnonzero(rows.labels == label), each, replace=False) for label in classes]
+    return rows.take(np.concatenate(chosen)[:TEST_ROWS])
+
+
+def accuracy_at_costs(model: Model, rows: Rows) -> np.ndarray:
+    episodes = model.play(rows.cells)
+    bought_at = np.argsort(episodes.purchases, axis=1)
+    costs, accuracies = [], []
+    for count in range(rows.cells.shape[1] + 1):
+        prediction = model.decide(model.believe(rows.cells, bought_at < count))
+        costs.append(model.prices.money(episodes.paid[:, :count].sum(1)).mean())
+        accuracies.append(100 * np.mean(prediction == rows.labels))
+    return np.interp(list(AUTHORS), costs, accuracies)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    flags = parser.parse_args()
+
+    dataset = one_column_per_level(load_dataset("diabetes-paper", data_dir=flags.data_dir))
+    print("cost      ", *(f"{cost:5}" for cost in AUTHORS))
+    curves = []
+    for seed in range(flags.seeds):
+        start = time.perf_counter()
+        model = fit(
+            dataset, resolve("paper", shape_of(dataset), parse_assignments(flags.set) | {"seed": seed})
+        )
+        curves.append(accuracy_at_costs(model, balanced_sample(dataset.test, seed)))
+        minutes = (time.perf_counter() - start) / 60
+        print(
+            f"seed {seed:<5}", *(f"{value:5.1f}" for value in curves[-1]), f" {minutes:.1f} min", flush=True
+        )
+    print("mean      ", *(f"{value:5.1f}" for value in np.mean(curves, axis=0)))
+    print("authors   ", *(f"{value:5.1f}" for value in AUTHORS.values()))
+
+
+if __name__ == "__main__":
+    main()

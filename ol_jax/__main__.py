@@ -1,0 +1,3 @@
+from ol_jax.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Other ways to buy, which yield the same traces as the learned policy."""

@@ -1,0 +1,40 @@
+"""The `ol-jax` command. Each command imports what it needs as it runs, so that `--help` is quick."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from ol_jax.cli import bench
+from ol_jax.cli.console import note, show_warning
+from ol_jax.cli.evaluate import evaluate
+from ol_jax.cli.predict import predict
+from ol_jax.cli.train import train
+from ol_jax.errors import InputError
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Learn which feature to buy next for each sample, and when to stop.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (train, evaluate, predict):
+    app.command()(command)
+app.add_typer(bench.app, name="bench")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        try:
+            app(arguments, prog_name="ol-jax")
+        except InputError as error:
+            note(f"error: {error}")
+            sys.exit(BAD_INPUT)
+        except OSError as error:
+            place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+            note(f"error: {place}{error.strerror or error}.")
+            sys.exit(BAD_INPUT)

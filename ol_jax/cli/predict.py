@@ -1,0 +1,56 @@
+"""`ol-jax predict`"""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ol_jax.cli import options
+from ol_jax.errors import InputError
+from ol_jax.files import replacing
+
+
+def predict(
+    run: options.Run,
+    data: Annotated[str, Argument(metavar="DATA", help="A table, or a named set.", show_default=False)],
+    budget: Annotated[float | None, Option(help="The most to spend on a sample.", metavar="B")] = None,
+    confidence: Annotated[float | None, Option(help="Stop once this certain.", metavar="P")] = None,
+    costs: options.NewCosts = None,
+    out: Annotated[Path | None, Option(help="Default: standard output.", metavar="FILE")] = None,
+    data_dir: options.DataDir = None,
+    names: options.Names = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Buy features for each row, and write the predictions as CSV."""
+    from ol_jax.cli.inputs import priced_model
+    from ol_jax.data.dataset import load_rows
+    from ol_jax.data.schema import TableOptions
+    from ol_jax.model.folder import RunFolder
+    from ol_jax.report.predictions import write_predictions
+
+    if out:
+        _check_writable(
+            out, [Path(data), *run.glob("*.json"), *run.glob("*.npz"), *([costs] if costs else [])]
+        )
+    model = priced_model(RunFolder(run), costs)
+    file_format = TableOptions(
+        names=options.listed(names), separator=separator, decimal=decimal, encoding=encoding
+    )
+    rows = load_rows(data, model.schema, labelled=False, options=file_format, data_dir=data_dir)
+    trace = model.run(rows.cells, budget=budget, confidence=confidence)
+    if out is None:
+        write_predictions(sys.stdout, model, trace)
+        return
+    with replacing(out) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
+        write_predictions(text, model, trace)
+
+
+def _check_writable(out: Path, inputs: list[Path]) -> None:
+    if out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"--out {out} cannot be written. Name a file in a folder that exists.")
+    if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
+        raise InputError(f"--out {out} is one of the inputs, and would be lost. Name another file.")

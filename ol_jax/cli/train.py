@@ -1,0 +1,159 @@
+"""`ol-jax train`"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from ol_jax.cli import options
+from ol_jax.cli.console import note, print_table
+from ol_jax.cli.options import listed, table_flag
+from ol_jax.cli.tables import print_evaluation
+from ol_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from ol_jax.data.dataset import Dataset
+    from ol_jax.model.folder import RunFolder
+
+INTERRUPTED = 130
+
+
+def train(
+    data: Annotated[
+        str | None, Argument(metavar="DATA", help="A table, or a named set such as digits.")
+    ] = None,
+    target: Annotated[str | None, table_flag("The column to predict.", "COL")] = None,
+    costs: Annotated[
+        Path | None, Option(help="The price list. Default: 1 a feature.", metavar="FILE")
+    ] = None,
+    validation: Annotated[Path | None, Option(help="Validation rows. Default: 15%.", metavar="FILE")] = None,
+    test: Annotated[Path | None, Option(help="Test rows. Default: 15%.", metavar="FILE")] = None,
+    recipe: Annotated[Literal["tuned", "paper"] | None, Option(help="Default: tuned.")] = None,
+    balance: Annotated[Literal["none", "weights"] | None, Option(help="Weight each class alike.")] = None,
+    gaps: Annotated[
+        Literal["charged", "unavailable"] | None, Option(help="Whether empty cells sell.")
+    ] = None,
+    config: Annotated[Path | None, Option(help="JSON, TOML, or a run to repeat.", metavar="FILE")] = None,
+    set_: Annotated[
+        list[str] | None, Option("--set", help="Override a setting.", metavar="KEY=VALUE")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Seeds training. Default: 0.", metavar="N")] = None,
+    split_seed: Annotated[int | None, Option(help="Seeds the split. Default: 0.", metavar="N")] = None,
+    out: Annotated[Path | None, Option(help="The run folder. Default: runs/DATA.", metavar="RUN")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run that is there.")] = False,
+    checkpoint_every: Annotated[
+        float, Option(help="Time between checkpoints.", metavar="SECONDS", min=0)
+    ] = 30,
+    data_dir: options.DataDir = None,
+    names: options.Names = None,
+    drop: Annotated[list[str] | None, table_flag("Columns to leave out.", "A,B")] = None,
+    id_: Annotated[str | None, table_flag("The column that identifies a row.", "COL", "--id")] = None,
+    categorical: Annotated[list[str] | None, table_flag("Columns of numbers that are codes.", "A,B")] = None,
+    missing: Annotated[list[str] | None, table_flag("A code that stands for a gap.", "COL=VALUE")] = None,
+    positive: Annotated[list[str] | None, table_flag("The targets of the positive class.", "A,B")] = None,
+    split_by: Annotated[str | None, table_flag("Keep rows that share this column together.", "COL")] = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Learn what to buy from a table and a price list."""
+    from ol_jax.model.folder import RunFolder
+    from ol_jax.training import runs
+    from ol_jax.training.config import Config, read_config
+    from ol_jax.training.resolve import parse_assignments, resolve, shape_of
+
+    if resume and overwrite:
+        raise InputError("--resume keeps a run and --overwrite replaces it. Give one of them.")
+    table = _given(
+        target=target, id=id_, split_by=split_by, separator=separator, decimal=decimal, encoding=encoding
+    )
+    table |= _given(names=listed(names), drop=listed(drop), categorical=listed(categorical))
+    table |= _given(positive=listed(positive), missing=tuple(missing or ()))
+    sources = _given(data=data, data_dir=data_dir, costs=costs, validation=validation, test=test)
+    flags = sources | _given(split_seed=split_seed, recipe=recipe)
+    overrides = _given(seed=seed, balance=balance, gaps=gaps) | parse_assignments(set_ or ())
+
+    base = read_config(config) if config else Config()
+    run = RunFolder(out or _default_folder(data or base.data))
+    resuming = resume and runs.holds_run(run)
+    if resuming and not config:
+        base = read_config(run.config_file)
+    wanted = base.overridden(flags, table, overrides)
+
+    if resuming:
+        dataset = wanted.load() if config or table or sources or split_seed is not None else run.dataset()
+        runs.check_unchanged(run, dataset, resolve(wanted.recipe, shape_of(dataset), wanted.settings))
+    elif resume and wanted.data is None:
+        raise InputError(f"{run.path} holds no run to resume. Give its folder with --out, or give DATA.")
+    else:
+        runs.check_free(run, overwrite)
+        dataset = wanted.load()
+        settings = resolve(wanted.recipe, shape_of(dataset), wanted.settings)
+    _describe(dataset)
+    with runs.claimed(run):
+        if not resuming:
+            runs.check_free(run, overwrite)  # Another process may have begun while the data was read.
+            runs.start(run, wanted.anchored(), dataset, settings)
+        if not run.finished:
+            _train(run, dataset, checkpoint_every)
+        _report(run, dataset)
+
+
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value not in (None, ())}
+
+
+def _default_folder(data: str | None) -> Path:
+    if data is None:
+        raise InputError("Give DATA: a file, or a named set such as digits. To resume a run, give its --out.")
+    return Path("runs") / (Path(data).name.partition(".")[0] or "run")
+
+
+def _describe(dataset: "Dataset") -> None:
+    note(
+        f"{len(dataset.train):,} training, {len(dataset.validation):,} validation and "
+        f"{len(dataset.test):,} test rows; {len(dataset.schema.features):,} features; "
+        f"{len(dataset.schema.classes):,} classes. Prices:"
+    )
+    print_table(dataset.prices.describe(), sys.stderr, names_first=True)
+
+
+def _train(run: "RunFolder", dataset: "Dataset", checkpoint_every: float) -> None:
+    from ol_jax.cli.progress import interruptible, progress
+    from ol_jax.training import runs
+    from ol_jax.training.trainer import Trainer
+
+    trainer = Trainer(dataset, run.manifest.settings)
+    runs.restore(run, trainer)
+    if trainer.rounds_done:
+        note(f"Resuming after round {trainer.rounds_done}.")
+    with interruptible() as interrupted, progress(trainer.settings.rounds) as report:
+
+        def go_on() -> bool:
+            report(trainer.rounds_done)
+            return not interrupted.is_set()
+
+        runs.train(run, trainer, go_on, checkpoint_every)
+    if not run.finished:
+        note(
+            f"Stopped after round {trainer.rounds_done}. Go on with `ol-jax train --out {run.path} --resume`."
+        )
+        raise typer.Exit(INTERRUPTED)
+
+
+def _report(run: "RunFolder", dataset: "Dataset") -> None:
+    from ol_jax.evaluation.curves import default_budgets
+    from ol_jax.files import replacing
+    from ol_jax.report.evaluation import evaluate
+    from ol_jax.report.plots import plot_evaluation
+
+    note("Evaluating on the test rows.")
+    evaluation = evaluate(run.model(), dataset.test, default_budgets(dataset.prices))
+    with replacing(run.evaluation_file) as file:
+        file.write(evaluation.to_json())
+    plot_evaluation(evaluation, run.path.resolve().name, run.plot_file)
+    print_evaluation(evaluation)
+    note(f"The run is in {run.path}, and its plot is {run.plot_file}.")

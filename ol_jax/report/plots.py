@@ -1,0 +1,59 @@
+"""Accuracy against cost, and calibration, as one picture."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ol_jax.evaluation.curves import Curve
+from ol_jax.files import replacing
+from ol_jax.report.evaluation import Evaluation
+
+FEWEST_IN_A_BIN = 10
+"""Smaller calibration bins are left off the plot, where they would show only noise."""
+
+
+def plot_evaluation(evaluation: Evaluation, title: str, path: Path) -> None:
+    figure = Figure(figsize=(11, 4.4), layout="constrained")
+    figure.suptitle(f"{title}: {evaluation.rows:,} rows", parse_math=False)
+    accuracy, calibration = figure.subplots(1, 2, width_ratios=(3, 2))
+    _draw_curves(accuracy, evaluation.by_budget, evaluation.balanced, "Budget for each sample")
+    _draw_calibration(calibration, evaluation.by_budget[0])
+    for axes in figure.axes:
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:], dpi=130)
+
+
+def _draw_curves(axes: Axes, curves: Sequence[Curve], balanced: bool, limit: str) -> None:
+    for number, curve in enumerate(curves):
+        limits = [point.limit for point in curve.points]
+        scores = [point.balanced_accuracy if balanced else point.accuracy for point in curve.points]
+        style = (
+            {"marker": "o", "linewidth": 2, "zorder": 3}
+            if number == 0
+            else {"marker": ".", "linestyle": "--"}
+        )
+        (line,) = axes.plot(
+            limits, [100 * score.value for score in scores], label=curve.policy, ms=4, **style
+        )
+        low, high = [100 * score.low for score in scores], [100 * score.high for score in scores]
+        axes.fill_between(limits, low, high, color=line.get_color(), alpha=0.14, linewidth=0)
+    axes.set(xlabel=limit, ylabel=f"{'Balanced accuracy' if balanced else 'Accuracy'} (%), with 95% interval")
+    axes.legend(loc="lower right", frameon=False)
+
+
+def _draw_calibration(axes: Axes, curve: Curve) -> None:
+    axes.plot([0, 1], [0, 1], color="grey", linewidth=1, linestyle=":")
+    count = len(curve.points)
+    for index in sorted({count // 4, count // 2, count - 1}):
+        point = curve.points[index]
+        bins = [each for each in point.reliability if each.rows >= FEWEST_IN_A_BIN]
+        label = f"budget {point.limit:g}: error {point.calibration_error:.3f}"
+        axes.plot(
+            [each.certainty for each in bins], [each.accuracy for each in bins], marker="o", ms=4, label=label
+        )
+    axes.set(xlabel="Certainty", ylabel="Share predicted rightly", xlim=(0, 1.02), ylim=(0, 1.02))
+    axes.legend(loc="upper left", frameon=False)
