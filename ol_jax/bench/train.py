@@ -25,7 +25,9 @@ class TrainSpeed:
 
 def bench_train(net: str, envs: int | None, samples: int, repeats: int) -> TrainSpeed:
     envs = envs or (CPU_ENVS.get(net) if jax.default_backend() == "cpu" else None)
-    trainer = paper_trainer(net, samples=samples, warm_up=0, **({"envs": envs} if envs else {}))
+    trainer = paper_trainer(
+        net, samples=samples, warm_up=0, random_stops=False, **({"envs": envs} if envs else {})
+    )
     settings = trainer.settings
     transitions = settings.envs * settings.horizon
     return TrainSpeed(

@@ -13,7 +13,7 @@ def note(text: str) -> None:
 
 
 def show_warning(
-    message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any
+    message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
 ) -> None:
     if issubclass(category, InputWarning):
         note(f"warning: {message}")

@@ -1,11 +1,14 @@
 """`ol-jax evaluate`"""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ol_jax.cli import options
+from ol_jax.cli.console import note
 from ol_jax.cli.tables import print_evaluation
 from ol_jax.errors import InputError
 
@@ -16,7 +19,13 @@ def evaluate(
         str | None, Argument(metavar="DATA", help="Labelled rows. Default: the test rows.")
     ] = None,
     budget: Annotated[list[float] | None, Option(help="A budget for each sample.", metavar="B")] = None,
+    mean_cost: Annotated[
+        list[float] | None, Option(help="An amount to spend on average.", metavar="C")
+    ] = None,
+    baselines: Annotated[bool, Option("--baselines", help="Compare with fixed orders and CEGB.")] = False,
     costs: options.NewCosts = None,
+    error_costs: options.ErrorCosts = None,
+    min_recall: options.MinRecall = None,
     plot: Annotated[Path | None, Option(help="Draw the curves as PNG, PDF or SVG.", metavar="FILE")] = None,
     as_json: options.Json = False,
     data_dir: options.DataDir = None,
@@ -26,30 +35,50 @@ def evaluate(
     encoding: options.Encoding = None,
 ) -> None:
     """Accuracy against cost, AUACC and calibration."""
-    from ol_jax.cli.inputs import priced_model
+    from ol_jax.cli.inputs import priced_model, recall_floors
     from ol_jax.data.dataset import load_test_rows
     from ol_jax.data.schema import TableOptions
-    from ol_jax.evaluation.curves import default_budgets
+    from ol_jax.evaluation.curves import default_budgets, default_mean_costs
     from ol_jax.model.folder import RunFolder
+    from ol_jax.model.operating import Wishes
     from ol_jax.report import evaluation as report
 
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--plot {plot} names no format. End it with .png, .pdf or .svg.")
     folder = RunFolder(run)
-    model = priced_model(folder, costs)
+    model = priced_model(folder, costs, error_costs)
+    dataset, floors = folder.dataset(), recall_floors(model, min_recall)
     file_format = TableOptions(
         names=options.listed(names), separator=separator, decimal=decimal, encoding=encoding
     )
-    rows = folder.rows("test") if data is None else load_test_rows(data, model.schema, file_format, data_dir)
-    budgets = (
-        sorted({model.prices.finite(each) for each in budget}) if budget else default_budgets(model.prices)
+    rows = dataset.test if data is None else load_test_rows(data, model.schema, file_format, data_dir)
+    budgets, mean_costs = (
+        sorted({*map(model.prices.finite, limits or ())}) for limits in (budget, mean_cost)
     )
-    evaluation = report.evaluate(model, rows, budgets)
+    if floors and (mean_costs or len(budgets) > 1):
+        raise InputError(
+            "--min-recall decides how much to spend. Give it no --mean-cost, and one --budget at most."
+        )
+    wishes = Wishes(budget=budgets[0] if len(budgets) == 1 else None, min_recall=floors)
+    if not budgets and not mean_costs:
+        budgets, mean_costs = (
+            default_budgets(model.prices),
+            default_mean_costs(model.prices) if baselines else [],
+        )
+    evaluation = report.evaluate(model, dataset, rows, budgets, mean_costs, baselines)
+    if floors or error_costs:
+        evaluation = replace(evaluation, chosen=report.choose(model, wishes, dataset.validation, rows))
     if as_json:
         print(evaluation.to_json().decode(), end="")
     else:
         print_evaluation(evaluation)
+    plot = plot or (
+        folder.baselines_file
+        if baselines and data is None and not costs and os.access(run, os.W_OK)
+        else None
+    )
     if plot:
         from ol_jax.report.plots import plot_evaluation
 
         plot_evaluation(evaluation, run.resolve().name, plot)
+        note(f"The plot is {plot}.")

@@ -1,15 +1,37 @@
-"""The model and rows that `evaluate` and `predict` work on."""
+"""The model, and the wishes for it, that `evaluate` and `predict` are given."""
 
 from pathlib import Path
 
 from ol_jax.data import roles
+from ol_jax.data.error_costs import find_class, read_error_costs
 from ol_jax.data.price_files import read_prices
+from ol_jax.errors import InputError
 from ol_jax.model.folder import RunFolder
 from ol_jax.model.model import Model
 
 
-def priced_model(run: RunFolder, costs: Path | None) -> Model:
+def priced_model(run: RunFolder, costs: Path | None, error_costs: Path | None) -> Model:
     model = run.model()
-    if costs is None:
-        return model
-    return model.with_prices(read_prices(costs, model.schema.names, roles.set_aside(model.schema.options)))
+    if costs:
+        model = model.with_prices(
+            read_prices(costs, model.schema.names, roles.set_aside(model.schema.options))
+        )
+    return (
+        model.with_error_costs(read_error_costs(error_costs, model.schema.classes)) if error_costs else model
+    )
+
+
+def recall_floors(model: Model, assignments: list[str] | None) -> dict[int, float]:
+    floors = {}
+    for assignment in assignments or ():
+        name, _, number = assignment.rpartition("=")
+        try:
+            floor = float(number) if name else None
+        except ValueError:
+            floor = None
+        if floor is None:
+            raise InputError(
+                f"--min-recall {assignment} is not CLASS=R. Write, say, {model.schema.classes[-1]}=0.9."
+            )
+        floors[find_class(name.strip(), model.schema.classes, "--min-recall")] = floor
+    return floors

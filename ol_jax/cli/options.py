@@ -17,6 +17,12 @@ DataDir = Annotated[
     Path | None, Option(help="Where the named data sets are. Default: $OL_JAX_DATA.", metavar="DIR")
 ]
 NewCosts = Annotated[Path | None, Option(help="Prices to use in place of the run's.", metavar="FILE")]
+ErrorCosts = Annotated[
+    Path | None, Option(help="What each kind of mistake costs: buy while that pays.", metavar="FILE")
+]
+MinRecall = Annotated[
+    list[str] | None, Option(help="Spend the least that reaches this recall.", metavar="CLASS=R")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 Names = Annotated[list[str] | None, table_flag("The columns of a file with no header.", "A,B,...")]
 Separator = Annotated[str | None, table_flag("One character, tab or space. Default: detected.", "CHAR")]

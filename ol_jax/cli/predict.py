@@ -2,6 +2,7 @@
 
 import io
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -16,8 +17,14 @@ def predict(
     run: options.Run,
     data: Annotated[str, Argument(metavar="DATA", help="A table, or a named set.", show_default=False)],
     budget: Annotated[float | None, Option(help="The most to spend on a sample.", metavar="B")] = None,
+    mean_cost: Annotated[float | None, Option(help="What to spend on average.", metavar="C")] = None,
     confidence: Annotated[float | None, Option(help="Stop once this certain.", metavar="P")] = None,
     costs: options.NewCosts = None,
+    error_costs: options.ErrorCosts = None,
+    min_recall: options.MinRecall = None,
+    mix: Annotated[
+        bool, Option(help="Meet --mean-cost by mixing two thresholds, or take the cheaper.")
+    ] = True,
     out: Annotated[Path | None, Option(help="Default: standard output.", metavar="FILE")] = None,
     data_dir: options.DataDir = None,
     names: options.Names = None,
@@ -26,22 +33,25 @@ def predict(
     encoding: options.Encoding = None,
 ) -> None:
     """Buy features for each row, and write the predictions as CSV."""
-    from ol_jax.cli.inputs import priced_model
+    from ol_jax.cli.inputs import priced_model, recall_floors
     from ol_jax.data.dataset import load_rows
     from ol_jax.data.schema import TableOptions
     from ol_jax.model.folder import RunFolder
+    from ol_jax.model.operating import Wishes, operating_point
     from ol_jax.report.predictions import write_predictions
 
     if out:
         _check_writable(
-            out, [Path(data), *run.glob("*.json"), *run.glob("*.npz"), *([costs] if costs else [])]
+            out, [Path(data), *run.glob("*.json"), *run.glob("*.npz"), *filter(None, (costs, error_costs))]
         )
-    model = priced_model(RunFolder(run), costs)
+    folder = RunFolder(run)
+    model = priced_model(folder, costs, error_costs)
+    wishes = Wishes(budget, confidence, mean_cost, recall_floors(model, min_recall))
     file_format = TableOptions(
         names=options.listed(names), separator=separator, decimal=decimal, encoding=encoding
     )
     rows = load_rows(data, model.schema, labelled=False, options=file_format, data_dir=data_dir)
-    trace = model.run(rows.cells, budget=budget, confidence=confidence)
+    trace = operating_point(model, wishes, partial(folder.rows, "validation")).run(rows, mix)
     if out is None:
         write_predictions(sys.stdout, model, trace)
         return

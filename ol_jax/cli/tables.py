@@ -8,13 +8,25 @@ from ol_jax.cli.console import print_table
 if TYPE_CHECKING:
     from ol_jax.evaluation.curves import Curve
     from ol_jax.evaluation.metrics import Estimate
-    from ol_jax.report.evaluation import Evaluation
+    from ol_jax.report.evaluation import Chosen, Evaluation
 
 
 def print_evaluation(evaluation: "Evaluation") -> None:
     headline = "balanced accuracy" if evaluation.balanced else "accuracy"
-    print(f"{evaluation.rows:,} rows. Percent, with 95% intervals; baselines show {headline}.\n")
-    _print_curves("budget", evaluation.by_budget, evaluation.balanced)
+    print(f"{evaluation.rows:,} rows. Percent, with 95% intervals; baselines show {headline}.")
+    for limit, curves in (("budget", evaluation.by_budget), ("mean cost", evaluation.by_mean_cost)):
+        if curves:
+            print()
+            _print_curves(limit, curves, evaluation.balanced)
+        if len(curves) > 2:
+            print(
+                f"\nThe learned policy, by {limit} and a paired 95% interval:",
+                *map(_verdict, curves[1:]),
+                sep="\n",
+            )
+    if evaluation.chosen:
+        print()
+        _print_chosen(evaluation.chosen)
 
 
 def _print_curves(limit: str, curves: Sequence["Curve"], balanced: bool) -> None:
@@ -38,6 +50,38 @@ def _print_curves(limit: str, curves: Sequence["Curve"], balanced: bool) -> None
         areas = [f"{other.balanced_auacc if balanced else other.auacc:.3f}" for other in others]
         rows.append(["AUACC", "", f"{learned.auacc:.3f}", f"{learned.balanced_auacc:.3f}", "", *areas])
     print_table(rows)
+
+
+def _verdict(baseline: "Curve") -> str:
+    limits: dict[str, list[str]] = {"ahead": [], "level": [], "behind": []}
+    for point in baseline.points:
+        lead = point.learned_lead
+        assert lead is not None
+        limits["ahead" if lead.low > 0 else "behind" if lead.high < 0 else "level"].append(
+            f"{point.limit:.10g}"
+        )
+    findings = (f"{word} at {', '.join(found)}" for word, found in limits.items() if found)
+    return f"  against {baseline.policy}: {'; '.join(findings)}"
+
+
+def _print_chosen(chosen: "Chosen") -> None:
+    points = chosen.validation, chosen.test
+    rows = [
+        ["chosen operating point", "validation", "test"],
+        ["spent", *(f"{each.mean_cost:.2f}" for each in points)],
+    ]
+    if chosen.test.error_cost is not None:
+        errors = [each.error_cost or 0.0 for each in points]
+        rows.append(["cost of errors", *(f"{error:.2f}" for error in errors)])
+        rows.append(
+            ["both", *(f"{each.mean_cost + error:.2f}" for each, error in zip(points, errors, strict=True))]
+        )
+    rows.append(["accuracy", *(_interval(each.accuracy) for each in points)])
+    for measure in ("recall", "precision"):
+        for name in chosen.validation.recall | chosen.test.recall:
+            scores = (getattr(each, measure).get(name) for each in points)
+            rows.append([f"{measure} of {name}", *(_interval(score) if score else "" for score in scores)])
+    print_table(rows, names_first=True)
 
 
 def _interval(score: "Estimate") -> str:

@@ -1,6 +1,7 @@
 """`ol-jax train`"""
 
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -39,6 +40,12 @@ def train(
     set_: Annotated[
         list[str] | None, Option("--set", help="Override a setting.", metavar="KEY=VALUE")
     ] = None,
+    folds: Annotated[
+        int | None, Option(help="Validate across K folds. Default: from the data.", metavar="K")
+    ] = None,
+    time_limit: Annotated[
+        float | None, Option(help="Train less, so as to end in time.", metavar="SECONDS", min=0)
+    ] = None,
     seed: Annotated[int | None, Option(help="Seeds training. Default: 0.", metavar="N")] = None,
     split_seed: Annotated[int | None, Option(help="Seeds the split. Default: 0.", metavar="N")] = None,
     out: Annotated[Path | None, Option(help="The run folder. Default: runs/DATA.", metavar="RUN")] = None,
@@ -60,10 +67,12 @@ def train(
     encoding: options.Encoding = None,
 ) -> None:
     """Learn what to buy from a table and a price list."""
+    began = time.monotonic()
     from ol_jax.model.folder import RunFolder
     from ol_jax.training import runs
     from ol_jax.training.config import Config, read_config
     from ol_jax.training.resolve import parse_assignments, resolve, shape_of
+    from ol_jax.training.time_limit import within
 
     if resume and overwrite:
         raise InputError("--resume keeps a run and --overwrite replaces it. Give one of them.")
@@ -74,7 +83,7 @@ def train(
     table |= _given(positive=listed(positive), missing=tuple(missing or ()))
     sources = _given(data=data, data_dir=data_dir, costs=costs, validation=validation, test=test)
     flags = sources | _given(split_seed=split_seed, recipe=recipe)
-    overrides = _given(seed=seed, balance=balance, gaps=gaps) | parse_assignments(set_ or ())
+    overrides = _given(seed=seed, balance=balance, gaps=gaps, folds=folds) | parse_assignments(set_ or ())
 
     base = read_config(config) if config else Config()
     run = RunFolder(out or _default_folder(data or base.data))
@@ -93,6 +102,8 @@ def train(
         dataset = wanted.load()
         settings = resolve(wanted.recipe, shape_of(dataset), wanted.settings)
     _describe(dataset)
+    if time_limit is not None and not resuming:
+        settings = within(time_limit, dataset, settings, began)
     with runs.claimed(run):
         if not resuming:
             runs.check_free(run, overwrite)  # Another process may have begun while the data was read.
@@ -151,7 +162,7 @@ def _report(run: "RunFolder", dataset: "Dataset") -> None:
     from ol_jax.report.plots import plot_evaluation
 
     note("Evaluating on the test rows.")
-    evaluation = evaluate(run.model(), dataset.test, default_budgets(dataset.prices))
+    evaluation = evaluate(run.model(), dataset, dataset.test, default_budgets(dataset.prices))
     with replacing(run.evaluation_file) as file:
         file.write(evaluation.to_json())
     plot_evaluation(evaluation, run.path.resolve().name, run.plot_file)

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ol_jax.core.encoder import Encoder, encode
 from ol_jax.core.env import Market, State
-from ol_jax.core.networks import Networks, Predictor, Valuer
-from ol_jax.core.policy import Policy, Scores, leaves_enough, per_cost
+from ol_jax.core.networks import Networks, Predictor, Units, Valuer
+from ol_jax.core.policy import Policy, Scores, value_per_cost
 from ol_jax.core.rewards import Reward
 from ol_jax.core.settings import Settings
 from ol_jax.core.task import Belief, Task
@@ -25,8 +25,8 @@ class Agent:
     settings: Settings
     market: Market
     encoder: Encoder
+    reward: Reward
     task: Task = field(metadata={"static": True})
-    reward: Reward = field(metadata={"static": True})
 
 
 def new_networks(agent: Agent, key: PRNGKeyArray) -> Networks:
@@ -38,31 +38,34 @@ def new_networks(agent: Agent, key: PRNGKeyArray) -> Networks:
     )
 
 
-def as_values(agent: Agent, raw: Float[Array, "*actions"], belief: Belief) -> Float[Array, "*actions"]:
-    """Q's values from its raw outputs. A bounded Q says what share of the possible gain an action brings."""
-    if not agent.settings.bounded:
-        return raw
-    assert agent.reward.bound is not None
-    return jax.nn.sigmoid(raw) * agent.reward.bound(belief)
+class Outlook(NamedTuple):
+    """What the networks make of a state."""
 
-
-def values(agent: Agent, networks: Networks, state: State) -> Scores:
+    belief: Belief
+    values: Scores
     """Q for each action: its expected gain or, with a discount, its discounted sum of gains per cost."""
+
+
+def outlook(agent: Agent, networks: Networks, state: State, masks: Sequence[Units] | None = None) -> Outlook:
     inputs = encode(agent.encoder, state.cells, state.known)
-    outputs, activations = networks.predictor(networks.predictor.first(inputs))
+    outputs, activations = networks.predictor(networks.predictor.first(inputs), masks)
+    belief = agent.task.belief(outputs)
     raw = networks.valuer(networks.valuer.summarise(inputs, activations))
-    return as_values(agent, raw, agent.task.belief(outputs))
+    return Outlook(belief, jax.nn.sigmoid(raw) * bound(agent, belief) if agent.settings.bounded else raw)
+
+
+def bound(agent: Agent, belief: Belief) -> Float[Array, ""]:
+    """The most that can be gained. A bounded Q says what share of it an action brings."""
+    assert agent.reward.bound is not None
+    return agent.reward.bound(belief)
 
 
 def score(agent: Agent, state: State, values: Scores) -> Scores:
     """Value per cost. Without a discount the division happens here, so prices can change after training."""
     if agent.settings.bootstrap:
         return values
-    worth = per_cost(agent.market.prices, values, state.asking)
-    if agent.settings.reserve:
-        return jnp.where(leaves_enough(agent.market, state, values), worth, -jnp.inf)
-    return worth
+    return value_per_cost(agent.market.prices, state, values, agent.settings.overhead)
 
 
 def greedy(agent: Agent, networks: Networks) -> Policy:
-    return lambda state: score(agent, state, values(agent, networks, state))
+    return lambda state: score(agent, state, outlook(agent, networks, state).values)

@@ -4,8 +4,11 @@ P's first layer is linear in its inputs, so a purchase adds a fixed term to it. 
 or one step off it, then cost a few additions each in place of a whole product.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from ol_jax.core.agent import Agent
@@ -22,31 +25,36 @@ InputsOf = Int[Array, "actions widest"]
 
 
 def first_layer_term(
-    predictor: Predictor, inputs: Float[Array, "*rows inputs"], revealed: Int[Array, " widest"]
+    layer: nnx.Linear, inputs: Float[Array, "*rows inputs"], revealed: Int[Array, " widest"]
 ) -> Float[Array, "*rows units"]:
-    """What an action, given by the inputs that it reveals, adds to P's first layer."""
-    weights = predictor.first.kernel[...].at[revealed].get(mode="fill", fill_value=0)
+    """What an action, given by the inputs that it reveals, adds to a network's first layer."""
+    weights = layer.kernel[...].at[revealed].get(mode="fill", fill_value=0)
     return inputs.at[..., revealed].get(mode="clip") @ weights
+
+
+def path_firsts(
+    agent: Agent, inputs_of: InputsOf, predictor: Predictor, episode: Episode
+) -> Float[Array, "states units"]:
+    """The outputs of P's first layer at the start of an episode, and after each of its steps."""
+    prices, final = agent.market.prices, episode.final
+    start = predictor.first(encode(agent.encoder, final.cells, prices.full[prices.action_of] == 0))
+    inputs = encode(agent.encoder, final.cells, final.known)
+
+    def buy(first: Units, action: Int[Array, ""]) -> tuple[Units, Units]:
+        first += jnp.where(
+            action == NO_ACTION, 0, first_layer_term(predictor.first, inputs, inputs_of[action])
+        )
+        return first, first
+
+    return jnp.concatenate([start[None], jax.lax.scan(buy, start, episode.purchases)[1]])
 
 
 def episode_gains(
     agent: Agent, inputs_of: InputsOf, predictor: Predictor, bank: Bank, episodes: Episode, labels: Label
 ) -> Float[Array, "episodes steps"]:
     """The gains along a batch of episodes. Each state is evaluated once, under one bank of masks."""
-    settings, prices = agent.settings, agent.market.prices
-    free = prices.full[prices.action_of] == 0
+    settings = agent.settings
     narrowed = narrow(predictor, bank, settings.precision) if settings.certainty == "dropout" else None
-
-    def path(episode: Episode) -> Float[Array, "states units"]:
-        start = predictor.first(encode(agent.encoder, episode.final.cells, free))
-        inputs = encode(agent.encoder, episode.final.cells, episode.final.known)
-
-        def buy(first: Units, action: Int[Array, ""]) -> tuple[Units, Units]:
-            first += first_layer_term(predictor, inputs, inputs_of[action])
-            return first, first
-
-        _, after = jax.lax.scan(buy, start, episode.purchases)
-        return jnp.concatenate([start[None], after])
 
     def gains(
         episode: Episode, beliefs: Float[Array, "states outputs"], label: Label
@@ -56,7 +64,7 @@ def episode_gains(
 
     def tile(batch: tuple[Episode, Label]) -> Float[Array, "episodes steps"]:
         episodes, labels = batch
-        paths = jax.vmap(path)(episodes)
+        paths = jax.vmap(partial(path_firsts, agent, inputs_of, predictor))(episodes)
         states = paths.reshape(-1, paths.shape[-1])
         if narrowed is None:
             beliefs = softmax_certainty(agent.task, predictor, states)
@@ -81,7 +89,7 @@ def candidate_gains(
 
     def gains(revealed: Int[Array, " widest"]) -> Float[Array, " states"]:
         after = softmax_certainty(
-            agent.task, predictor, first + first_layer_term(predictor, inputs, revealed)
+            agent.task, predictor, first + first_layer_term(predictor.first, inputs, revealed)
         )
         return jax.vmap(agent.reward.gain)(before, after, labels)
 

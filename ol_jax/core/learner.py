@@ -7,16 +7,18 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ol_jax.core.agent import Agent, greedy, new_networks
+from ol_jax.core.agent import Agent, greedy, new_networks, outlook, score
 from ol_jax.core.dropout import Bank, as_masks, draw_bank
+from ol_jax.core.env import State
 from ol_jax.core.episode import Episode, Stop, never, play_episode
 from ol_jax.core.gains import InputsOf, episode_gains
 from ol_jax.core.lessons import Dice, draw_lessons, roll
-from ol_jax.core.losses import Losses, losses
+from ol_jax.core.losses import Losses, lasso, losses
 from ol_jax.core.networks import Networks
-from ol_jax.core.policy import epsilon_greedy
+from ol_jax.core.policy import Scores, epsilon_greedy
 from ol_jax.core.replay import Experience, Replay, add, empty_replay, remember
 from ol_jax.core.schedule import epsilon, learning_rate, teaches_q
+from ol_jax.core.stopping import any_of, at_random
 from ol_jax.core.task import Label
 
 INIT, PLAY, BANK, UPDATE = range(4)
@@ -63,18 +65,27 @@ def init(learner: Learner, sample: Float[Array, " features"], label: Label) -> L
 def play(
     learner: Learner,
     state: LearnerState,
+    bank: Bank,
     samples: Float[Array, "envs features"],
     numbers: Int[Array, " envs"],
     stop: Stop = never,
 ) -> Episode:
     """One ε-greedy episode for each sample, under frozen weights. `numbers` counts all episodes."""
     agent, settings = learner.agent, learner.agent.settings
-    policy, chance = greedy(agent, state.target), epsilon(settings, state.round)
+    actions = agent.market.prices.actions
+    chance, all_masks = epsilon(settings, state.round), as_masks(bank, settings.p_widths)
 
     def episode(sample: Float[Array, " features"], number: Int[Array, ""]) -> Episode:
-        exploring = epsilon_greedy(_key(learner, PLAY, number), policy, chance, agent.market.prices.actions)
+        def policy(now: State) -> Scores:
+            row = (number + settings.envs * now.step) % settings.samples
+            masks = [layer[row] for layer in all_masks] if settings.q_reads_dropout else None
+            return score(agent, now, outlook(agent, state.target, now, masks).values)
+
+        policy_key, stop_key = jax.random.split(_key(learner, PLAY, number))
+        exploring = epsilon_greedy(policy_key, policy, chance, actions)
+        rule = any_of(stop, at_random(stop_key, chance, actions)) if settings.random_stops else stop
         return play_episode(
-            agent.market, exploring, sample, learner.budget, stop=stop, steps=settings.horizon
+            agent.market, exploring, sample, learner.budget, stop=rule, steps=settings.horizon
         )
 
     return jax.vmap(episode)(samples, numbers)
@@ -113,7 +124,7 @@ def update(learner: Learner, state: LearnerState, bank: Bank) -> tuple[LearnerSt
 
         def total(networks: Networks) -> tuple[Float[Array, ""], Losses]:
             parts = losses(agent, learner.inputs_of, networks, lessons, masks, dice.candidates)
-            return parts.p + q_weight * parts.q, parts
+            return parts.p + q_weight * parts.q + settings.sparsity * lasso(agent, networks), parts
 
         gradients, parts = jax.grad(total, has_aux=True)(networks)
         changes, moments = optimiser.update(gradients, moments, networks)
@@ -140,7 +151,7 @@ def train_round(
     numbers = state.round * settings.envs + jnp.arange(settings.envs)
     bank = draw_bank(_key(learner, BANK, state.round), settings.p_widths, settings.dropout, settings.samples)
     with jax.default_matmul_precision("BF16_BF16_F32" if settings.precision == "bfloat16" else "float32"):
-        episodes = play(learner, state, samples, numbers, stop)
+        episodes = play(learner, state, bank, samples, numbers, stop)
         state = admit(learner, state, bank, episodes, labels, samples if settings.reads_whole_rows else None)
         state, parts = update(learner, state, bank)
     info = RoundInfo(parts, episodes.final.step.sum(), epsilon(settings, state.round))

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from ol_jax.core.agent import Agent, greedy, values
+from ol_jax.core.agent import Agent, greedy, outlook
 from ol_jax.core.episode import NO_ACTION, choose
 from ol_jax.core.networks import Networks
-from ol_jax.core.policy import per_cost
+from ol_jax.core.policy import as_cost, per_cost
 from ol_jax.core.replay import Experience, Replay, state_after
 from ol_jax.core.settings import Settings
 from ol_jax.core.task import Label
@@ -63,7 +63,7 @@ def draw_lessons(agent: Agent, networks: Networks, target: Networks, replay: Rep
         action = jnp.where(step < experience.length, replay.episodes.purchases[slot, step], NO_ACTION)
         value = replay.episodes.gains[slot, step]
         if settings.bootstrap:
-            value = per_cost(agent.market.prices, value, experience.paid[step])
+            value = per_cost(value, as_cost(agent.market.prices, experience.paid[step]))
             value += settings.discount * _value_ahead(agent, networks, target, experience, step + 1)
         known = experience.known_after <= step
         return Lesson(experience.cells, known, experience.offered, experience.label, action, value)
@@ -88,7 +88,7 @@ def _value_ahead(
     """The target network's value of the policy's own next affordable action, or 0 if there is none."""
     state = state_after(agent.market, experience, step)
     action, _ = choose(agent.market, greedy(agent, networks), state)
-    return jnp.where(action == NO_ACTION, 0.0, values(agent, target, state)[action])
+    return jnp.where(action == NO_ACTION, 0.0, outlook(agent, target, state).values[action])
 
 
 def _below(limit: Int[Array, ""], share: Float[Array, "*n"]) -> Int[Array, "*n"]:

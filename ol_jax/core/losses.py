@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ol_jax.core.agent import Agent
+from ol_jax.core.agent import Agent, bound
 from ol_jax.core.encoder import encode
 from ol_jax.core.episode import NO_ACTION
 from ol_jax.core.gains import InputsOf, candidate_gains
@@ -62,12 +62,16 @@ def losses(
     return Losses(p_loss, q_loss / (len(first) * (1 + settings.candidates)))
 
 
+def lasso(agent: Agent, networks: Networks) -> Float[Array, ""]:
+    """The summed norms of each input's weights in P, which pushes a useless input's to zero together."""
+    return jnp.sum(jnp.sqrt(jnp.sum(networks.predictor.first.kernel[...] ** 2, axis=1) + 1e-8))
+
+
 def _error(
     agent: Agent, raw: Float[Array, "*actions"], target: Float[Array, "*actions"], belief: Belief
 ) -> Float[Array, "*actions"]:
     """A loss whose gradient in Q's raw output is its value less the target, so that it learns the mean."""
     if not agent.settings.bounded:
         return (raw - target) ** 2
-    assert agent.reward.bound is not None
     # Squared error would stall in the sigmoid's flat tail, which is where late purchases are told apart.
-    return agent.reward.bound(belief) * jax.nn.softplus(raw) - target * raw
+    return bound(agent, belief) * jax.nn.softplus(raw) - target * raw

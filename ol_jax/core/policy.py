@@ -4,31 +4,34 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ol_jax.core import env
-from ol_jax.core.env import Market, State
-from ol_jax.core.prices import Prices, shares_group
+from ol_jax.core.env import State
+from ol_jax.core.prices import Prices
 
 Scores = Float[Array, " actions"]
 Policy = Callable[[State], Scores]
 
 
-def per_cost(prices: Prices, gain: Float[Array, "*n"], price: Int[Array, "*n"]) -> Float[Array, "*n"]:
-    """Equation 7's division. Cost is counted in mean prices, so that the currency changes nothing."""
-    mean_price = jnp.maximum(jnp.mean(prices.full.astype(jnp.float32)), 1e-6)
-    return gain * mean_price / jnp.where(price > 0, price.astype(jnp.float32), mean_price)
+def as_cost(prices: Prices, units: Int[Array, "*n"]) -> Float[Array, "*n"]:
+    """Money counted in mean prices, so that the currency changes nothing."""
+    return units.astype(jnp.float32) / jnp.maximum(jnp.mean(prices.full.astype(jnp.float32)), 1e-6)
 
 
-def leaves_enough(market: Market, state: State, gains: Scores) -> Bool[Array, " actions"]:
-    """The actions after which the most valuable affordable one is still affordable, and that one itself.
+def per_cost(gain: Float[Array, "*n"], cost: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Equation 7's division. What a discount has made free counts as one mean price."""
+    return gain / jnp.where(cost > 0, cost, 1.0)
 
-    Value per cost alone spends on cheap trifles until the one test that matters is out of reach.
+
+def value_per_cost(prices: Prices, state: State, gains: Scores, overhead: Float[ArrayLike, ""]) -> Scores:
+    """Each price is raised by the share `overhead` of the remaining budget, while that binds.
+
+    Without it, cheap trifles come first until the one test that matters is out of reach, though that test
+    would have made most of them needless.
     """
-    prices = market.prices
-    best = jnp.argmax(jnp.where(env.affordable(market, state), gains, -jnp.inf))
-    best_price = jnp.where(shares_group(prices, best), prices.discounted[best], state.asking[best])
-    return (jnp.arange(prices.actions) == best) | (state.asking + best_price <= state.remaining)
+    binds = state.remaining < jnp.sum(state.asking, where=state.on_sale)
+    extra = jnp.where(binds, overhead * as_cost(prices, state.remaining), 0.0)
+    return per_cost(gains, as_cost(prices, state.asking) + extra)
 
 
 def random_order(key: PRNGKeyArray, actions: int) -> Policy:

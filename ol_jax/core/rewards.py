@@ -1,17 +1,20 @@
 """What a purchase was worth, before its price is counted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from ol_jax.core.task import NO_LABEL, Belief, Label
 
+Gain = Callable[[Belief, Belief, Label], Float[Array, ""]]
+
 
 class Reward(NamedTuple):
-    gain: Callable[[Belief, Belief, Label], Float[Array, ""]]
+    gain: Gain
     """Maps (belief before, belief after, label) to a gain. The label may be absent."""
     bound: Callable[[Belief], Float[Array, ""]] | None = None
     """The most that a purchase can be expected to gain from a belief, if that is known."""
@@ -42,7 +45,18 @@ def _log(belief: Belief) -> Belief:
 
 
 REWARDS = {
-    "l1": Reward(change),
-    "kl": Reward(information, entropy),
-    "loss": Reward(loss_fall, entropy),
+    "l1": Reward(Partial(change)),
+    "kl": Reward(Partial(information), Partial(entropy)),
+    "loss": Reward(Partial(loss_fall), Partial(entropy)),
 }
+"""`Partial` makes a function a pytree, so that a reward can carry traced parameters into a compiled call."""
+
+
+def one_of(names: Sequence[str], chosen: str) -> Reward:
+    """The `chosen` reward, in a form that shares one compilation with the others."""
+    gains = [REWARDS[name].gain for name in names]
+    return REWARDS[chosen]._replace(gain=Partial(_pick, gains, names.index(chosen)))
+
+
+def _pick(gains: list[Gain], index: int, before: Belief, after: Belief, label: Label) -> Float[Array, ""]:
+    return jnp.stack([gain(before, after, label) for gain in gains])[index]

@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ol_jax.core.settings import Settings
 
 RAMP = 0.03
-"""The share of the rounds over which an annealed learning rate rises."""
+"""The share of the rounds over which the cosine schedule rises."""
 
 
 def teaches_q(settings: Settings, round: Int[Array, ""]) -> Bool[Array, ""]:
@@ -21,10 +21,17 @@ def epsilon(settings: Settings, round: Int[Array, ""]) -> Float[Array, ""]:
 
 
 def learning_rate(settings: Settings, round: Int[Array, ""]) -> Float[Array, ""]:
-    if not settings.anneal:
-        return jnp.float32(settings.learning_rate)
-    rise = jnp.minimum(_progress(settings, round + 1) / RAMP, 1)
-    return settings.learning_rate * rise * (1 + jnp.cos(jnp.pi * _progress(settings, round))) / 2
+    progress = _progress(settings, round)
+    match settings.schedule:
+        case "constant":
+            factor = jnp.float32(1)
+        case "steps":
+            factor = jnp.where(progress < 0.6, 1.0, jnp.where(progress < 0.8, 0.1, 0.01))
+        case "cosine":
+            factor = (
+                jnp.minimum(_progress(settings, round + 1) / RAMP, 1) * (1 + jnp.cos(jnp.pi * progress)) / 2
+            )
+    return settings.learning_rate * factor
 
 
 def _progress(settings: Settings, round: Int[Array, ""]) -> Float[Array, ""]:

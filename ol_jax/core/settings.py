@@ -5,7 +5,7 @@ batch of them can be vmapped over.
 """
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 from annotated_types import Ge, Gt, Le, Lt, MinLen
@@ -15,6 +15,13 @@ Size = Annotated[int, Ge(1), Lt(2**31)]
 Share = Annotated[float, Ge(0), Le(1)]
 Rate = Annotated[float, Gt(0), Le(1)]
 Widths = Annotated[tuple[Size, ...], MinLen(1)]
+
+
+class Trial(NamedTuple):
+    """Settings to try in place of the run's own."""
+
+    reward: str
+    sparsity: Share
 
 
 def static() -> Any:
@@ -27,11 +34,13 @@ class Settings:
     # The market
     gaps: Literal["charged", "unavailable"] = static()
     overshoot: bool = static()
-    reserve: bool = static()
+    overhead: Annotated[float, Ge(0), Le(100)]
+    stakes: bool = static()
     budget: Annotated[float, Ge(0)] | None
 
     # Encoding
     bins: Count = static()
+    cuts: Count = static()
     flags: bool = static()
 
     # Networks
@@ -60,6 +69,7 @@ class Settings:
     warm_up: Share
     exploration: Share
     epsilon: Rate
+    random_stops: bool = static()
 
     # Updates
     replay_rounds: Size = static()
@@ -70,9 +80,17 @@ class Settings:
     mask_density: Rate
     early_bias: Annotated[float, Ge(1), Le(100)]
     learning_rate: Rate
-    anneal: bool = static()
+    schedule: Literal["constant", "steps", "cosine"] = static()
     weight_decay: Annotated[float, Ge(0), Le(100)]
+    sparsity: Share
     target_rate: Rate
+
+    # Choices made on held-out rows
+    trials: tuple[Trial, ...] = static()
+    folds: Annotated[int, Ge(1), Le(20)] = static()
+    checks: Annotated[int, Ge(0), Le(1000)] = static()
+    calibrate: bool = static()
+    planner_updates: Count = static()
 
     @property
     def reads_whole_rows(self) -> bool:

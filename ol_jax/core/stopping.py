@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from functools import reduce
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ol_jax.core.env import State
 from ol_jax.core.episode import Stop
@@ -17,6 +18,12 @@ def when_certain(certainty: Callable[[State], Float[Array, ""]], level: Float[Ar
 def when_not_worth(threshold: Float[ArrayLike, ""]) -> Stop:
     """Stop when the best value per cost is below `threshold`."""
     return lambda state, score: score < threshold
+
+
+def at_random(key: PRNGKeyArray, epsilon: Float[ArrayLike, ""], actions: int) -> Stop:
+    """As if stopping were one more action for ε-greedy exploration to pick."""
+    draws = jax.random.uniform(key, (actions,))
+    return lambda state, score: draws[state.step] * (1 + jnp.sum(state.on_sale, dtype=jnp.float32)) < epsilon
 
 
 def any_of(*rules: Stop) -> Stop:

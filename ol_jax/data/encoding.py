@@ -10,12 +10,14 @@ from jaxtyping import Array, Float, Int
 
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.prices import Prices
-from ol_jax.data.schema import Schema
+from ol_jax.data.schema import NO_LABEL, Rows, Schema
 
 Column = Float[np.ndarray, " rows"]
 
 FARTHEST_Z = 1e4
 """Keeps a wild cell from overflowing the networks."""
+CUT_ROWS, CUT_BITS = 20_000, 20
+"""Cuts are sought in this many rows, and must save this many bits on their labels."""
 TAIL = 0.002
 """The share of values at either end that lie beyond the outermost bin."""
 
@@ -35,19 +37,25 @@ KNOWN_FLAG = Input(low=1.0, high=1.0, if_empty=1.0)
 EMPTY_FLAG = Input(if_empty=1.0)
 
 
-def fit_encoder(schema: Schema, cells: Float[np.ndarray, "rows features"], bins: int, flags: bool) -> Encoder:
+def fit_encoder(schema: Schema, rows: Rows, weights: Column, bins: int, cuts: int, flags: bool) -> Encoder:
     """Numbers become z-scores or, with `bins`, one ramp for each quantile bin; categories become one-hot.
 
-    `flags` add an input that says a feature is known and, where it has gaps, one that says it is empty.
+    `cuts` add steps at the values that best part the classes, with rows counted by their `weights`. `flags`
+    add an input that says a feature is known and, where it has gaps, one that says it is empty.
     """
     features, inputs = [], []
     for index, feature in enumerate(schema.features):
-        column = cells[:, index].astype(np.float64)
-        values = column[~np.isnan(column)]
+        column = rows.cells[:, index].astype(np.float64)
+        present = ~np.isnan(column)
+        values = column[present]
         if feature.categories is not None:
             own = [Input(offset=code, is_category=True) for code in range(len(feature.categories))]
+        elif bins:
+            own = list(_ramps(values, _edges(values, bins)))
+            if cuts and len(own) > 1:
+                own += _steps(values, rows.labels[present], weights[present], cuts)
         else:
-            own = list(_ramps(values, bins) if bins else _z_score(values))
+            own = list(_z_score(column))
         if flags:
             own += [KNOWN_FLAG, EMPTY_FLAG] if len(values) < len(column) else [KNOWN_FLAG]
         own = own or [Input()]
@@ -69,14 +77,16 @@ def inputs_of_actions(encoder: Encoder, prices: Prices) -> Int[Array, "actions w
     return jnp.asarray(table)
 
 
-def _z_score(values: Column) -> Iterator[Input]:
+def _z_score(column: Column) -> Iterator[Input]:
+    """Gaps count as the mean, in the spread as in the input."""
+    values = column[~np.isnan(column)]
     if len(values) and values.min() < values.max():
-        yield Input(values.mean(), _slope(values.std()), -FARTHEST_Z, FARTHEST_Z)
+        spread = values.std() * np.sqrt(len(values) / len(column))
+        yield Input(values.mean(), _slope(spread), -FARTHEST_Z, FARTHEST_Z)
 
 
-def _ramps(values: Column, bins: int) -> Iterator[Input]:
+def _ramps(values: Column, edges: Column) -> Iterator[Input]:
     """Each ramp has a mean of 0, so that an unknown cell looks like an average one."""
-    edges = _edges(values, bins)
     height = 2 / np.sqrt(max(len(edges) - 1, 1))
     for start, end in pairwise(edges):
         mean = np.clip((values - start) / (end - start), 0, 1).mean()
@@ -93,6 +103,29 @@ def _edges(values: Column, bins: int) -> Column:
     weights = np.minimum(counts, max((len(values) - counts.max()) / bins, 1))
     levels = TAIL + (1 - 2 * TAIL) * np.sin(np.linspace(0, np.pi / 2, bins + 1)) ** 2
     return np.unique(distinct[np.searchsorted(np.cumsum(weights) / weights.sum(), levels)])
+
+
+def _steps(values: Column, labels: Int[np.ndarray, " rows"], weights: Column, cuts: int) -> Iterator[Input]:
+    """A network is slow to learn a sharp threshold, such as a lab's normal range, that a tree finds at once."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    used = np.flatnonzero(labels != NO_LABEL)[:: len(values) // CUT_ROWS + 1]
+    if not len(used):
+        return
+    distinct, ranks = np.unique(values[used], return_inverse=True)
+    effective_rows = weights[used].sum() ** 2 / np.sum(weights[used] ** 2)
+    tree = (
+        DecisionTreeClassifier(
+            criterion="entropy",
+            max_leaf_nodes=cuts + 1,
+            min_impurity_decrease=CUT_BITS / effective_rows,
+            random_state=0,
+        )
+        .fit(ranks[:, None], labels[used], weights[used])
+        .tree_
+    )
+    for rank in np.sort(tree.threshold[tree.feature == 0]).astype(int):
+        yield from _ramps(values, distinct[rank : rank + 2])
 
 
 def _slope(span: float) -> float:

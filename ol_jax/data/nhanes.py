@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ol_jax.data.prices import Price, PriceList, exact
-from ol_jax.data.schema import Feature, Rows, TableOptions
+from ol_jax.data.schema import UNSEEN, Feature, Rows, TableOptions
 from ol_jax.data.source import Source, locate
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
@@ -38,9 +38,10 @@ def diabetes_paper(data_dir: Path | None) -> Source:
 
 
 def one_column_per_level(dataset: "Dataset") -> "Dataset":
-    """The authors' protocol: each level of a category is a 0/1 column, sold alone at its variable's price.
+    """The authors' protocol: each level of a category is a column, sold alone at its variable's price.
 
-    A gap in such a variable is 0 in each of its columns.
+    Such a column has the one category "yes", so that the networks see an unscaled 1 for it, and 0 for any other
+    level or a gap.
     """
     features = dataset.schema.features
     prices = tuple(
@@ -51,14 +52,22 @@ def one_column_per_level(dataset: "Dataset") -> "Dataset":
 
     def expand(rows: Rows) -> Rows:
         columns = [
-            cells[:, None] == np.arange(len(feature.categories)) if feature.categories else cells[:, None]
+            np.where(cells[:, None] == np.arange(len(feature.categories)), 0, UNSEEN)
+            if feature.categories
+            else cells[:, None]
             for feature, cells in zip(features, rows.cells.T, strict=True)
         ]
         return replace(rows, cells=np.hstack(columns, dtype=np.float32))
 
     return replace(
         dataset,
-        schema=replace(dataset.schema, features=tuple(Feature(price.feature) for price in prices)),
+        schema=replace(
+            dataset.schema,
+            features=tuple(
+                Feature(price.feature, None if price.feature in dataset.schema.names else ("yes",))
+                for price in prices
+            ),
+        ),
         prices=PriceList(prices),
         train=expand(dataset.train),
         validation=expand(dataset.validation),

@@ -56,7 +56,7 @@ def _from_json(text: str, path: Path) -> list[Price]:
 def _from_csv(text: str, path: Path) -> list[Price]:
     table = parse_table(text, str(path), TableOptions(), expected=COLUMNS).respelled(COLUMNS)
     _check_columns(table)
-    _check_one_currency(table)
+    check_one_currency(table)
     cells = {name: _read_column(table, name) for name in table.columns}
     rows = [
         {name: column[row] for name, column in cells.items() if column[row] is not None}
@@ -95,7 +95,7 @@ def _check_columns(table: Table) -> None:
         raise InputError(f"{table.source} has the unknown column {unknown[0]!r}.{hint}")
 
 
-def _check_one_currency(table: Table) -> None:
+def check_one_currency(table: Table) -> None:
     amounts = (table.columns[name] for name in ("cost", "discounted") if name in table.columns)
     signs = {
         found["sign"]
@@ -114,7 +114,7 @@ def _read_column(table: Table, name: str) -> Sequence[Any]:
     if name == "feature":
         return [" ".join(text.split()) or None for text in cells.to_pylist()]
     if name in ("cost", "discounted"):
-        return _read_amounts(table, name)
+        return read_amounts(table, name)
     texts = [None if text.lower() in NUMBER_GAPS else text for text in cells.to_pylist()]
     if name == "required":
         return _read_answers(table, name, texts)
@@ -132,7 +132,7 @@ def _read_answers(table: Table, name: str, texts: list[str | None]) -> list[bool
     return [None if text is None else text.lower() in YES for text in texts]
 
 
-def _read_amounts(table: Table, name: str) -> list[Decimal | None]:
+def read_amounts(table: Table, name: str) -> list[Decimal | None]:
     cells = without_gaps(table.columns[name])
     amounts = plain_numbers(cells, table.decimal).to_pylist()
     for row, (text, amount) in enumerate(zip(cells.to_pylist(), amounts, strict=True)):

@@ -6,10 +6,12 @@ from typing import Self
 
 import numpy as np
 from jaxtyping import Float32, Int32, Shaped
+from pydantic import ConfigDict, with_config
+
+from ol_jax.core.task import NO_LABEL as NO_LABEL
 
 UNSEEN = -1
 """The cell of a category that the training rows did not have."""
-NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Feature:
     categories: tuple[str, ...] | None = None
 
 
+@with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True)
 class TableOptions:
     """How to read a raw table. Each field is the command-line flag of the same name."""
@@ -69,6 +72,10 @@ class Rows:
 
     def take(self, index: np.ndarray | slice | list[int]) -> Self:
         return type(self)(self.cells[index], self.labels[index], self.ids[index])
+
+    def sample(self, most: int) -> Self:
+        """All the rows or, if there are more than `most`, that many: always the same ones, in order."""
+        return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:most]))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from ol_jax.data.prices import PriceList
 from ol_jax.evaluation import metrics
@@ -28,8 +28,13 @@ class Point:
     accuracy: Estimate
     balanced_accuracy: Estimate
     recall: dict[str, Estimate]
+    precision: dict[str, Estimate]
     calibration_error: float
     reliability: tuple[Bin, ...]
+    error_cost: float | None
+    """The mean cost of its mistakes, where the user has priced them."""
+    learned_lead: Estimate | None = None
+    """For a baseline: how far the learned policy is ahead of it in the headline accuracy."""
 
 
 @dataclass(frozen=True)
@@ -40,19 +45,26 @@ class Curve:
     balanced_auacc: float | None
 
 
-def point(limit: float, trace: Trace, labels: Int[np.ndarray, " rows"], classes: Sequence[str]) -> Point:
+def point(
+    limit: float,
+    trace: Trace,
+    labels: Int[np.ndarray, " rows"],
+    classes: Sequence[str],
+    error_costs: Float[np.ndarray, "truth prediction"] | None = None,
+) -> Point:
     correct = trace.prediction == labels
-    recalls = metrics.recalls(correct, labels)
     bins = metrics.reliability(trace.certainty, correct)
     return Point(
         limit=limit,
         mean_cost=float(trace.cost.mean()),
         max_cost=float(trace.cost.max()),
         accuracy=metrics.proportion(correct),
-        balanced_accuracy=metrics.mean_of(list(recalls.values())),
-        recall={classes[label]: recall for label, recall in recalls.items()},
+        balanced_accuracy=metrics.balanced_accuracy(correct, labels),
+        recall=metrics.by_class(correct, labels, classes),
+        precision=metrics.by_class(correct, trace.prediction, classes),
         calibration_error=metrics.calibration_error(bins),
         reliability=bins,
+        error_cost=None if error_costs is None else float(error_costs[labels, trace.prediction].mean()),
     )
 
 
@@ -85,3 +97,9 @@ def default_budgets(prices: PriceList) -> list[float]:
         if len(budgets) <= MOST_BUDGETS:
             break
     return budgets
+
+
+def default_mean_costs(prices: PriceList) -> list[float]:
+    """The default budgets up to half of the largest. Beyond that, hardly a sample has anything worth buying."""
+    budgets = default_budgets(prices)
+    return [budget for budget in budgets if budget <= (budgets[0] + budgets[-1]) / 2]

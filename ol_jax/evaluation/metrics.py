@@ -1,5 +1,6 @@
 """Scores of predictions, with 95% intervals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,16 +34,23 @@ def proportion(hits: Bool[np.ndarray, " rows"]) -> Estimate:
     return Estimate(share, max(centre - reach, 0.0), min(centre + reach, 1.0))
 
 
-def recalls(correct: Bool[np.ndarray, " rows"], labels: Int[np.ndarray, " rows"]) -> dict[int, Estimate]:
-    """For each class that has a row."""
-    return {int(label): proportion(correct[labels == label]) for label in np.unique(labels)}
+def by_class(
+    correct: Bool[np.ndarray, " rows"], labels: Int[np.ndarray, " rows"], classes: Sequence[str]
+) -> dict[str, Estimate]:
+    """Recall if `labels` are the true ones, and precision if they are predicted. A class with no row is left out."""
+    return {classes[label]: proportion(correct[labels == label]) for label in np.unique(labels)}
 
 
-def mean_of(estimates: list[Estimate]) -> Estimate:
-    """Of independent estimates: the distances to their bounds add in quadrature."""
-    value, low, high = np.array([(each.value, each.low, each.high) for each in estimates]).T
-    below, above = (np.linalg.norm(bound - value) / len(value) for bound in (low, high))
-    return Estimate(float(value.mean()), float(value.mean() - below), float(value.mean() + above))
+def balanced_accuracy(correct: Bool[np.ndarray, " rows"], labels: Int[np.ndarray, " rows"]) -> Estimate:
+    """The mean recall, with the adjusted Wald interval of Price and Bonett (2004)."""
+    _, members, rows = np.unique(labels, return_inverse=True, return_counts=True)
+    hits, classes = np.bincount(members, correct), len(rows)
+    padded = rows + 4 / classes
+    adjusted = (hits + 2 / classes) / padded
+    reach = Z * np.sqrt(np.sum(adjusted * (1 - adjusted) / padded)) / classes
+    low, high = np.clip([adjusted.mean() - reach, adjusted.mean() + reach], 0, 1).tolist()
+    value = float(np.mean(hits / rows))
+    return Estimate(value, min(low, value), max(high, value))
 
 
 def reliability(certainty: Float[np.ndarray, " rows"], correct: Bool[np.ndarray, " rows"]) -> tuple[Bin, ...]:

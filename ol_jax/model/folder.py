@@ -6,24 +6,30 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from flax import nnx
+from jaxtyping import PRNGKeyArray
 from pydantic import TypeAdapter, ValidationError
 
-from ol_jax.core.agent import new_networks
+from ol_jax.core.agent import Agent, new_networks
+from ol_jax.core.calibration import Calibration
 from ol_jax.core.dropout import draw_bank
 from ol_jax.core.encoder import Encoder
+from ol_jax.core.ensemble import stack
+from ol_jax.core.planner import Planner, PlannerNetwork
 from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
-from ol_jax.model.arrays import DamagedArrays, flatten, load_arrays, save_arrays, unflatten
+from ol_jax.model.arrays import Arrays, DamagedArrays, flatten, load_arrays, save_arrays, unflatten
 from ol_jax.model.model import Model, new_agent
 
 FORMAT = 1
@@ -48,6 +54,7 @@ class RunFolder:
         self.model_folder = self.path / "model"
         self.checkpoints = self.path / "checkpoints"
         self.evaluation_file = self.path / "evaluation.json"
+        self.baselines_file = self.path / "baselines.png"
         self.plot_file = self.path / "curve.png"
 
     @property
@@ -91,7 +98,9 @@ class RunFolder:
         return Dataset(self.manifest.schema, self.manifest.prices, *map(self.rows, PARTS))
 
     def write_model(self, model: Model) -> None:
-        parts = {name: getattr(model, name) for name in ("encoder", "networks", "bank", "class_weights")}
+        parts = {
+            name: getattr(model, name) for name in ("encoder", "members", "bank", "calibration", "planner")
+        }
         save_arrays(self.model_folder, flatten(parts))
 
     def model(self) -> Model:
@@ -106,14 +115,8 @@ class RunFolder:
             encoder = Encoder(*(jax.device_put(arrays[f"encoder-{name}"]) for name in Encoder._fields))
             agent = new_agent(schema, prices, settings, encoder)
 
-            def parts(key: jax.Array) -> dict:
-                return {
-                    "networks": new_networks(agent, key),
-                    "bank": draw_bank(key, settings.p_widths, settings.dropout, settings.predict_samples),
-                }
-
-            learned = unflatten(arrays, jax.eval_shape(parts, jax.random.key(0)))
-            return Model(schema, prices, settings, encoder, class_weights=arrays["class_weights"], **learned)
+            shapes = jax.eval_shape(partial(_learned_parts, agent, arrays), jax.random.key(0))
+            return Model(schema, prices, settings, encoder, **unflatten(arrays, shapes))
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[None]:
@@ -127,6 +130,24 @@ class RunFolder:
                 f"The run {self.path} is damaged: {path.relative_to(self.path)}: {_cause(error)}. "
                 "Restore it from a copy, or train again."
             ) from None
+
+
+def _learned_parts(agent: Agent, arrays: Arrays, key: PRNGKeyArray) -> dict[str, Any]:
+    """The shapes that a model's arrays must have. Only their counts are taken from the file."""
+    settings, members = agent.settings, len(arrays["members-valuer-head"])
+    parts = {
+        "members": stack([new_networks(agent, key)] * members),
+        "bank": draw_bank(key, settings.p_widths, settings.dropout, settings.predict_samples),
+        "calibration": Calibration(
+            jnp.ones(agent.task.outputs), jnp.ones(len(arrays["calibration-sharpness"]))
+        ),
+    }
+    if (levels := arrays.get("planner-levels")) is not None:
+        network = PlannerNetwork(
+            agent.encoder.inputs, agent.market.prices.actions, len(levels), nnx.Rngs(key)
+        )
+        parts["planner"] = Planner(network, jnp.asarray(levels), jnp.float32(0))
+    return parts
 
 
 class _TooNew(InputError):

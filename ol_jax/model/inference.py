@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ol_jax.core.agent import Agent, score, values
+from ol_jax.core.agent import Agent, Outlook, bound, score
+from ol_jax.core.calibration import Calibration, calibrated, untilted
 from ol_jax.core.certainty import Narrowed, certainty, narrow, softmax_certainty
 from ol_jax.core.dropout import Bank
 from ol_jax.core.encoder import encode
-from ol_jax.core.env import State
+from ol_jax.core.ensemble import joint_outlook, mean_over
+from ol_jax.core.env import State, affordable
 from ol_jax.core.episode import Episode, Stop, never, play_episode
 from ol_jax.core.networks import Networks
-from ol_jax.core.policy import Scores
+from ol_jax.core.planner import Planner, plan_worth, wasteful
+from ol_jax.core.policy import Scores, as_cost
 from ol_jax.core.stopping import any_of, when_certain, when_not_worth
 
 
@@ -22,9 +25,11 @@ class Engine(NamedTuple):
     """All of a model that the device needs."""
 
     agent: Agent
-    networks: Networks
+    members: Networks
     narrowed: Narrowed | None
-    class_weights: Float[Array, " classes"]
+    calibration: Calibration
+    error_costs: Float[ArrayLike, "truth prediction"]
+    planner: Planner | None
 
 
 class Limits(NamedTuple):
@@ -32,36 +37,65 @@ class Limits(NamedTuple):
 
     budget: Int[Array, ""]
     least_worth: Float[Array, ""]
+    """The least value per cost worth paying for; 0 for no such limit."""
     confidence: Float[Array, ""] | None
-    """Absent unless it is wanted, since it takes MC dropout after every purchase."""
+    """Absent unless it is wanted, since it takes a certainty after every purchase."""
 
 
 @jax.jit
-def new_engine(
-    agent: Agent, networks: Networks, bank: Bank, class_weights: Float[Array, " classes"]
-) -> Engine:
-    narrowed = narrow(networks.predictor, bank) if agent.settings.certainty == "dropout" else None
-    return Engine(agent, networks, narrowed, class_weights)
+def narrow_members(members: Networks, bank: Bank) -> Narrowed:
+    return jax.vmap(lambda networks: narrow(networks.predictor, bank))(members)
 
 
 @jax.jit
 def believe(
     engine: Engine, cells: Float[Array, "rows features"], known: Bool[Array, "rows features"]
 ) -> Float[Array, "rows classes"]:
-    """The probability of each class given the known cells, with the tilt of class weights taken out."""
-    agent, predictor = engine.agent, engine.networks.predictor
-    first = jax.vmap(predictor.first)(jax.vmap(encode, (None, 0, 0))(agent.encoder, cells, known))
-    if engine.narrowed is None:
-        beliefs = softmax_certainty(agent.task, predictor, first)
-    else:
-        beliefs = certainty(agent.task, engine.narrowed, first)
-    beliefs /= engine.class_weights[None]
-    return beliefs / beliefs.sum(1, keepdims=True)
+    """The probability of each class, given the known cells."""
+    agent = engine.agent
+    inputs = jax.vmap(encode, (None, 0, 0))(agent.encoder, cells, known)
+
+    def beliefs(member: tuple[Networks, Narrowed | None]) -> Float[Array, "rows classes"]:
+        networks, narrowed = member
+        first = jax.vmap(networks.predictor.first)(inputs)
+        if narrowed is None:
+            return softmax_certainty(agent.task, networks.predictor, first)
+        return certainty(agent.task, narrowed, first)
+
+    joint = mean_over((engine.members, engine.narrowed), beliefs)
+    return jax.vmap(calibrated, (None, 0, 0))(engine.calibration, joint, known)
 
 
-@jax.jit
-def decide(engine: Engine, beliefs: Float[Array, "*rows classes"]) -> Int[Array, "*rows"]:
-    return jnp.argmax(beliefs * jnp.broadcast_to(engine.class_weights, beliefs.shape), axis=-1)
+def budget_scores(engine: Engine, state: State, outlook: Outlook) -> Scores:
+    """Value per cost, among the actions that keep the best plan within reach."""
+    scores = score(engine.agent, state, outlook.values)
+    if engine.planner is None:
+        return scores
+    return jnp.where(wasteful(engine.agent, engine.planner, state, outlook), -jnp.inf, scores)
+
+
+def net_scores(engine: Engine, state: State, outlook: Outlook, least_worth: Float[Array, ""]) -> Scores:
+    """What each action is expected to bring, less its cost at `least_worth`. Buying goes on while one is positive.
+
+    Taking the largest, not the best ratio, puts a dear test that will be bought anyway before the cheap ones
+    that it would make needless.
+    """
+    agent, stakes = engine.agent, _stakes(engine, outlook)
+    costs = 1.0 if agent.settings.bootstrap else as_cost(agent.market.prices, state.asking)
+    net = stakes * outlook.values - least_worth * costs
+    if engine.planner is None:
+        return net
+    one_pays = jnp.any(affordable(agent.market, state) & (net >= 0))
+    return jnp.where(one_pays, net, stakes * plan_worth(agent, engine.planner, state, outlook) - least_worth)
+
+
+def _stakes(engine: Engine, outlook: Outlook) -> Float[Array, ""]:
+    """Turns gain into the cost of errors, as if removing a share of the doubt removed that share of the risk."""
+    agent = engine.agent
+    if not agent.settings.stakes:
+        return jnp.float32(1)
+    risk = jnp.min(untilted(engine.calibration, outlook.belief) @ engine.error_costs)
+    return risk / jnp.maximum(bound(agent, outlook.belief), 1e-9) if agent.settings.bounded else risk
 
 
 @partial(jax.jit, static_argnames="stop")
@@ -77,17 +111,20 @@ def buy(
 
     def certainty_in(state: State) -> Float[Array, ""]:
         belief = believe(engine, state.cells[None], state.known[None])[0]
-        return belief[decide(engine, belief)]
+        return belief[jnp.argmin(belief @ engine.error_costs)]
 
     def episode(sample: Float[Array, " features"], limits: Limits, priority: Scores | None) -> Episode:
-        def policy(state: State) -> Scores:
-            return (
-                score(agent, state, values(agent, engine.networks, state)) if priority is None else priority
-            )
+        thrifty = limits.least_worth > 0
 
-        rules = [stop, when_not_worth(limits.least_worth)]
+        def learned(state: State) -> Scores:
+            outlook = joint_outlook(agent, engine.members, state)
+            net = net_scores(engine, state, outlook, limits.least_worth)
+            return jnp.where(thrifty, net, budget_scores(engine, state, outlook))
+
+        rules = [stop, when_not_worth(jnp.where(thrifty, 0.0, -jnp.inf))]
         if limits.confidence is not None:
             rules.append(when_certain(certainty_in, limits.confidence))
+        policy = learned if priority is None else lambda state: priority
         return play_episode(agent.market, policy, sample, limits.budget, stop=any_of(*rules))
 
     return jax.vmap(episode)(cells, limits, priorities)

@@ -1,6 +1,7 @@
 """A trained model: it buys features for rows of cells, and predicts from what it bought."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,18 +12,20 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ol_jax.core.agent import Agent
+from ol_jax.core.calibration import Calibration
 from ol_jax.core.dropout import Bank
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import Market
 from ol_jax.core.episode import NO_ACTION, Episode, Stop, never
 from ol_jax.core.networks import Networks
+from ol_jax.core.planner import Planner
 from ol_jax.core.rewards import REWARDS
 from ol_jax.core.settings import Settings
 from ol_jax.core.task import Classification
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, InputWarning
 from ol_jax.model import inference
 from ol_jax.model.trace import Trace
 
@@ -35,7 +38,7 @@ ROWS_A_TILE = 256
 
 def new_agent(schema: Schema, prices: PriceList, settings: Settings, encoder: Encoder) -> Agent:
     market = Market(prices.arrays(), sells_gaps=settings.gaps == "charged", overshoot=settings.overshoot)
-    return Agent(settings, market, encoder, Classification(len(schema.classes)), REWARDS[settings.reward])
+    return Agent(settings, market, encoder, REWARDS[settings.reward], Classification(len(schema.classes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +47,24 @@ class Model:
     prices: PriceList
     settings: Settings
     encoder: Encoder
-    networks: Networks
+    members: Networks
+    """One or more pairs of networks, stacked."""
     bank: Bank
     """The fixed dropout masks that make predictions repeatable."""
-    class_weights: Float[np.ndarray, " classes"]
+    calibration: Calibration
+    planner: Planner | None = None
+    own_error_costs: Float[np.ndarray, "truth prediction"] | None = None
+
+    @cached_property
+    def class_weights(self) -> Float[np.ndarray, " classes"]:
+        return np.asarray(self.calibration.class_weights, np.float32)
+
+    @cached_property
+    def error_costs(self) -> Float[np.ndarray, "truth prediction"]:
+        """What each mistake costs. Unless the user has said, it is the true class's weight."""
+        if self.own_error_costs is not None:
+            return self.own_error_costs.astype(np.float32)
+        return self.class_weights[:, None] * (1 - np.eye(len(self.class_weights), dtype=np.float32))
 
     def run(
         self,
@@ -55,7 +72,7 @@ class Model:
         *,
         budget: float | None = None,
         confidence: float | None = None,
-        least_worth: Float[ArrayLike, " #rows"] = -math.inf,
+        least_worth: Float[ArrayLike, " #rows"] = 0.0,
         stop: Stop = never,
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
     ) -> Trace:
@@ -79,7 +96,12 @@ class Model:
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
     ) -> Iterator[Trace]:
         """`run` under each budget."""
-        if not self._one_price or self.settings.overshoot:
+        if (
+            not budgets
+            or not self.one_price
+            or self.settings.overshoot
+            or (self.planner and priorities is None)
+        ):
             yield from (self.run(cells, budget=budget, priorities=priorities) for budget in budgets)
             return
         # At one price for everything, a smaller budget makes the same purchases and only stops sooner.
@@ -92,12 +114,7 @@ class Model:
         """The trace of episodes that stop after their first `steps` purchases."""
         kept = np.arange(np.max(steps)) < np.asarray(steps)[:, None]
         purchases = np.where(kept, episodes.purchases[:, : kept.shape[1]], NO_ACTION)
-        prices = jax.device_get(self._engine.agent.market.prices)
-        owned = np.tile(
-            np.append(prices.full == 0, False), (len(kept), 1)
-        )  # `NO_ACTION` marks the last column.
-        np.put_along_axis(owned, purchases, True, axis=1)
-        belief = self.believe(episodes.final.cells, owned[:, prices.action_of])
+        belief = self.believe(episodes.final.cells, self.known(purchases))
         cost = self.prices.money(np.sum(episodes.paid[:, : kept.shape[1]], axis=1, where=kept))
         return Trace(purchases, cost, belief, self.decide(belief))
 
@@ -106,7 +123,7 @@ class Model:
         cells: Cells,
         budget: float | None = None,
         confidence: float | None = None,
-        least_worth: Float[ArrayLike, " #rows"] = -math.inf,
+        least_worth: Float[ArrayLike, " #rows"] = 0.0,
         stop: Stop = never,
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
     ) -> Episode:
@@ -134,7 +151,16 @@ class Model:
         return np.asarray(_in_tiles(lambda *tile: inference.believe(self._engine, *tile), cells, known))
 
     def decide(self, belief: Float[np.ndarray, "*rows classes"]) -> Int[np.ndarray, "*rows"]:
-        return np.argmax(belief * self.class_weights.astype(np.float32), axis=-1)
+        """The prediction with the least expected cost."""
+        return np.argmin(belief.astype(np.float64) @ self.error_costs, axis=-1)
+
+    def known(self, purchases: Int[np.ndarray, "rows steps"]) -> Bool[np.ndarray, "rows features"]:
+        prices = jax.device_get(self._engine.agent.market.prices)
+        owned = np.tile(
+            np.append(prices.full == 0, False), (len(purchases), 1)
+        )  # `NO_ACTION` marks the last.
+        np.put_along_axis(owned, purchases, True, axis=1)
+        return owned[:, prices.action_of]
 
     def acquired(self, purchases: Int[np.ndarray, " steps"]) -> list[str]:
         """The names of the features that one row of a trace bought, in order."""
@@ -158,7 +184,18 @@ class Model:
                 f"The model never learned the value of {listing(unvalued)}, which cost nothing in training. "
                 "Keep the price at 0, or train again."
             )
-        return replace(self, prices=prices)
+        if self.planner:
+            warnings.warn(
+                "This model planned ahead for the prices that it was trained on. Under new ones it looks only "
+                "one purchase ahead; train again to restore that.",
+                InputWarning,
+                stacklevel=2,
+            )
+        return replace(self, prices=prices, planner=None)
+
+    def with_error_costs(self, costs: Float[np.ndarray, "truth prediction"]) -> Self:
+        """The same networks, predicting and buying so as to lower these costs."""
+        return replace(self, own_error_costs=costs, settings=replace(self.settings, stakes=True))
 
     def _units(self, budget: float | None) -> int:
         units = self.prices.units(math.inf if budget is None else budget)
@@ -170,7 +207,7 @@ class Model:
         return units
 
     @cached_property
-    def _one_price(self) -> bool:
+    def one_price(self) -> bool:
         return (
             len({amount for price in self.prices.entries for amount in (price.cost, price.later_cost)}) == 1
         )
@@ -182,7 +219,14 @@ class Model:
     @cached_property
     def _engine(self) -> inference.Engine:
         agent = new_agent(self.schema, self.prices, self.settings, self.encoder)
-        return inference.new_engine(agent, self.networks, self.bank, self.class_weights.astype(np.float32))
+        narrowed = (
+            inference.narrow_members(self.members, self.bank)
+            if self.settings.certainty == "dropout"
+            else None
+        )
+        return jax.device_put(
+            inference.Engine(agent, self.members, narrowed, self.calibration, self.error_costs, self.planner)
+        )
 
 
 def _in_tiles(function: Callable[..., Result], *arguments: Any) -> Result:

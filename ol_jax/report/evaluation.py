@@ -1,15 +1,29 @@
 """A model beside its baselines on labelled rows."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
-from ol_jax.baselines.orders import random_order
+from ol_jax.baselines.suite import Traces, at_random, run_baselines
+from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.curves import Curve, curve, point
+from ol_jax.evaluation.comparison import paired_lead
+from ol_jax.evaluation.curves import Curve, Point, curve, point
+from ol_jax.model.mean_cost import Spending
 from ol_jax.model.model import Model
+from ol_jax.model.operating import Wishes, operating_point
 from ol_jax.model.trace import Trace
+
+LEARNED = "learned"
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The operating point that error costs or a floor on recall led to."""
+
+    validation: Point
+    test: Point
 
 
 @dataclass(frozen=True)
@@ -19,21 +33,67 @@ class Evaluation:
     """Whether the model was trained for balanced accuracy, which is then the headline."""
     by_budget: tuple[Curve, ...]
     """The learned policy, then the baselines, under hard budgets."""
+    by_mean_cost: tuple[Curve, ...]
+    chosen: Chosen | None = None
 
     def to_json(self) -> bytes:
         return TypeAdapter(Evaluation).dump_json(self, indent=1) + b"\n"
 
 
-def evaluate(model: Model, rows: Rows, budgets: Sequence[float]) -> Evaluation:
-    def scored(policy: str, traces: Iterable[Trace]) -> Curve:
-        pairs = zip(budgets, traces, strict=True)
-        return curve(
-            policy, [point(budget, trace, rows.labels, model.schema.classes) for budget, trace in pairs]
+def evaluate(
+    model: Model,
+    dataset: Dataset,
+    rows: Rows,
+    budgets: Sequence[float] = (),
+    mean_costs: Sequence[float] = (),
+    baselines: bool = False,
+) -> Evaluation:
+    """On `rows`, beside a random order or all the `baselines`. Whatever must be chosen is chosen on `dataset`."""
+    traces = {LEARNED: learned_traces(model, dataset.validation, rows, budgets, mean_costs)}
+    if baselines:
+        traces |= run_baselines(model, dataset, rows, budgets, mean_costs)
+    else:
+        traces["random order"] = Traces(
+            list(model.run_budgets(rows.cells, budgets, at_random(model)(rows))), []
         )
+    by_budget = _curves(model, rows, budgets, {name: own.by_budget for name, own in traces.items()})
+    by_mean_cost = _curves(model, rows, mean_costs, {name: own.by_mean_cost for name, own in traces.items()})
+    return Evaluation(len(rows), _balanced(model), by_budget, by_mean_cost)
 
-    at_random = random_order(len(rows), len(model.prices.actions))
-    curves = (
-        scored("learned", model.run_budgets(rows.cells, budgets)),
-        scored("random order", model.run_budgets(rows.cells, budgets, at_random)),
+
+def learned_traces(
+    model: Model, validation: Rows, rows: Rows, budgets: Sequence[float], mean_costs: Sequence[float]
+) -> Traces:
+    spending = Spending(model, validation)
+    thresholds = (spending.threshold(mean_cost).for_rows(rows.ids) for mean_cost in mean_costs)
+    by_mean_cost = [model.run(rows.cells, least_worth=threshold) for threshold in thresholds]
+    return Traces(list(model.run_budgets(rows.cells, budgets)), by_mean_cost)
+
+
+def choose(model: Model, wishes: Wishes, validation: Rows, rows: Rows) -> Chosen:
+    chosen = operating_point(model, wishes, lambda: validation)
+    return Chosen(*(_point(model, wishes.budget, chosen.run(part), part) for part in (validation, rows)))
+
+
+def _curves(
+    model: Model, rows: Rows, limits: Sequence[float], traces: Mapping[str, list[Trace]]
+) -> tuple[Curve, ...]:
+    def scored(policy: str, limit: float, trace: Trace, learned: Trace) -> Point:
+        difference = (learned.prediction == rows.labels).astype(float) - (trace.prediction == rows.labels)
+        lead = None if policy == LEARNED else paired_lead(difference, rows.labels, _balanced(model))
+        return replace(_point(model, limit, trace, rows), learned_lead=lead)
+
+    return tuple(
+        curve(policy, [scored(policy, *each) for each in zip(limits, own, traces[LEARNED], strict=True)])
+        for policy, own in traces.items()
+        if own
     )
-    return Evaluation(len(rows), model.settings.balance != "none", curves)
+
+
+def _point(model: Model, limit: float | None, trace: Trace, rows: Rows) -> Point:
+    limit = model.prices.total if limit is None else limit
+    return point(limit, trace, rows.labels, model.schema.classes, model.own_error_costs)
+
+
+def _balanced(model: Model) -> bool:
+    return model.settings.balance != "none"

@@ -15,11 +15,15 @@ FEWEST_IN_A_BIN = 10
 
 
 def plot_evaluation(evaluation: Evaluation, title: str, path: Path) -> None:
-    figure = Figure(figsize=(11, 4.4), layout="constrained")
+    panels = {"Budget for each sample": evaluation.by_budget, "Mean cost": evaluation.by_mean_cost}
+    panels = {limit: curves for limit, curves in panels.items() if curves}
+    figure = Figure(figsize=(4.5 + 6 * len(panels), 4.4), layout="constrained")
     figure.suptitle(f"{title}: {evaluation.rows:,} rows", parse_math=False)
-    accuracy, calibration = figure.subplots(1, 2, width_ratios=(3, 2))
-    _draw_curves(accuracy, evaluation.by_budget, evaluation.balanced, "Budget for each sample")
-    _draw_calibration(calibration, evaluation.by_budget[0])
+    *left, right = figure.subplots(1, len(panels) + 1, width_ratios=[3] * len(panels) + [2])
+    for axes, (limit, curves) in zip(left, panels.items(), strict=True):
+        _draw_curves(axes, curves, evaluation.balanced, limit)
+    learned = (evaluation.by_budget or evaluation.by_mean_cost)[0]
+    _draw_calibration(right, learned, "budget" if evaluation.by_budget else "mean cost")
     for axes in figure.axes:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
@@ -45,13 +49,13 @@ def _draw_curves(axes: Axes, curves: Sequence[Curve], balanced: bool, limit: str
     axes.legend(loc="lower right", frameon=False)
 
 
-def _draw_calibration(axes: Axes, curve: Curve) -> None:
+def _draw_calibration(axes: Axes, curve: Curve, limit: str) -> None:
     axes.plot([0, 1], [0, 1], color="grey", linewidth=1, linestyle=":")
     count = len(curve.points)
     for index in sorted({count // 4, count // 2, count - 1}):
         point = curve.points[index]
         bins = [each for each in point.reliability if each.rows >= FEWEST_IN_A_BIN]
-        label = f"budget {point.limit:g}: error {point.calibration_error:.3f}"
+        label = f"{limit} {point.limit:g}: error {point.calibration_error:.3f}"
         axes.plot(
             [each.certainty for each in bins], [each.accuracy for each in bins], marker="o", ms=4, label=label
         )

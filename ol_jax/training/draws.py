@@ -16,19 +16,23 @@ def class_weights(
     return counts.sum() / (classes * np.maximum(counts, 1))
 
 
+def row_weights(
+    labels: Int[np.ndarray, " rows"], weights: Float[np.ndarray, " classes"]
+) -> Float[np.ndarray, " rows"]:
+    return np.where(labels == NO_LABEL, 1.0, weights[labels])
+
+
 class Draws:
-    """Draws rows in proportion to their class's weight.
+    """Draws rows in proportion to their weights.
 
     That weights P's loss and Q's alike, with less noise than multiplying them would.
     """
 
-    def __init__(
-        self, labels: Int[np.ndarray, " rows"], weights: Float[np.ndarray, " classes"], seed: int
-    ) -> None:
-        self._cumulative = np.cumsum(np.where(labels == NO_LABEL, 1.0, weights[labels]))
+    def __init__(self, weights: Float[np.ndarray, " rows"], seed: tuple[int, ...]) -> None:
+        self._cumulative = np.cumsum(weights, dtype=np.float64)
         self._seed = seed
 
     def __call__(self, round: int, count: int) -> Int[np.ndarray, " count"]:
         """The rows of a round depend on the seed and its number alone, so a resumed run draws the same."""
-        shares = np.random.default_rng([self._seed, round]).random(count)
+        shares = np.random.default_rng([*self._seed, round]).random(count)
         return np.searchsorted(self._cumulative, shares * self._cumulative[-1], side="right")

@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 
 import jax
 
+from ol_jax.core.settings import Trial
+
 Choices = dict[str, Any]
 
 
 class Shape(NamedTuple):
     """All that a recipe may know of the data."""
 
-    rows: int
+    class_sizes: tuple[int, ...]
+    """The training rows of each class."""
     features: int
     actions: int
-    classes: int
 
 
 Recipe = Callable[[Shape, Mapping[str, Any]], Choices]
@@ -34,6 +36,10 @@ TABLE_1 = {
     "ltrc": PaperNet(519, 5, (128, 32), (128, 8)),
     "mnist": PaperNet(784, 10, (512, 512, 128, 64), (512, 256, 65, 16)),
 }
+
+
+LARGE_CELLS = 4_000_000
+MOST_PLANNED_ACTIONS = 100
 
 
 def default_precision() -> str:
@@ -62,8 +68,10 @@ def paper(shape: Shape, given: Mapping[str, Any]) -> Choices:
     batch = given.get("batch", 512 * math.ceil(shape.features / 100))
     rows_a_transition = 128 / (1 + shape.features / 100)
     return _common(given) | {
-        "reserve": False,
+        "overhead": 0.0,
+        "stakes": False,
         "bins": 0,
+        "cuts": 0,
         "flags": False,
         "p_widths": net.p_widths,
         "q_widths": net.q_widths,
@@ -79,7 +87,7 @@ def paper(shape: Shape, given: Mapping[str, Any]) -> Choices:
         "horizon": horizon,
         "balance": "weights",
         "warm_up": 0.1,
-        "exploration": 0.9,
+        "exploration": 1.0,
         "epsilon": 0.1,
         "replay_rounds": math.ceil(replay_episodes / envs),
         "updates": math.ceil(envs * horizon * rows_a_transition / batch),
@@ -89,45 +97,104 @@ def paper(shape: Shape, given: Mapping[str, Any]) -> Choices:
         "mask_density": 1.0,
         "early_bias": 1.0,
         "learning_rate": 1e-3,
-        "anneal": False,
+        "schedule": "steps",
+        "random_stops": True,
+        "trials": (),
+        "folds": 1,
+        "checks": 0,
+        "calibrate": False,
+        "planner_updates": 0,
         "weight_decay": 0.0,
+        "sparsity": 0.0,
         "target_rate": 1 - 0.999 ** (batch / 128),
     }
 
 
 def tuned(shape: Shape, given: Mapping[str, Any]) -> Choices:
-    return _common(given) | {
-        "reserve": True,
-        "bins": 8,
+    """What measured best on validation rows, scaled to the data. `BUILD_NOTES.md` gives the reasons."""
+    rows = sum(shape.class_sizes)
+    bins = given.get("bins", _clip(1500 // shape.features, 1, 8))
+    bootstrap = given.get("discount", 0) > 0
+    size = _large(shape) if rows * shape.features >= LARGE_CELLS else _small(shape)
+    trials = tuple(
+        Trial(given.get("reward", reward), given.get("sparsity", min(strength / rows, 1.0)))
+        for reward, strength in size.pop("trials")
+    )
+    bounded = given.get("bounded", not bootstrap and given.get("reward") != "l1")
+    return _common(given) | size | {
+        "overhead": 1.0,
+        "stakes": not bootstrap,
+        "bins": bins,
+        "cuts": 2,
         "flags": True,
-        "p_widths": (128, 64),
-        "q_widths": (64, 64),
-        "dropout": 0.2,
         "q_reads_dropout": False,
         "certainty": "softmax",
         "samples": 128,
         "predict_samples": 32,
-        "reward": "kl",
-        "bounded": True,
-        "rounds": 100,
-        "envs": 256,
-        "horizon": min(shape.actions, 32),
+        "reward": trials[0].reward,
+        "sparsity": trials[0].sparsity,
+        "trials": trials,
+        "bounded": bounded,
         "balance": "none",
         "warm_up": 0.0,
         "exploration": 0.15,
         "epsilon": 0.03,
+        "random_stops": False,
         "replay_rounds": 8,
+        "candidates": 0 if bootstrap else 16,
+        "early_bias": 2.0,
+        "schedule": "cosine",
+        "weight_decay": 0.05,
+        "target_rate": 0.02,
+        "checks": 8,
+        "calibrate": True,
+        "planner_updates": 700 if bounded and shape.actions <= MOST_PLANNED_ACTIONS else 0,
+    }
+
+
+def _small(shape: Shape) -> Choices:
+    """Rows are the limit: several small learners, each regularised differently, and the best of them kept."""
+    rows = sum(shape.class_sizes)
+    scarce = rows < 1000 or min(shape.class_sizes) < 100
+    return {
+        "p_widths": (128, 64),
+        "q_widths": (64, 64),
+        "dropout": 0.2,
+        "rounds": _clip(round(1.3 * math.sqrt(rows)), 30, 120),
+        "envs": 128,
+        "horizon": 32,
         "updates": 20,
         "batch": 128,
         "masked": 128,
-        "candidates": min(shape.actions, 16),
         "mask_density": 1.0,
-        "early_bias": 2.0,
         "learning_rate": 3e-3,
-        "anneal": True,
-        "weight_decay": 0.05,
-        "target_rate": 0.02,
+        "folds": 4 if scarce else 1,
+        "trials": [("kl", 1), ("loss", 8)] if scarce else [("kl", 0), ("loss", 0.3), ("kl", 1), ("loss", 4)],
     }
+
+
+def _large(shape: Shape) -> Choices:
+    """Time is the limit: one larger learner, for as long as the device affords."""
+    on_cpu = jax.default_backend() == "cpu"
+    return {
+        "p_widths": (256, 256) if on_cpu else (512, 512),
+        "q_widths": (128, 128) if on_cpu else (512, 256),
+        "dropout": 0.1 if on_cpu else 0.3,
+        "rounds": 700 if on_cpu else 2000,
+        "envs": 256 if on_cpu else 1024,
+        "horizon": 50,
+        "updates": 30 if on_cpu else 50,
+        "batch": 256 if on_cpu else 512,
+        "masked": 128 if on_cpu else 512,
+        "mask_density": min(1.0, 200 / shape.actions),
+        "learning_rate": 2e-3 if on_cpu else 1e-3,
+        "folds": 1,
+        "trials": [("kl", 0)],
+    }
+
+
+def _clip(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))
 
 
 RECIPES: dict[str, Recipe] = {"tuned": tuned, "paper": paper}

@@ -5,10 +5,12 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, get_type_hints
 
+import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from ol_jax.core.rewards import REWARDS
 from ol_jax.core.settings import Settings
+from ol_jax.core.task import NO_LABEL
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.names import did_you_mean, listing
 from ol_jax.errors import InputError
@@ -31,7 +33,10 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def shape_of(dataset: Dataset) -> Shape:
     schema = dataset.schema
-    return Shape(len(dataset.train), len(schema.features), len(dataset.prices.actions), len(schema.classes))
+    counts = np.bincount(
+        dataset.train.labels[dataset.train.labels != NO_LABEL], minlength=len(schema.classes)
+    )
+    return Shape(tuple(counts.tolist()), len(schema.features), len(dataset.prices.actions))
 
 
 def resolve(recipe: str, shape: Shape, overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -60,15 +65,17 @@ def _checked(key: str, value: Any) -> Any:
 
 
 def _check_together(settings: Settings) -> None:
-    if settings.reward not in REWARDS:
-        raise InputError(f"There is no reward {settings.reward!r}. Choose from {listing(list(REWARDS))}.")
+    rewards = [settings.reward, *(trial.reward for trial in settings.trials)]
+    if unknown := [reward for reward in rewards if reward not in REWARDS]:
+        raise InputError(f"There is no reward {unknown[0]!r}. Choose from {listing(list(REWARDS))}.")
     conflicts = {
         "With sharing, p_widths and q_widths need the same number of layers.": (
             settings.shared and len(settings.p_widths) != len(settings.q_widths)
         ),
-        f"The reward {settings.reward!r} has no bound. Set bounded=false.": (
-            settings.bounded and REWARDS[settings.reward].bound is None
+        "That reward has no bound. Set bounded=false.": (
+            settings.bounded and any(REWARDS[reward].bound is None for reward in rewards)
         ),
+        "The planner needs a bounded Q. Set planner_updates=0.": settings.planner_updates > 0 and not settings.bounded,
         "A discount above 0 needs bootstrap=true.": settings.discount > 0 and not settings.bootstrap,
         "A discounted sum has no bound and no candidates. Set bounded=false and candidates=0.": (
             settings.bootstrap and (settings.bounded or settings.candidates > 0)

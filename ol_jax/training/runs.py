@@ -53,7 +53,14 @@ def claimed(run: RunFolder) -> Iterator[None]:
 
 def start(run: RunFolder, config: Config, dataset: Dataset, settings: Settings) -> None:
     """Write all that training needs, over any run that is there. Files that are not a run's own stay."""
-    for path in (run.model_folder, run.checkpoints, run.rows_file, run.evaluation_file, run.plot_file):
+    for path in (
+        run.model_folder,
+        run.checkpoints,
+        run.rows_file,
+        run.evaluation_file,
+        run.plot_file,
+        run.baselines_file,
+    ):
         _remove(path)
     run.write_manifest(settings, dataset.schema, dataset.prices)
     write_config(run.config_file, replace(config, settings=asdict(settings)))

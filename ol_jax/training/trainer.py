@@ -1,20 +1,35 @@
-"""The loop around the pure learner: it feeds rows to one compiled call a round."""
+"""The loop around the pure learner: one compiled call a round for each member."""
 
 import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ol_jax.core import learner as core
+from ol_jax.core.calibration import Calibration
 from ol_jax.core.dropout import draw_bank
+from ol_jax.core.ensemble import stack
+from ol_jax.core.learner import Learner, RoundInfo
+from ol_jax.core.networks import Networks
 from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.encoding import fit_encoder, inputs_of_actions
+from ol_jax.errors import InputError
 from ol_jax.model.model import Model, new_agent
-from ol_jax.training.draws import Draws, class_weights
+from ol_jax.training.calibrate import KNOTS, calibrate
+from ol_jax.training.draws import class_weights, row_weights
+from ol_jax.training.members import Member, MemberState, new_members
+from ol_jax.training.planning import add_planner
 
-_init = jax.jit(core.init)
-_round = jax.jit(core.train_round, donate_argnames="state")
+Result = TypeVar("Result")
+
+NEARLY_BEST = 1.03
+"""Trials whose held-out loss is within this factor of the best one's join the ensemble."""
+
 _draw_bank = jax.jit(draw_bank, static_argnums=(1, 2, 3))
 
 
@@ -24,40 +39,72 @@ class Trainer:
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self.dataset, self.settings = dataset, settings
         schema, prices, rows = dataset.schema, dataset.prices, dataset.train
-        encoder = fit_encoder(schema, rows.cells, settings.bins, settings.flags)
-        agent = new_agent(schema, prices, settings, encoder)
-        budget = prices.units(math.inf if settings.budget is None else settings.budget)
-        learner_key, self._bank_key = jax.random.split(jax.random.key(settings.seed))
-        inputs_of = inputs_of_actions(encoder, agent.market.prices)
-        self._learner = jax.device_put(core.Learner(agent, inputs_of, jnp.int32(budget), learner_key))
         self._class_weights = class_weights(rows.labels, len(schema.classes), settings.balance)
-        self._draws = Draws(rows.labels, self._class_weights, settings.seed)
-        self.state = _init(self._learner, rows.cells[0], rows.labels[0])
+        weights = row_weights(rows.labels, self._class_weights)
+        self._encoder = fit_encoder(schema, rows, weights, settings.bins, settings.cuts, settings.flags)
+        learner_key, self._bank_key, self._planner_key = jax.random.split(jax.random.key(settings.seed), 3)
+        agent = new_agent(schema, prices, settings, self._encoder)
+        budget = jnp.int32(prices.units(math.inf if settings.budget is None else settings.budget))
+        learner = Learner(agent, inputs_of_actions(self._encoder, agent.market.prices), budget, learner_key)
+        self.members = new_members(dataset, learner, self._class_weights)
+        self.state = [member.init() for member in self.members]
 
     @property
     def rounds_done(self) -> int:
-        return int(self.state.round)
+        return int(self.state[0].learning.round)
 
     @property
     def done(self) -> bool:
         return self.rounds_done >= self.settings.rounds
 
-    def step(self) -> core.RoundInfo:
-        rows, drawn = self.dataset.train, self._draws(self.rounds_done, self.settings.envs)
-        self.state, info = _round(self._learner, self.state, rows.cells[drawn], rows.labels[drawn])
-        return info
+    def step(self) -> list[RoundInfo]:
+        """One round for every member, and a check on held-out rows if one is due."""
+        round, rounds, checks = self.rounds_done, self.settings.rounds, self.settings.checks
+        self.state, infos = map(
+            list, zip(*self._each(lambda member, state: member.step(state, round)), strict=True)
+        )
+        # Checks crowd toward the start, where a small table peaks.
+        if round + 1 in {math.ceil(rounds * ((check + 1) / checks) ** 2) for check in range(checks)}:
+            self.check()
+        return infos
+
+    def check(self) -> None:
+        self.state = self._each(Member.check)
+
+    def trial_losses(self) -> list[float]:
+        """Each trial's best held-out loss, averaged over its folds."""
+        losses = np.array([state.best_loss for state in self.state])
+        return losses.reshape(-1, self.settings.folds).mean(1).tolist()
 
     def model(self) -> Model:
-        settings = self.settings
-        return Model(
-            schema=self.dataset.schema,
-            prices=self.dataset.prices,
-            settings=settings,
-            encoder=self._learner.agent.encoder,
-            networks=jax.tree.map(jnp.copy, self.state.target),  # The next round donates the state's buffers.
-            bank=_draw_bank(self._bank_key, settings.p_widths, settings.dropout, settings.predict_samples),
-            class_weights=self._class_weights,
+        """The best members as one model, calibrated, and with a planner if that helps."""
+        settings, members = self.settings, stack(self._chosen())
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(members)):
+            raise InputError("Training diverged. Train again with a lower --set learning_rate.")
+        bank = _draw_bank(self._bank_key, settings.p_widths, settings.dropout, settings.predict_samples)
+        calibration = Calibration(self._class_weights.astype(np.float32), np.ones(KNOTS, np.float32))
+        model = Model(
+            self.dataset.schema, self.dataset.prices, settings, self._encoder, members, bank, calibration
         )
+        if settings.calibrate:
+            model = calibrate(model, self.dataset.validation)
+        return add_planner(model, self.dataset, self._planner_key) if settings.planner_updates else model
+
+    def _chosen(self) -> list[Networks]:
+        if not self.settings.checks:
+            return [state.learning.target for state in self.state]
+        losses = self.trial_losses()
+        if not math.isfinite(min(losses)):
+            return [self.state[0].learning.target]
+        pairs = zip(self.members, self.state, strict=True)
+        return [state.best for member, state in pairs if losses[member.trial] <= NEARLY_BEST * min(losses)]
+
+    def _each(self, work: Callable[[Member, MemberState], Result]) -> list[Result]:
+        if len(self.members) == 1 or jax.default_backend() != "cpu":
+            return list(map(work, self.members, self.state))
+        # Small networks cannot keep several cores busy, so each core takes a member.
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(pool.map(lambda *pair: jax.block_until_ready(work(*pair)), self.members, self.state))
 
 
 def fit(dataset: Dataset, settings: Settings) -> Model:

@@ -76,7 +76,7 @@ def test_the_papers_diabetes_leaks_and_expands_to_the_authors_columns(data_dir):
     assert (len(names), expanded.prices.total) == (45, 185)
     assert [names[column] for column in (2, 8, 38, 44)] == ["RIDRETH3=1", "RIDRETH1=1", "SMQ020=1", "BPQ020"]
     np.testing.assert_array_equal(
-        expanded.test.cells[:, 8:13], np.eye(5)[dataset.test.cells[:, 3].astype(int)]
+        expanded.test.cells[:, 8:13] == 0, np.eye(5, dtype=bool)[dataset.test.cells[:, 3].astype(int)]
     )
 
 

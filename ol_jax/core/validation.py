@@ -1,0 +1,31 @@
+"""How well a pair of networks buys and predicts on rows that it has not learned from."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from ol_jax.core.agent import greedy
+from ol_jax.core.certainty import STATES_A_TILE, softmax_certainty
+from ol_jax.core.episode import play_episode
+from ol_jax.core.gains import path_firsts
+from ol_jax.core.learner import Learner
+from ol_jax.core.networks import Networks
+from ol_jax.core.tiles import map_tiles
+
+ROWS_A_TILE = STATES_A_TILE // 8
+
+
+def path_losses(
+    learner: Learner, networks: Networks, cells: Float[Array, "rows features"], labels: Int[Array, " rows"]
+) -> Float[Array, " rows"]:
+    """The log loss along each row's greedy episode. Purchase t counts 1/t, so each doubling of cost counts alike."""
+    agent, steps = learner.agent, learner.agent.settings.horizon
+    shares = 1 / jnp.arange(1.0, steps + 1)
+
+    def row(sample: Float[Array, " features"], label: Int[Array, ""]) -> Float[Array, ""]:
+        episode = play_episode(agent.market, greedy(agent, networks), sample, learner.budget, steps=steps)
+        firsts = path_firsts(agent, learner.inputs_of, networks.predictor, episode)[1:]
+        chances = softmax_certainty(agent.task, networks.predictor, firsts)[:, label]
+        return -jnp.log(chances + 1e-4) @ shares / shares.sum()
+
+    return map_tiles(lambda tile: jax.vmap(row)(*tile), (cells, labels), ROWS_A_TILE)

@@ -1,0 +1,106 @@
+"""From what the user wants of a model to a way of running it. Every choice is made on validation rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from ol_jax.data.schema import Rows
+from ol_jax.errors import InputError
+from ol_jax.model.mean_cost import OCTAVES, Spending, Threshold
+from ol_jax.model.model import Model
+from ol_jax.model.trace import Trace
+
+STEP = 0.5
+"""Thresholds are tried this many octaves apart."""
+MOST_TILTS, TILT = 40, 2**0.5
+
+
+@dataclass(frozen=True)
+class Wishes:
+    budget: float | None = None
+    confidence: float | None = None
+    mean_cost: float | None = None
+    min_recall: Mapping[int, float] = field(default_factory=dict)
+    """For some classes, by their number."""
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    model: Model
+    wishes: Wishes
+    threshold: Threshold = field(default_factory=lambda: Threshold(0.0))
+
+    def run(self, rows: Rows, mix: bool = True) -> Trace:
+        least_worth = self.threshold.for_rows(rows.ids, mix)
+        return self.model.run(
+            rows.cells, budget=self.wishes.budget, confidence=self.wishes.confidence, least_worth=least_worth
+        )
+
+
+def operating_point(model: Model, wishes: Wishes, validation: Callable[[], Rows]) -> OperatingPoint:
+    """Spending is settled by a floor on recall or by a mean cost, else by the model's own error costs, if any."""
+    if wishes.min_recall and wishes.mean_cost is not None:
+        raise InputError("--min-recall and --mean-cost each decide how much to spend. Give one of them.")
+    if wishes.min_recall:
+        return _cheapest_with_recall(model, wishes, validation())
+    if wishes.mean_cost is None and model.own_error_costs is None:
+        return OperatingPoint(model, wishes)
+    spending = Spending(model, validation(), wishes.budget, wishes.confidence)
+    threshold = (
+        _paying_threshold(spending) if wishes.mean_cost is None else spending.threshold(wishes.mean_cost)
+    )
+    return OperatingPoint(model, wishes, threshold)
+
+
+def _paying_threshold(spending: Spending) -> Threshold:
+    """Buy while that is expected to pay, when errors and features are priced in the same money.
+
+    In theory the threshold is then the mean price. But a purchase can remove less risk than doubt, or make a
+    later one worth while, so the nearby one with the least total cost is taken.
+    """
+    model, labels = spending.model, spending.rows.labels
+    mean_price = model.prices.money(float(np.mean(np.asarray(model.prices.arrays().full))))
+    theory = np.log2(max(mean_price, 1e-30) / model.error_costs.max())
+
+    def total(octave: float) -> float:
+        trace = spending.trace(octave)
+        return float(np.mean(trace.cost + model.error_costs[labels, trace.prediction]))
+
+    offsets = sorted(np.arange(-3, 3 + STEP, STEP), key=abs)  # The nearest to the theory wins a tie.
+    return Threshold(spending.least_worth(min((theory + offset for offset in offsets), key=total)))
+
+
+def _cheapest_with_recall(model: Model, wishes: Wishes, rows: Rows) -> OperatingPoint:
+    floors = np.zeros(len(model.schema.classes))
+    for label, floor in wishes.min_recall.items():
+        name, floors[label] = model.schema.classes[label], floor
+        if not 0 <= floor <= 1:
+            raise InputError(f"A recall of {floor:g} for {name!r} is not a share. Give a number from 0 to 1.")
+        if label not in rows.labels:
+            raise InputError(f"No validation row is of class {name!r}, so its recall cannot be set.")
+
+    def short(prediction: Int[np.ndarray, " rows"]) -> Bool[np.ndarray, " classes"]:
+        hits = np.bincount(rows.labels, prediction == rows.labels, len(floors))
+        return hits < floors * np.bincount(rows.labels, minlength=len(floors)) - 1e-9
+
+    # Where even buying all that is allowed falls short, missing that class is made dearer until it does not.
+    belief, costs = OperatingPoint(model, wishes).run(rows).belief, model.error_costs
+    for _ in range(MOST_TILTS):
+        if not (missed := short(np.argmin(belief @ costs, axis=1))).any():
+            break
+        costs = costs * np.where(missed, TILT, 1)[:, None]
+    if costs is not model.error_costs:
+        model = model.with_error_costs(costs)
+
+    spending = Spending(model, rows, wishes.budget, wishes.confidence, most_rows=len(rows))
+    for octave in np.arange(OCTAVES[1], OCTAVES[0] - STEP, -STEP):
+        prediction = spending.trace(octave).prediction
+        # Giving everyone the same answer has perfect recall for one class, at no cost, and is of no use.
+        if not short(prediction).any() and len(np.unique(prediction)) > 1:
+            return OperatingPoint(model, wishes, Threshold(spending.least_worth(octave)))
+    raise InputError(
+        "No way of running this model reaches that recall on the validation rows, short of giving everyone the "
+        "same answer. Ask for less, or allow a larger budget."
+    )

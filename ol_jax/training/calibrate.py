@@ -1,0 +1,39 @@
+"""Fits the temperature of a model's beliefs, for each number of known features, on validation rows."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from ol_jax.core.calibration import knot_shares
+from ol_jax.data.schema import Rows
+from ol_jax.evaluation.curves import default_budgets
+from ol_jax.model.model import Model
+
+KNOTS = 3
+MOST_ROWS = 3000
+PRIOR_ROWS = 20
+"""A temperature of 1 counts as much as about this many rows, which steadies a small validation set."""
+
+
+def calibrate(model: Model, rows: Rows) -> Model:
+    """`model` must have a sharpness of 1. The loss is taken in the states where its default budgets end."""
+    rows, log_weights = rows.sample(MOST_ROWS), np.log(model.class_weights)
+    traces = list(model.run_budgets(rows.cells, default_budgets(model.prices)))
+    tilted = (
+        np.log(np.concatenate([trace.belief for trace in traces]).astype(np.float64) + 1e-30) + log_weights
+    )
+    known = np.concatenate([model.known(trace.purchases) for trace in traces])
+    shares = np.asarray(jax.jit(jax.vmap(lambda known: knot_shares(known, KNOTS)))(known), np.float64)
+    labels = np.tile(rows.labels, len(traces))[:, None]
+
+    def loss(log_sharpness: Float[np.ndarray, " knots"]) -> float:
+        logits = tilted * (shares @ np.exp(log_sharpness))[:, None] - log_weights
+        fit = -np.take_along_axis(log_softmax(logits, axis=1), labels, axis=1).mean()
+        return fit + PRIOR_ROWS / len(rows) * np.mean(log_sharpness**2) / 2
+
+    best = minimize(loss, np.zeros(KNOTS), bounds=[(-1.5, 1.5)] * KNOTS).x
+    return replace(model, calibration=model.calibration._replace(sharpness=np.exp(best).astype(np.float32)))

@@ -1,0 +1,114 @@
+"""The learners of one run. Each tries one set of choices on one fold, and is judged on rows it never saw."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ol_jax.core import learner as core
+from ol_jax.core.learner import Learner, LearnerState, RoundInfo
+from ol_jax.core.networks import Networks
+from ol_jax.core.rewards import one_of
+from ol_jax.core.settings import Trial
+from ol_jax.core.task import NO_LABEL
+from ol_jax.core.validation import path_losses
+from ol_jax.data.dataset import Dataset
+from ol_jax.data.schema import Rows
+from ol_jax.training.draws import Draws, row_weights
+
+MOST_HELD_OUT = 2048
+
+_init = jax.jit(core.init)
+_round = jax.jit(core.train_round, donate_argnames="state")
+_path_losses = jax.jit(path_losses)
+_copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
+
+
+class MemberState(NamedTuple):
+    learning: LearnerState
+    best: Networks
+    """The target networks at their best check so far."""
+    best_loss: Float[Array, ""]
+
+
+class HeldOut(NamedTuple):
+    cells: Float[np.ndarray, "rows features"]
+    labels: Int[np.ndarray, " rows"]
+    weights: Float[np.ndarray, " rows"]
+
+
+@dataclass(frozen=True)
+class Member:
+    trial: int
+    learner: Learner
+    rows: Rows
+    draws: Draws
+    held_out: HeldOut
+
+    def init(self) -> MemberState:
+        learning = _init(self.learner, self.rows.cells[0], self.rows.labels[0])
+        return MemberState(learning, _copy(learning.target), jnp.float32(np.inf))
+
+    def step(self, state: MemberState, round: int) -> tuple[MemberState, RoundInfo]:
+        drawn = self.draws(round, self.learner.agent.settings.envs)
+        learning, info = _round(self.learner, state.learning, self.rows.cells[drawn], self.rows.labels[drawn])
+        return state._replace(learning=learning), info
+
+    def check(self, state: MemberState) -> MemberState:
+        losses = _path_losses(self.learner, state.learning.target, self.held_out.cells, self.held_out.labels)
+        loss = np.average(losses, weights=self.held_out.weights)
+        if not loss < state.best_loss:
+            return state
+        return state._replace(best=_copy(state.learning.target), best_loss=jnp.float32(loss))
+
+
+def new_members(
+    dataset: Dataset, learner: Learner, class_weights: Float[np.ndarray, " classes"]
+) -> list[Member]:
+    """One for each trial and fold. With a single fold, the validation rows are the judge."""
+    settings, rows = learner.agent.settings, dataset.train
+    fold_of = _folds(rows.labels, settings.folds, settings.seed)
+    judges = (
+        [rows.take(fold_of == fold) for fold in range(settings.folds)]
+        if settings.folds > 1
+        else [dataset.validation]
+    )
+    size = min(max(map(len, judges)), MOST_HELD_OUT)
+    held_out = [_held_out(judge, class_weights, size) for judge in judges]
+    members: list[Member] = []
+    trials = settings.trials or (Trial(settings.reward, settings.sparsity),)
+    rewards = sorted({trial.reward for trial in trials})
+    for trial, (reward, sparsity) in enumerate(trials):
+        own = replace(settings, sparsity=sparsity, trials=())
+        agent = replace(learner.agent, settings=own, reward=one_of(rewards, reward))
+        for fold in range(settings.folds):
+            weights = row_weights(rows.labels, class_weights) * (fold_of != fold)
+            key = jax.random.fold_in(learner.key, len(members))
+            draws = Draws(weights, (settings.seed, len(members)))
+            members.append(
+                Member(
+                    trial, jax.device_put(learner._replace(agent=agent, key=key)), rows, draws, held_out[fold]
+                )
+            )
+    return members
+
+
+def _folds(labels: Int[np.ndarray, " rows"], folds: int, seed: int) -> Int[np.ndarray, " rows"]:
+    """Each class is dealt evenly. Rows with no label, and all rows when there is one fold, are in none."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    fold_of = np.empty(len(labels), int)
+    fold_of[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(labels)) % folds
+    return np.where((labels == NO_LABEL) | (folds == 1), -1, fold_of)
+
+
+def _held_out(rows: Rows, class_weights: Float[np.ndarray, " classes"], size: int) -> HeldOut:
+    """Exactly `size` rows, so that every fold shares one compiled check."""
+    weights = class_weights[rows.labels]
+    if len(rows) > size:
+        index, weights = Draws(weights, (0,))(0, size), np.ones(size)
+    else:
+        index, weights = np.arange(size) % len(rows), np.pad(weights, (0, size - len(rows)))
+    return HeldOut(rows.cells[index], rows.labels[index], weights)

@@ -1,0 +1,51 @@
+"""Fitting a run into a time limit, by choosing its number of rounds before it starts."""
+
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from time import monotonic
+
+import jax
+
+from ol_jax.core.settings import Settings
+from ol_jax.data.dataset import Dataset
+from ol_jax.errors import InputWarning
+from ol_jax.training.trainer import Trainer
+
+FEWEST_ROUNDS = 5
+FINISHING = 0.6
+"""Calibrating and evaluating take about this share of the time that starting and compiling took."""
+PLANNING = 1.2
+"""And so does planning, which is dropped where it would take over half of the time left."""
+SAFETY = 0.85
+
+
+def within(seconds: float, dataset: Dataset, settings: Settings, began: float) -> Settings:
+    """`settings`, cut to end `seconds` after `began` on the monotonic clock. The result is not tied to a clock.
+
+    The pace is measured on a trainer that is thrown away. What it compiled is kept.
+    """
+    trainer = Trainer(dataset, replace(settings, rounds=2**30))
+
+    def timed(work: Callable[[], object]) -> float:
+        start = monotonic()
+        jax.block_until_ready(work())
+        return monotonic() - start
+
+    round_seconds = [timed(trainer.step) for _ in range(2)][-1]
+    check_seconds = [timed(trainer.check) for _ in range(2)][-1] if settings.checks else 0.0
+    spent = monotonic() - began
+    left = seconds - spent * (1 + FINISHING) - settings.checks * check_seconds
+    if settings.planner_updates and PLANNING * spent > left / 2:
+        settings = replace(settings, planner_updates=0)
+    left -= PLANNING * spent if settings.planner_updates else 0
+    rounds = int(SAFETY * left / round_seconds)
+    if rounds < min(FEWEST_ROUNDS, settings.rounds):
+        warnings.warn(
+            f"Starting and compiling took {spent:.0f} s, so {seconds:g} s is too short. "
+            f"Training for {FEWEST_ROUNDS} rounds; expect a weak model.",
+            InputWarning,
+            stacklevel=2,
+        )
+    return replace(settings, rounds=min(max(rounds, FEWEST_ROUNDS), settings.rounds))

@@ -1,0 +1,68 @@
+import sys
+
+import numpy as np
+import pytest
+
+from ol_jax.baselines.cegb import cegb_variants, charge
+from ol_jax.baselines.orders import cheapest_first, greedy_order
+from ol_jax.baselines.tuning import Tuner, Variant
+from ol_jax.errors import InputError
+from ol_jax.model.trace import Trace
+from ol_jax.report.evaluation import evaluate
+from ol_jax.training.trainer import fit
+from tests import probes
+
+
+def test_cegb_pays_once_for_a_bundle_and_gets_the_best_discount(clinic):
+    read = np.zeros((4, 8), bool)
+    for row, features in enumerate([[0], [4, 5], [2, 3], [3, 7]]):
+        read[row, features] = True
+    purchases, cost = charge(clinic.prices, read)
+    assert cost.tolist() == [0.1, 4.1, 2.3, 12.81]
+    assert purchases.tolist() == [[1, -1, -1], [1, 4, -1], [1, 2, 3], [1, 3, 6]]
+
+
+def test_each_baseline_scores_what_is_possible_on_the_signpost():
+    data = probes.signpost()
+    evaluation = evaluate(fit(data, probes.quick(data)), data, data.test, [2, 3], [2], baselines=True)
+    scores = {curve.policy: [point.accuracy.value for point in curve.points] for curve in evaluation.by_budget}
+    assert scores["learned"] == scores["CEGB"] == [1, 1]
+    assert 0.85 < scores["fixed order"][0] < 0.96 < scores["fixed order"][1]
+    assert scores["random order"][0] < 0.85
+    for curve in evaluation.by_budget:
+        assert all(point.max_cost <= point.limit for point in curve.points)
+    leads = {curve.policy: curve.points[0].learned_lead for curve in evaluation.by_mean_cost}
+    assert leads["fixed order"].low > 0
+    assert leads["CEGB"].low <= 0 <= leads["CEGB"].high
+
+
+def test_orders_mind_prices():
+    data = probes.dear_test()
+    model = fit(data, probes.quick(data, folds=1))
+    assert cheapest_first(model).argmin() == 0
+    assert greedy_order(model, data.train, price_power=0).argmax() == 0
+    assert greedy_order(model, data.train, price_power=1).argmax() != 0
+
+
+def variant(cost, validation_hits, test_hits):
+    def trace(hits):
+        wrong = (np.arange(1000) >= hits).astype(int)
+        return Trace(np.zeros((1000, 0), int), np.broadcast_to(cost, 1000), np.eye(2)[wrong], wrong)
+
+    return Variant(trace(validation_hits), trace(test_hits))
+
+
+def test_tuning_reads_validation_rows_and_mixes_across_a_jump():
+    variants = [variant(0.0, 500, 500), variant(4.0, 510, 1000), variant(10.0, 900, 900)]
+    tuner = Tuner(variants, np.zeros(1000, int), 1 - np.eye(2))
+    assert set(tuner.under_budget(10).cost) == {10}
+    assert set(tuner.under_budget(3).cost) == {0}
+    mixed = tuner.at_mean_cost(4)
+    assert set(mixed.cost) == {0, 10}
+    assert mixed.cost.mean() == pytest.approx(4, abs=0.5)
+
+
+def test_a_missing_lightgbm_is_explained(model, clinic, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    with pytest.raises(InputError, match="baselines"):
+        cegb_variants(model, clinic, clinic.test)

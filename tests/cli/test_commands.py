@@ -1,0 +1,199 @@
+import csv
+import io
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from filelock import FileLock
+
+from ol_jax.cli import main
+from ol_jax.model.arrays import load_arrays
+from tests import probes
+
+NAMES = ["age", "=1+1", "a|b", "[bold]TSH$", "x4", "x5", "colour", "x7"]
+CLASSES = np.array(["well", "-1", "@ill"])
+PRICES = "feature,cost\n" + "".join(f"{name},{cost}\n" for name, cost in zip(NAMES, [1, 1, 2.2, 3.3, 4, 4, 1, 9.41], strict=True))
+QUICK = [f"--set={key}={json.dumps(value)}" for key, value in (probes.QUICK | {"folds": 1}).items()]
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory, clinic):
+    """A table, its prices, and a run trained on them."""
+    folder = tmp_path_factory.mktemp("cli")
+    table = pd.DataFrame(clinic.train.cells, columns=NAMES).assign(y=CLASSES[clinic.train.labels])
+    table["colour"] = np.where(table["colour"] > 0, "red", "green")
+    table.to_csv(folder / "table.csv", index=False)
+    (folder / "prices.csv").write_text(PRICES)
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", str(folder / "table.csv"), "--target=y", f"--costs={folder}/prices.csv", f"--out={folder}/run", *QUICK])
+    return folder
+
+
+@pytest.fixture
+def ol_jax(home, tmp_path, monkeypatch, capsys):
+    """Runs a command in a copy of `home`."""
+    shutil.copytree(home, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *more):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([*command.split(), *more])
+        return Outcome(stopped.value.code, *capsys.readouterr())
+
+    return run
+
+
+def test_config_repeats_a_run_and_train_ends_with_a_table_and_a_plot(ol_jax, tmp_path):
+    outcome = ol_jax("train --config run --out again")
+    assert outcome.status == 0
+    assert all(word in outcome.out for word in ("budget", "random order", "AUACC"))
+    assert "[bold]TSH$" in outcome.err
+    assert " left" in outcome.err
+    assert (tmp_path / "again/curve.png").read_bytes().startswith(b"\x89PNG")
+    np.testing.assert_equal(load_arrays(tmp_path / "again/model"), load_arrays(tmp_path / "run/model"))
+
+
+def test_evaluate_needs_only_the_run(ol_jax, tmp_path):
+    (tmp_path / "table.csv").unlink()
+    assert json.loads(ol_jax("evaluate run --json").out) == json.loads((tmp_path / "run/evaluation.json").read_text())
+    result = json.loads(ol_jax("evaluate run --budget 8 --budget inf --mean-cost 5 --json").out)
+    learned, at_random = result["by_budget"]
+    assert [point["limit"] for point in learned["points"]] == [8, 25.91]
+    assert learned["points"][0]["accuracy"]["value"] > at_random["points"][0]["accuracy"]["value"]
+    assert result["by_mean_cost"][0]["points"][0]["mean_cost"] == pytest.approx(5, rel=0.3)
+
+
+def test_evaluate_with_baselines_says_where_the_policy_pays(ol_jax, tmp_path):
+    outcome = ol_jax("evaluate run --baselines --budget 8 --mean-cost 5")
+    assert "against random order: ahead at 5" in outcome.out
+    assert outcome.out.count("against CEGB") == 2
+    assert (tmp_path / "run/baselines.png").exists()
+
+
+def test_error_costs_and_a_floor_on_recall_report_what_was_reached(ol_jax, tmp_path):
+    costs = {truth: {other: 50 for other in CLASSES if other != truth} for truth in CLASSES}
+    (tmp_path / "errors.json").write_text(json.dumps(costs))
+    assert "cost of errors" in ol_jax("evaluate run --budget 20 --error-costs errors.json").out
+    chosen = json.loads(ol_jax("evaluate run --budget 20 --min-recall @ill=0.8 --json").out)["chosen"]
+    assert chosen["validation"]["recall"]["@ill"]["value"] >= 0.8
+    assert chosen["test"]["mean_cost"] < 15
+
+
+def test_predict_writes_a_row_for_each_row_and_keeps_text_as_text(ol_jax, tmp_path, clinic):
+    outcome = ol_jax("predict run table.csv --budget 12")
+    header, *rows = csv.reader(io.StringIO(outcome.out))
+    assert header == ["prediction", "certainty", "cost", "acquired", "p_-1", "p_@ill", "p_well"]
+    assert {row[0] for row in rows} == {"well", "-1", "'@ill"}
+    assert np.mean([row[0].lstrip("'") for row in rows] == CLASSES[clinic.train.labels]) > 0.85
+    assert all(float(row[2]) <= 12 and row[1] == max(row[4:], key=float) for row in rows)
+    assert any("a\\|b" in row[3] for row in rows)
+    assert not any(cell.startswith(("=", "@")) for row in rows for cell in row)
+
+    table = pd.read_csv("table.csv", dtype=str)
+    table.drop(columns="y").iloc[::-1, ::-1].to_csv("turned.csv", index=False, sep=";")
+    assert ol_jax("predict run turned.csv --budget 12 --decimal . --out out.csv").out == ""
+    assert list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))[:0:-1] == rows
+
+
+def test_predict_meets_a_mean_cost_under_new_prices(ol_jax, tmp_path):
+    (tmp_path / "new.json").write_text(json.dumps(dict.fromkeys(NAMES, 10)))
+    cost = pd.read_csv(io.StringIO(ol_jax("predict run table.csv --costs new.json --mean-cost 25").out))["cost"]
+    assert (cost % 10 == 0).all()
+    assert cost.mean() == pytest.approx(25, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train", "Give DATA"),
+        ("train nowhere.csv --target y", "nowhere.csv"),
+        ("train table.csv", "--target"),
+        ("train table.csv --target why", "no column 'why'"),
+        ("train table.csv --target y --costs negative.csv", "negative"),
+        ("train table.csv --target y --costs short.csv", "no price for 'x7'"),
+        ("train same.csv --target y", "class"),
+        ("train text.csv --target y", "line 4, column 'a'"),
+        ("train table.csv --target y --set rounds=-1", "rounds cannot be"),
+        ("train table.csv --target y --out run", "already holds a run"),
+        ("train table.csv --target y --out . --overwrite", "is not a run"),
+        ("train table.csv --target y --out prices.csv", "is a file"),
+        ("train table.csv --target why --out run --overwrite", "no column 'why'"),
+        ("train --out run --resume --seed 3", "began with other seed"),
+        ("train --out run --resume --split-seed 3", "began with other data"),
+        ("train --out nothing --resume", "no run to resume"),
+        ("train --config run --recipe paper --out new", "Leave --recipe out"),
+        ("evaluate nothing", "does not exist"),
+        ("evaluate run --budget nan", "from 0 up"),
+        ("evaluate run --min-recall well", "CLASS=R"),
+        ("evaluate run --min-recall sick=0.9", "no class 'sick'"),
+        ("predict run same.csv", "no column 'age'"),
+        ("predict run table.csv --mean-cost -1", "cannot be met"),
+        ("predict run table.csv --out table.csv", "would be lost"),
+        ("predict run table.csv --out no/folder.csv", "cannot be written"),
+    ],
+)
+def test_bad_input_gets_one_message_and_nothing_changes(ol_jax, tmp_path, command, message):
+    (tmp_path / "negative.csv").write_text(PRICES.replace("9.41", "-9.41"))
+    (tmp_path / "short.csv").write_text(PRICES.replace("x7,9.41\n", ""))
+    (tmp_path / "same.csv").write_text("a,y\n" + "".join(f"{n % 7},ill\n" for n in range(40)))
+    (tmp_path / "text.csv").write_text("a,y\n" + "".join(f"{'low' if n == 2 else n % 9},{n % 2}\n" for n in range(40)))
+
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before, outcome = files(), ol_jax(command)
+    assert (outcome.status, outcome.out, outcome.err.count("error: ")) == (2, "", 1)
+    assert message in outcome.err.splitlines()[-1]
+    assert files() == before
+
+
+def test_overwrite_replaces_the_run_and_spares_other_files(ol_jax, tmp_path):
+    (tmp_path / "run/notes.txt").write_text("mine")
+    with FileLock(tmp_path / "run/.lock"):
+        assert "Another process" in ol_jax("train --config run --out run --overwrite").err
+    assert ol_jax("train --config run --out run --overwrite --set rounds=2").status == 0
+    assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["rounds"] == 2
+    assert (tmp_path / "run/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("blow", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_resume_goes_on_after_a_blow_to_the_same_model(ol_jax, tmp_path, blow, status):
+    command = [sys.executable, "-m", "ol_jax", "train", "--config=run", "--out=hit", "--checkpoint-every=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any((tmp_path / "hit/checkpoints").glob("[3-9]")):
+            time.sleep(0.01)
+        process.send_signal(blow)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == status
+    assert "--resume" in ol_jax("evaluate hit").err
+
+    (tmp_path / "table.csv").unlink()
+    assert "Resuming after round" in ol_jax("train --out hit --resume").err
+    np.testing.assert_equal(load_arrays(tmp_path / "hit/model"), load_arrays(tmp_path / "run/model"))
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, ol_jax.cli; print(*{'jax', 'pandas', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_benchmarks_report_what_they_ran(ol_jax):
+    certainty = json.loads(ol_jax("bench certainty --states 8 --samples 10 --repeats 1 --json").out)
+    assert certainty["samples"] == 10
+    assert certainty["speedup"] == pytest.approx(certainty["states_per_s"] / certainty["naive_states_per_s"])
+    train = json.loads(ol_jax("bench train --envs 10 --samples 10 --repeats 1 --json").out)
+    assert train["replayed_rows_per_transition"] == pytest.approx(128 / 1.45, rel=0.02)

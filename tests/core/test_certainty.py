@@ -1,0 +1,61 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from ol_jax.bench.certainty import fast, naive
+from ol_jax.core import certainty as module
+from ol_jax.core.certainty import certainty, narrow, softmax_certainty
+from ol_jax.core.dropout import as_masks, draw_bank
+from ol_jax.core.networks import Predictor
+from ol_jax.core.task import Classification
+from ol_jax.core.tiles import map_tiles
+
+TASK, WIDTHS, KEY = Classification(3), (64, 32, 15), jax.random.key(0)
+
+
+@pytest.fixture(scope="module")
+def predictor():
+    return jax.tree.map(lambda leaf: leaf + 0.05, Predictor(5, WIDTHS, 3, nnx.Rngs(0)))  # No bias stays 0.
+
+
+@pytest.fixture(scope="module")
+def inputs():
+    return jax.random.normal(KEY, (9, 5)) / 2
+
+
+def masked_passes(predictor, first, bank):
+    def belief(first, masks):
+        return jax.nn.softmax(predictor(first, masks)[0])
+
+    return jax.vmap(jax.vmap(belief, (None, 0)), (0, None))(first, as_masks(bank, WIDTHS)).mean(1)
+
+
+@pytest.mark.parametrize(
+    ("rate", "tile", "dtype", "tolerance"),
+    [(0.5, 1, "float32", 1e-5), (0.2, 50, "float32", 1e-5), (0.0, 50, "float32", 1e-5), (0.5, 50, "bfloat16", 5e-3)],
+)
+def test_narrowed_networks_equal_masked_ones(predictor, inputs, monkeypatch, rate, tile, dtype, tolerance):
+    monkeypatch.setattr(module, "SAMPLES_A_TILE", {"cpu": tile, "accelerator": tile})
+    bank, first = draw_bank(KEY, WIDTHS, rate, 120), jax.vmap(predictor.first)(inputs)
+    found = jax.jit(lambda: certainty(TASK, narrow(predictor, bank, dtype), first))()
+    np.testing.assert_allclose(found, jax.jit(masked_passes)(predictor, first, bank), atol=tolerance)
+
+
+def test_a_fixed_number_of_kept_units_agrees_with_bernoulli_dropout(predictor, inputs):
+    expected = naive(predictor, inputs, KEY, 8000)
+    np.testing.assert_allclose(fast(predictor, inputs, KEY, 8000, "float32"), expected, atol=0.025)
+    without_dropout = softmax_certainty(TASK, predictor, jax.vmap(predictor.first)(inputs))
+    assert jnp.abs(without_dropout - expected).max() > 0.05
+
+
+def test_each_sample_keeps_distinct_units_and_each_unit_is_kept_as_often():
+    (kept,) = draw_bank(KEY, (10,), 0.3, 4000)
+    assert {len(set(row)) for row in kept.tolist()} == {7}
+    np.testing.assert_allclose(np.bincount(kept.ravel()) / 4000, 0.7, atol=0.03)
+
+
+@pytest.mark.parametrize("most", [0, 1, 4, 11, 50])
+def test_tiles_cover_every_row_in_order(most):
+    np.testing.assert_array_equal(map_tiles(lambda tile: tile * 2, jnp.arange(11), most), np.arange(11) * 2)

@@ -1,0 +1,93 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ol_jax
+from ol_jax.errors import InputError
+from ol_jax.model.folder import FORMAT, RunFolder
+from ol_jax.training import runs
+from ol_jax.training.config import Config, read_config
+from ol_jax.training.trainer import Trainer
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory, clinic, model):
+    run = RunFolder(tmp_path_factory.mktemp("run"))
+    runs.start(run, Config(), clinic, model.settings)
+    run.write_model(model)
+    return run.path
+
+
+def test_a_moved_run_predicts_the_same(saved, model, clinic, tmp_path, monkeypatch):
+    shutil.copytree(saved, tmp_path / "moved")
+    monkeypatch.chdir(tmp_path)
+    loaded = ol_jax.load("moved")
+    assert (loaded.schema, loaded.prices, loaded.settings) == (model.schema, model.prices, model.settings)
+    np.testing.assert_equal(vars(loaded.run(clinic.test.cells, budget=5)), vars(model.run(clinic.test.cells, budget=5)))
+
+
+def edit_manifest(change):
+    def damage(run):
+        fields = json.loads((run / "run.json").read_text())
+        change(fields)
+        (run / "run.json").write_text(json.dumps(fields))
+
+    return damage
+
+
+def flip_weights(run):
+    largest = max((path for path in (run / "model").rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 2] ^= 0xFF
+    largest.write_bytes(content)
+
+
+def pickle_rows(run):
+    np.savez(run / "rows.npz", train_cells=np.array([object()]))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (shutil.rmtree, "does not exist"),
+        (lambda run: (run / "run.json").unlink(), "has no run.json"),
+        (lambda run: (run / "run.json").write_text('{"format": 1, "sett'), "damaged: run.json"),
+        (lambda run: (run / "run.json").write_text("[]"), "damaged: run.json"),
+        (edit_manifest(lambda fields: fields.update(format=FORMAT + 1)), "Upgrade"),
+        (edit_manifest(lambda fields: fields["settings"].update(p_widths=[8, 8])), "does not fit"),
+        (edit_manifest(lambda fields: fields["settings"].update(reward="os:system")), "damaged"),
+        (edit_manifest(lambda fields: fields["schema"]["features"].pop()), "damaged"),
+        (lambda run: shutil.rmtree(run / "model"), "--resume"),
+        (flip_weights, "damaged: model"),
+        (lambda run: (run / "rows.npz").write_bytes((run / "rows.npz").read_bytes()[:999]), "damaged: rows.npz"),
+        (lambda run: (run / "rows.npz").unlink(), "rows.npz: it is missing"),
+        (pickle_rows, "damaged: rows.npz"),
+    ],
+)
+def test_damage_is_named(saved, tmp_path, damage, message):
+    run = RunFolder(shutil.copytree(saved, tmp_path / "run"))
+    damage(run.path)
+    with pytest.raises(InputError, match=message):
+        (run.model(), run.dataset())
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_run_of_every_format_opens_whole(version):
+    """Each sample was written by the code of its day, and must never be rewritten."""
+    run = RunFolder(SAMPLES / f"format-{version}")
+    expected = json.loads((run.path / "expected.json").read_text())
+    model = run.model()
+    trace = model.run(run.rows("test").cells, budget=5)
+    assert model.planner is not None
+    assert trace.purchases.tolist() == expected["purchases"]
+    np.testing.assert_allclose(trace.belief, expected["belief"], atol=1e-4)
+
+    assert read_config(run.path).settings["rounds"] == model.settings.rounds
+    trainer = Trainer(run.dataset(), run.manifest.settings)
+    runs.restore(run, trainer)
+    assert trainer.rounds_done == expected["checkpoint"]

@@ -1,0 +1,166 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ol_jax.errors import InputError
+from ol_jax.evaluation.curves import default_budgets, point
+from ol_jax.model.mean_cost import Spending
+from ol_jax.model.operating import Wishes, operating_point
+from ol_jax.training.trainer import fit
+from tests import probes
+from tests.probes import accuracy, price_list, quick, quick_paper
+
+LIMITS = [{"budget": 0.1}, {"budget": 6.3}, {"confidence": 0.9}, {"least_worth": 0.02}, {"least_worth": 0.01, "budget": 7}]
+
+
+@pytest.fixture(scope="module")
+def paper_model(clinic):
+    return fit(clinic, quick_paper(clinic, rounds=20))
+
+
+@pytest.fixture(params=["model", "paper_model"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+def assert_same(trace, other, rows=slice(None)):
+    for name in ("cost", "belief", "prediction"):
+        np.testing.assert_array_equal(getattr(trace, name), getattr(other, name)[rows])
+    np.testing.assert_array_equal(trace.purchases, other.purchases[rows, : trace.purchases.shape[1]])
+
+
+@pytest.mark.parametrize("limits", LIMITS, ids=str)
+def test_nothing_is_seen_before_it_is_paid_for(either, clinic, limits):
+    cells = clinic.test.cells
+    trace = either.run(cells, **limits)
+    known = either.known(trace.purchases)
+    assert not known.all()
+    for filler in (np.nan, 3e38, -cells[::-1]):
+        assert_same(either.run(np.where(known, cells, filler).astype(np.float32), **limits), trace)
+
+
+@pytest.mark.parametrize("limits", LIMITS, ids=str)
+def test_a_result_depends_on_neither_neighbours_nor_batch_size(either, clinic, limits):
+    cells = clinic.train.cells[:600]
+    together = either.run(cells, **limits)
+    for rows in ([599], np.random.default_rng(0).permutation(600)[:301]):
+        assert_same(either.run(cells[rows], **limits), together, rows)
+
+
+def test_a_budget_is_never_exceeded_and_nothing_affordable_is_left(either, clinic):
+    budgets = [0.1, 1.09, 1.1, 2.3, 3.4, 5.55, 16.71, 1e30]
+    for budget, trace in zip(budgets, either.run_budgets(clinic.test.cells, budgets), strict=True):
+        assert trace.cost.max() <= budget
+        assert (trace.purchases[:, 0] == 1).all(), "the required feature comes first"
+        assert (either.known(trace.purchases)[:, 6] | (trace.cost + 1 > budget)).all()
+    assert either.known(trace.purchases).all()
+
+
+def test_one_play_serves_all_budgets_at_one_price():
+    data = probes.signpost()
+    model, budgets = fit(data, quick(data, rounds=5)), [0, 1, 2.5, 6]
+    for budget, trace in zip(budgets, model.run_budgets(data.test.cells, budgets), strict=True):
+        assert_same(trace, model.run(data.test.cells, budget=budget))
+
+
+def test_confidence_stops_at_the_first_state_that_reaches_it(either, clinic):
+    cells = clinic.test.cells
+    episodes = either.play(cells, confidence=0.8)
+    stopped = either.cut(episodes, episodes.final.step)
+    assert ((stopped.certainty >= 0.8 - 1e-5) | episodes.final.known.all(1)).all()
+    last_choice = np.max(np.where(np.isfinite(episodes.scores), np.arange(7), -1), axis=1)
+    assert (last_choice >= 0).any()
+    assert (either.cut(episodes, last_choice.clip(0)).certainty[last_choice >= 0] < 0.8 + 1e-5).all()
+
+
+def test_a_rule_of_the_users_own(model, clinic):
+    trace = model.run(clinic.test.cells, stop=lambda state, score: state.known[7])
+    assert {model.acquired(row)[-1] for row in trace.purchases} == {"x7"}
+    assert trace.cost.mean() < model.run(clinic.test.cells).cost.mean()
+
+
+def test_unavailable_gaps_are_never_bought(model, clinic):
+    cells = clinic.test.cells[:, [1, 2, 3, 6, 7]]
+    for gaps, expected in (("charged", np.ones_like(cells, bool)), ("unavailable", ~np.isnan(cells))):
+        trace = replace(model, settings=replace(model.settings, gaps=gaps)).run(clinic.test.cells)
+        np.testing.assert_array_equal(model.known(trace.purchases)[:, [1, 2, 3, 6, 7]], expected)
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [({"budget": 0.05}, "required features"), ({"budget": -1}, "from 0 up"), ({"confidence": 90}, "not a probability")],
+)
+def test_impossible_limits_are_refused(model, clinic, limits, message):
+    with pytest.raises(InputError, match=message):
+        model.run(clinic.test.cells, **limits)
+
+
+def test_prices_that_the_model_cannot_serve_are_refused(model):
+    with pytest.raises(InputError, match="bundle"):
+        model.with_prices(price_list([1] * 8))
+    with pytest.raises(InputError, match="'x0', which cost nothing"):
+        model.with_prices(price_list([1] * 8, bundle={4: "scan", 5: "scan"}))
+
+
+@pytest.fixture(scope="module")
+def fresh():
+    return probes.clinic(rows=20_000).test
+
+
+def test_certainty_is_calibrated_after_class_weights(clinic, fresh):
+    model = fit(clinic, quick(clinic, balance="weights"))
+    budgets = default_budgets(model.prices)
+    for budget, trace in zip(budgets, model.run_budgets(fresh.cells, budgets), strict=True):
+        assert point(budget, trace, fresh.labels, model.schema.classes).calibration_error < 0.06
+        np.testing.assert_allclose(trace.belief.mean(0), [0.6, 0.3, 0.1], atol=0.05)
+    assert np.mean(model.run(fresh.cells, budget=0.1).prediction == 2) > 0.2, "yet the rare class is predicted"
+
+
+@pytest.mark.parametrize("mean_cost", [0.1, 0.6, 3, 8, 15])
+def test_a_mean_cost_is_met(either, fresh, mean_cost):
+    threshold = Spending(either, fresh.take(slice(1500))).threshold(mean_cost)
+    rows = fresh.take(slice(1500, None))
+    cost = either.run(rows.cells, least_worth=threshold.for_rows(rows.ids)).cost
+    assert cost.mean() == pytest.approx(mean_cost, abs=5 * cost.std() / len(rows) ** 0.5 + 1e-9)
+
+
+def test_a_mean_cost_beats_the_same_hard_budget(model, clinic, fresh):
+    flexible = operating_point(model, Wishes(mean_cost=7), lambda: clinic.validation).run(fresh)
+    assert accuracy(flexible, fresh) > accuracy(model.run(fresh.cells, budget=7), fresh)
+
+
+def test_a_jump_in_cost_is_bridged_by_the_id():
+    data = probes.bargain()
+    model = fit(data, quick(data))
+    threshold, rows = Spending(model, data.validation).threshold(0.4), data.train
+    cost = model.run(rows.cells, least_worth=threshold.for_rows(rows.ids)).cost
+    assert set(cost) == {0, 1}
+    assert cost.mean() == pytest.approx(0.4, abs=0.04)
+    np.testing.assert_array_equal(threshold.for_rows(rows.ids[::-1])[::-1], threshold.for_rows(rows.ids))
+    assert not model.run(rows.cells, least_worth=threshold.for_rows(rows.ids, mix=False)).cost.any()
+
+
+def test_dearer_errors_buy_more_and_beat_buying_all_or_nothing(model, clinic, fresh):
+    spent = []
+    for scale in (0.01, 40, 4000):
+        costs = scale * np.array([[0, 1, 1], [1, 0, 1], [5, 5, 0]])
+        priced = model.with_error_costs(costs)
+        traces = [operating_point(priced, Wishes(), lambda: clinic.validation).run(fresh), *priced.run_budgets(fresh.cells, [0.1, 99])]
+        chosen, *extremes = (np.mean(trace.cost + costs[fresh.labels, trace.prediction]) for trace in traces)
+        assert chosen <= min(extremes) * (0.9 if scale == 40 else 1.1)
+        spent.append(traces[0].cost.mean())
+    assert spent[0] == pytest.approx(0.1)
+    assert spent[0] < spent[1] < spent[2]
+
+
+def test_a_higher_floor_on_recall_is_reached_at_a_higher_cost(model, fresh):
+    costs = []
+    for floor in (0.5, 0.85, 0.995):
+        trace = operating_point(model, Wishes(min_recall={2: floor}), lambda: fresh).run(fresh)
+        assert np.mean(trace.prediction[fresh.labels == 2] == 2) >= floor
+        assert accuracy(trace, fresh) > 0.3
+        costs.append(trace.cost.mean())
+    assert costs[0] < costs[1]
+    with pytest.raises(InputError, match="No way of running"):
+        operating_point(model, Wishes(budget=0.1, min_recall={1: 0.9, 2: 0.9}), lambda: fresh)

@@ -1,0 +1,90 @@
+"""The learner finds the best policy where that is known."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+from ol_jax.core import env
+from ol_jax.core.agent import outlook
+from ol_jax.errors import InputError, InputWarning
+from ol_jax.model.folder import RunFolder, load
+from ol_jax.model.mean_cost import Spending
+from ol_jax.model.model import new_agent
+from ol_jax.training.trainer import fit
+from tests import probes
+from tests.probes import accuracy, price_list, quick, quick_paper
+
+RECIPES = {
+    "paper": quick_paper,
+    "paper, with softmax and no sharing": lambda data: quick_paper(data, certainty="softmax", shared=False),
+    "tuned": quick,
+}
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_follows_the_signpost(recipe):
+    data = probes.signpost()
+    trace = fit(data, RECIPES[recipe](data)).run(data.test.cells, budget=2)
+    np.testing.assert_array_equal(trace.purchases, np.where(data.test.cells[:, :1] > 0, [0, 1], [0, 2]))
+    assert accuracy(trace, data.test) == 1
+
+
+@pytest.mark.parametrize("recipe", ["paper", "tuned"])
+def test_takes_the_cheaper_of_two_equal_features_also_under_new_prices(recipe):
+    data = probes.bargain()
+    model = fit(data, RECIPES[recipe](data))
+    assert set(model.run(data.test.cells).purchases[:, 0]) == {1}
+    swapped = model.with_prices(price_list([1, 10, 1, 1, 1, 1]))
+    assert set(swapped.run(data.test.cells).purchases[:, 0]) == {0}
+
+
+def test_a_discount_factor_sees_a_pair_that_helps_only_together():
+    data = probes.parity(features=6, bits=2)
+    model = fit(data, quick(data, discount=0.8, budget=2, reward="l1", epsilon=0.3, rounds=60, trials=[]))
+    trace = model.run(data.test.cells, budget=2)
+    assert accuracy(trace, data.test) == 1
+
+    # The first of the pair gains nothing and the second an L1 change of 1. A decoy leaves no money for the pair.
+    agent = new_agent(model.schema, model.prices, model.settings, model.encoder)
+    networks = jax.tree.map(lambda leaf: leaf[0], model.members)
+    values = outlook(agent, networks, env.reset(agent.market, data.test.cells[0], 2)).values
+    assert values[:2].max() == pytest.approx(0.8, abs=0.12)
+    with pytest.raises(InputError, match="learned its prices"):
+        model.with_prices(price_list([2] * 6))
+
+
+def planned(data):
+    return fit(data, quick(data, planner_updates=600, rounds=50, folds=1))
+
+
+def test_keeps_its_money_for_the_one_test_that_matters():
+    data = probes.dear_test()
+    model = planned(data)
+    assert [accuracy(trace, data.test) for trace in model.run_budgets(data.test.cells, [20, 22])] == [1, 1]
+    assert model.planner is None, "value per cost with its overhead is enough here"
+
+
+def test_sees_the_discount_that_a_first_test_unlocks():
+    data = probes.discount()
+    model = planned(data)
+    assert accuracy(model.run(data.test.cells, budget=14), data.test) == 1
+    assert accuracy(replace(model, planner=None).run(data.test.cells, budget=14), data.test) < 0.9
+    assert set(model.run(data.test.cells, budget=10).purchases[:, 0]) == {5}, "with no money for the rest"
+
+
+def test_finds_features_that_help_only_together(tmp_path):
+    data = probes.parity()
+    run = RunFolder(tmp_path)
+    run.write_manifest((model := planned(data)).settings, model.schema, model.prices)
+    run.write_model(model)
+    model, rows = load(tmp_path), data.test
+
+    assert accuracy(model.run(rows.cells, budget=3), rows) == 1
+    assert accuracy(model.run(rows.cells, budget=2), rows) > 0.6, "the decoys are best when the three are out of reach"
+    least_worth = Spending(model, data.validation).threshold(3).for_rows(rows.ids)
+    assert accuracy(model.run(rows.cells, least_worth=least_worth), rows) > 0.95
+    with pytest.warns(InputWarning, match="planned ahead"):
+        myopic = model.with_prices(price_list([2] * 8))
+    assert accuracy(myopic.run(rows.cells, budget=6), rows) < 0.8
