@@ -92,7 +92,10 @@ def clinic(rows=1500):
     """Every kind of price, a rare class and gaps. x0 is free, x1 required, x4 and x5 a bundle."""
     rng = np.random.default_rng(0)
     labels = rng.choice(3, rows, p=[0.6, 0.3, 0.1])
-    cells = rng.normal(size=(rows, 8)) + np.array([[0] * 8, [0.3, 0.3, 1.5, 0, 1, 1, 0, 2], [0, 0.5, 0, 2, 1, -1, 0, -2]])[labels]
+    cells = (
+        rng.normal(size=(rows, 8))
+        + np.array([[0] * 8, [0.3, 0.3, 1.5, 0, 1, 1, 0, 2], [0, 0.5, 0, 2, 1, -1, 0, -2]])[labels]
+    )
     cells[rng.random(cells.shape) < 0.05] = np.nan
     prices = price_list(
         [0, 0.1, 2.2, 3.3, 4, 4, 1, 9.41],
@@ -114,7 +117,7 @@ QUICK = {
     "masked": 64,
     "learning_rate": 5e-3,
     "target_rate": 0.05,
-    "trials": [("loss", 1e-3)],
+    "trials": [("loss", 1e-3, 0.05)],
     "folds": 2,
     "checks": 3,
     "planner_updates": 0,
@@ -128,8 +131,19 @@ def quick(data, **overrides):
 
 
 def quick_paper(data, **overrides):
-    small = {"p_widths": (32, 16), "q_widths": (32, 8), "samples": 50, "rounds": 60, "envs": 50, "updates": 30}
-    return resolve("paper", shape_of(data), small | {"batch": 128, "learning_rate": 5e-3, "target_rate": 0.02} | overrides)
+    small = {
+        "p_widths": (32, 16),
+        "q_widths": (32, 8),
+        "samples": 50,
+        "rounds": 60,
+        "envs": 50,
+        "updates": 30,
+    }
+    return resolve(
+        "paper",
+        shape_of(data),
+        small | {"batch": 128, "learning_rate": 5e-3, "target_rate": 0.02} | overrides,
+    )
 
 
 def accuracy(trace, rows):

@@ -13,7 +13,7 @@ class Calibration(NamedTuple):
     class_weights: Float[ArrayLike, " classes"]
     """How much more often than its share each class was drawn in training."""
     sharpness: Float[ArrayLike, " knots"]
-    """The inverse temperature, from no feature known to all of them, on a logarithmic scale of their number."""
+    """The inverse temperature, from no feature known to all, on a logarithmic scale of their number."""
 
 
 def untilted(calibration: Calibration, belief: Belief) -> Belief:

@@ -31,6 +31,7 @@ def encode(
 ) -> Float[Array, " inputs"]:
     # Infinity, which no cell holds, marks the unknown, so that one gather serves cells and mask.
     cell = jnp.where(known, cells, jnp.inf)[encoder.feature]
-    line = jnp.clip((cell - encoder.offset) * encoder.slope, encoder.low, encoder.high)
+    # Unlike `clip`, these drop the NaN that a cell near the limit of float32 can make.
+    line = jnp.fmin(jnp.fmax((cell - encoder.offset) * encoder.slope, encoder.low), encoder.high)
     value = jnp.where(encoder.is_category, cell == encoder.offset, line)
     return jnp.where(cell == jnp.inf, 0.0, jnp.where(jnp.isnan(cell), encoder.if_empty, value))

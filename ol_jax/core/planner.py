@@ -1,8 +1,8 @@
 """Looking further than one purchase, with the remaining budget in mind.
 
-Q knows what the next purchase gains. The planner learns what can still be gained after it with the money left,
-by value iteration over stored rows. That reveals features that help only together, and discounts that a first
-purchase unlocks. Its estimates are rougher than Q's, so it speaks only where it expects a clear difference.
+Q knows what the next purchase gains. The planner learns what can still be gained after it with the money
+left, by value iteration over stored rows. That reveals features that help only together, and discounts that a
+first purchase unlocks. It is rougher than Q, so it speaks only where it expects a clear difference.
 """
 
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class PlannerNetwork(nnx.Module):
         self.change = nnx.Linear(WIDTHS[1], actions * levels, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
     def __call__(self, first: Units) -> tuple[Float[Array, " levels"], Ahead]:
-        """Both as logits of a share of the ceiling. Most actions change little, so one builds on the other."""
+        """Both as logits of a share of the ceiling. Most actions change little, so `change` is small."""
         summary = jax.nn.relu(self.second(jax.nn.relu(first)))
         now = self.now(summary)
         return now, jax.lax.stop_gradient(now)[None] + self.change(summary).reshape(-1, len(now))

@@ -14,6 +14,7 @@ Count = Annotated[int, Ge(0), Lt(2**31)]
 Size = Annotated[int, Ge(1), Lt(2**31)]
 Share = Annotated[float, Ge(0), Le(1)]
 Rate = Annotated[float, Gt(0), Le(1)]
+Decay = Annotated[float, Ge(0), Le(100)]
 Widths = Annotated[tuple[Size, ...], MinLen(1)]
 
 
@@ -22,6 +23,7 @@ class Trial(NamedTuple):
 
     reward: str
     sparsity: Share
+    weight_decay: Decay
 
 
 def static() -> Any:
@@ -41,7 +43,8 @@ class Settings:
     # Encoding
     bins: Count = static()
     cuts: Count = static()
-    flags: bool = static()
+    known_flags: bool = static()
+    empty_flags: bool = static()
 
     # Networks
     p_widths: Widths = static()
@@ -81,7 +84,7 @@ class Settings:
     early_bias: Annotated[float, Ge(1), Le(100)]
     learning_rate: Rate
     schedule: Literal["constant", "steps", "cosine"] = static()
-    weight_decay: Annotated[float, Ge(0), Le(100)]
+    weight_decay: Decay
     sparsity: Share
     target_rate: Rate
 

@@ -18,7 +18,7 @@ ROWS_A_TILE = STATES_A_TILE // 8
 def path_losses(
     learner: Learner, networks: Networks, cells: Float[Array, "rows features"], labels: Int[Array, " rows"]
 ) -> Float[Array, " rows"]:
-    """The log loss along each row's greedy episode. Purchase t counts 1/t, so each doubling of cost counts alike."""
+    """The log loss along each row's greedy episode. Purchase t counts 1/t, so each doubling counts alike."""
     agent, steps = learner.agent, learner.agent.settings.horizon
     shares = 1 / jnp.arange(1.0, steps + 1)
 

@@ -37,11 +37,13 @@ KNOWN_FLAG = Input(low=1.0, high=1.0, if_empty=1.0)
 EMPTY_FLAG = Input(if_empty=1.0)
 
 
-def fit_encoder(schema: Schema, rows: Rows, weights: Column, bins: int, cuts: int, flags: bool) -> Encoder:
+def fit_encoder(
+    schema: Schema, rows: Rows, weights: Column, bins: int, cuts: int, known_flags: bool, empty_flags: bool
+) -> Encoder:
     """Numbers become z-scores or, with `bins`, one ramp for each quantile bin; categories become one-hot.
 
-    `cuts` add steps at the values that best part the classes, with rows counted by their `weights`. `flags`
-    add an input that says a feature is known and, where it has gaps, one that says it is empty.
+    `cuts` add steps at the values that best part the classes, with rows counted by their `weights`. The flags
+    say that a feature is known and, if it has gaps, that it turned out to be empty.
     """
     features, inputs = [], []
     for index, feature in enumerate(schema.features):
@@ -56,8 +58,10 @@ def fit_encoder(schema: Schema, rows: Rows, weights: Column, bins: int, cuts: in
                 own += _steps(values, rows.labels[present], weights[present], cuts)
         else:
             own = list(_z_score(column))
-        if flags:
-            own += [KNOWN_FLAG, EMPTY_FLAG] if len(values) < len(column) else [KNOWN_FLAG]
+        if known_flags:
+            own.append(KNOWN_FLAG)
+        if empty_flags and not present.all():
+            own.append(EMPTY_FLAG)
         own = own or [Input()]
         features += [index] * len(own)
         inputs += own
@@ -106,7 +110,7 @@ def _edges(values: Column, bins: int) -> Column:
 
 
 def _steps(values: Column, labels: Int[np.ndarray, " rows"], weights: Column, cuts: int) -> Iterator[Input]:
-    """A network is slow to learn a sharp threshold, such as a lab's normal range, that a tree finds at once."""
+    """A network is slow to learn a sharp threshold, such as a lab's limit, that a tree finds at once."""
     from sklearn.tree import DecisionTreeClassifier
 
     used = np.flatnonzero(labels != NO_LABEL)[:: len(values) // CUT_ROWS + 1]

@@ -40,8 +40,8 @@ def diabetes_paper(data_dir: Path | None) -> Source:
 def one_column_per_level(dataset: "Dataset") -> "Dataset":
     """The authors' protocol: each level of a category is a column, sold alone at its variable's price.
 
-    Such a column has the one category "yes", so that the networks see an unscaled 1 for it, and 0 for any other
-    level or a gap.
+    Such a column has the one category "yes", so that the networks see an unscaled 1 for it, and 0 for any
+    other level or a gap.
     """
     features = dataset.schema.features
     prices = tuple(

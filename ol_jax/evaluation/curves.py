@@ -100,6 +100,6 @@ def default_budgets(prices: PriceList) -> list[float]:
 
 
 def default_mean_costs(prices: PriceList) -> list[float]:
-    """The default budgets up to half of the largest. Beyond that, hardly a sample has anything worth buying."""
+    """The default budgets up to half of the largest. Beyond that, little is left that is worth buying."""
     budgets = default_budgets(prices)
     return [budget for budget in budgets if budget <= (budgets[0] + budgets[-1]) / 2]

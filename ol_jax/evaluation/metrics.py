@@ -37,7 +37,7 @@ def proportion(hits: Bool[np.ndarray, " rows"]) -> Estimate:
 def by_class(
     correct: Bool[np.ndarray, " rows"], labels: Int[np.ndarray, " rows"], classes: Sequence[str]
 ) -> dict[str, Estimate]:
-    """Recall if `labels` are the true ones, and precision if they are predicted. A class with no row is left out."""
+    """Recall if `labels` are true, and precision if they are predicted. A class with no row is left out."""
     return {classes[label]: proportion(correct[labels == label]) for label in np.unique(labels)}
 
 

@@ -75,7 +75,7 @@ def budget_scores(engine: Engine, state: State, outlook: Outlook) -> Scores:
 
 
 def net_scores(engine: Engine, state: State, outlook: Outlook, least_worth: Float[Array, ""]) -> Scores:
-    """What each action is expected to bring, less its cost at `least_worth`. Buying goes on while one is positive.
+    """What each action should bring, less its cost at `least_worth`. Below 0, it is not worth buying.
 
     Taking the largest, not the best ratio, puts a dear test that will be bought anyway before the cheap ones
     that it would make needless.
@@ -90,7 +90,7 @@ def net_scores(engine: Engine, state: State, outlook: Outlook, least_worth: Floa
 
 
 def _stakes(engine: Engine, outlook: Outlook) -> Float[Array, ""]:
-    """Turns gain into the cost of errors, as if removing a share of the doubt removed that share of the risk."""
+    """Turns gain into the cost of errors, as if removing a share of the doubt removed as much risk."""
     agent = engine.agent
     if not agent.settings.stakes:
         return jnp.float32(1)

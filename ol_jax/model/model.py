@@ -186,7 +186,7 @@ class Model:
             )
         if self.planner:
             warnings.warn(
-                "This model planned ahead for the prices that it was trained on. Under new ones it looks only "
+                "This model planned ahead for the prices it was trained on. Under new ones it looks only "
                 "one purchase ahead; train again to restore that.",
                 InputWarning,
                 stacklevel=2,

@@ -40,7 +40,7 @@ class OperatingPoint:
 
 
 def operating_point(model: Model, wishes: Wishes, validation: Callable[[], Rows]) -> OperatingPoint:
-    """Spending is settled by a floor on recall or by a mean cost, else by the model's own error costs, if any."""
+    """A floor on recall or a mean cost settles the spending; without either, the user's error costs do."""
     if wishes.min_recall and wishes.mean_cost is not None:
         raise InputError("--min-recall and --mean-cost each decide how much to spend. Give one of them.")
     if wishes.min_recall:
@@ -101,6 +101,6 @@ def _cheapest_with_recall(model: Model, wishes: Wishes, rows: Rows) -> Operating
         if not short(prediction).any() and len(np.unique(prediction)) > 1:
             return OperatingPoint(model, wishes, Threshold(spending.least_worth(octave)))
     raise InputError(
-        "No way of running this model reaches that recall on the validation rows, short of giving everyone the "
-        "same answer. Ask for less, or allow a larger budget."
+        "No way of running this model reaches that recall on the validation rows, short of giving everyone "
+        "the same answer. Ask for less, or allow a larger budget."
     )

@@ -48,7 +48,7 @@ def evaluate(
     mean_costs: Sequence[float] = (),
     baselines: bool = False,
 ) -> Evaluation:
-    """On `rows`, beside a random order or all the `baselines`. Whatever must be chosen is chosen on `dataset`."""
+    """On `rows`, beside a random order or all the `baselines`. Every choice is made on `dataset`."""
     traces = {LEARNED: learned_traces(model, dataset.validation, rows, budgets, mean_costs)}
     if baselines:
         traces |= run_baselines(model, dataset, rows, budgets, mean_costs)

@@ -79,10 +79,10 @@ def new_members(
     size = min(max(map(len, judges)), MOST_HELD_OUT)
     held_out = [_held_out(judge, class_weights, size) for judge in judges]
     members: list[Member] = []
-    trials = settings.trials or (Trial(settings.reward, settings.sparsity),)
+    trials = settings.trials or (Trial(settings.reward, settings.sparsity, settings.weight_decay),)
     rewards = sorted({trial.reward for trial in trials})
-    for trial, (reward, sparsity) in enumerate(trials):
-        own = replace(settings, sparsity=sparsity, trials=())
+    for trial, (reward, sparsity, weight_decay) in enumerate(trials):
+        own = replace(settings, sparsity=sparsity, weight_decay=weight_decay, trials=())
         agent = replace(learner.agent, settings=own, reward=one_of(rewards, reward))
         for fold in range(settings.folds):
             weights = row_weights(rows.labels, class_weights) * (fold_of != fold)

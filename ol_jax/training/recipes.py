@@ -40,6 +40,9 @@ TABLE_1 = {
 
 LARGE_CELLS = 4_000_000
 MOST_PLANNED_ACTIONS = 100
+TRIALS = [("kl", 0, 0.05), ("loss", 0.3, 0.3), ("kl", 1, 1.0), ("loss", 4, 0.3)]
+SCARCE_TRIALS = [("kl", 1, 1.0), ("loss", 8, 0.3)]
+"""Each is a reward, the sparsity times the number of rows, and a weight decay."""
 
 
 def default_precision() -> str:
@@ -50,6 +53,7 @@ def _common(given: Mapping[str, Any]) -> Choices:
     return {
         "gaps": "charged",
         "overshoot": False,
+        "empty_flags": True,
         "budget": None,
         "shared": True,
         "precision": default_precision(),
@@ -72,7 +76,7 @@ def paper(shape: Shape, given: Mapping[str, Any]) -> Choices:
         "stakes": False,
         "bins": 0,
         "cuts": 0,
-        "flags": False,
+        "known_flags": False,
         "p_widths": net.p_widths,
         "q_widths": net.q_widths,
         "dropout": 0.5,
@@ -116,40 +120,43 @@ def tuned(shape: Shape, given: Mapping[str, Any]) -> Choices:
     bins = given.get("bins", _clip(1500 // shape.features, 1, 8))
     bootstrap = given.get("discount", 0) > 0
     size = _large(shape) if rows * shape.features >= LARGE_CELLS else _small(shape)
+    fixed = {key: given[key] for key in Trial._fields if key in given}
     trials = tuple(
-        Trial(given.get("reward", reward), given.get("sparsity", min(strength / rows, 1.0)))
-        for reward, strength in size.pop("trials")
+        Trial(reward, min(lasso / rows, 1.0), decay)._replace(**fixed)
+        for reward, lasso, decay in size.pop("trials")
     )
     bounded = given.get("bounded", not bootstrap and given.get("reward") != "l1")
-    return _common(given) | size | {
-        "overhead": 1.0,
-        "stakes": not bootstrap,
-        "bins": bins,
-        "cuts": 2,
-        "flags": True,
-        "q_reads_dropout": False,
-        "certainty": "softmax",
-        "samples": 128,
-        "predict_samples": 32,
-        "reward": trials[0].reward,
-        "sparsity": trials[0].sparsity,
-        "trials": trials,
-        "bounded": bounded,
-        "balance": "none",
-        "warm_up": 0.0,
-        "exploration": 0.15,
-        "epsilon": 0.03,
-        "random_stops": False,
-        "replay_rounds": 8,
-        "candidates": 0 if bootstrap else 16,
-        "early_bias": 2.0,
-        "schedule": "cosine",
-        "weight_decay": 0.05,
-        "target_rate": 0.02,
-        "checks": 8,
-        "calibrate": True,
-        "planner_updates": 700 if bounded and shape.actions <= MOST_PLANNED_ACTIONS else 0,
-    }
+    return (
+        _common(given)
+        | size
+        | {
+            "overhead": 1.0,
+            "stakes": not bootstrap,
+            "bins": bins,
+            "cuts": 2,
+            "known_flags": True,
+            "q_reads_dropout": False,
+            "certainty": "softmax",
+            "samples": 128,
+            "predict_samples": 32,
+            **trials[0]._asdict(),
+            "trials": trials,
+            "bounded": bounded,
+            "balance": "none",
+            "warm_up": 0.0,
+            "exploration": 0.15,
+            "epsilon": 0.03,
+            "random_stops": False,
+            "replay_rounds": 8,
+            "candidates": 0 if bootstrap else 16,
+            "early_bias": 2.0,
+            "schedule": "cosine",
+            "target_rate": 0.02,
+            "checks": 8,
+            "calibrate": True,
+            "planner_updates": 700 if bounded and shape.actions <= MOST_PLANNED_ACTIONS else 0,
+        }
+    )
 
 
 def _small(shape: Shape) -> Choices:
@@ -169,7 +176,7 @@ def _small(shape: Shape) -> Choices:
         "mask_density": 1.0,
         "learning_rate": 3e-3,
         "folds": 4 if scarce else 1,
-        "trials": [("kl", 1), ("loss", 8)] if scarce else [("kl", 0), ("loss", 0.3), ("kl", 1), ("loss", 4)],
+        "trials": SCARCE_TRIALS if scarce else TRIALS,
     }
 
 
@@ -189,7 +196,7 @@ def _large(shape: Shape) -> Choices:
         "mask_density": min(1.0, 200 / shape.actions),
         "learning_rate": 2e-3 if on_cpu else 1e-3,
         "folds": 1,
-        "trials": [("kl", 0)],
+        "trials": TRIALS[:1],
     }
 
 

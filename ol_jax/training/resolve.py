@@ -75,7 +75,8 @@ def _check_together(settings: Settings) -> None:
         "That reward has no bound. Set bounded=false.": (
             settings.bounded and any(REWARDS[reward].bound is None for reward in rewards)
         ),
-        "The planner needs a bounded Q. Set planner_updates=0.": settings.planner_updates > 0 and not settings.bounded,
+        "The planner needs a bounded Q. Set planner_updates=0.": settings.planner_updates > 0
+        and not settings.bounded,
         "A discount above 0 needs bootstrap=true.": settings.discount > 0 and not settings.bootstrap,
         "A discounted sum has no bound and no candidates. Set bounded=false and candidates=0.": (
             settings.bootstrap and (settings.bounded or settings.candidates > 0)

@@ -1,6 +1,5 @@
 """Fitting a run into a time limit, by choosing its number of rounds before it starts."""
 
-
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,7 +21,7 @@ SAFETY = 0.85
 
 
 def within(seconds: float, dataset: Dataset, settings: Settings, began: float) -> Settings:
-    """`settings`, cut to end `seconds` after `began` on the monotonic clock. The result is not tied to a clock.
+    """`settings`, cut to end `seconds` after `began` on the monotonic clock. They then hold no clock.
 
     The pace is measured on a trainer that is thrown away. What it compiled is kept.
     """

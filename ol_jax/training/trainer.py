@@ -41,7 +41,9 @@ class Trainer:
         schema, prices, rows = dataset.schema, dataset.prices, dataset.train
         self._class_weights = class_weights(rows.labels, len(schema.classes), settings.balance)
         weights = row_weights(rows.labels, self._class_weights)
-        self._encoder = fit_encoder(schema, rows, weights, settings.bins, settings.cuts, settings.flags)
+        self._encoder = fit_encoder(
+            schema, rows, weights, settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
+        )
         learner_key, self._bank_key, self._planner_key = jax.random.split(jax.random.key(settings.seed), 3)
         agent = new_agent(schema, prices, settings, self._encoder)
         budget = jnp.int32(prices.units(math.inf if settings.budget is None else settings.budget))

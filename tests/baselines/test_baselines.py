@@ -25,7 +25,9 @@ def test_cegb_pays_once_for_a_bundle_and_gets_the_best_discount(clinic):
 def test_each_baseline_scores_what_is_possible_on_the_signpost():
     data = probes.signpost()
     evaluation = evaluate(fit(data, probes.quick(data)), data, data.test, [2, 3], [2], baselines=True)
-    scores = {curve.policy: [point.accuracy.value for point in curve.points] for curve in evaluation.by_budget}
+    scores = {
+        curve.policy: [point.accuracy.value for point in curve.points] for curve in evaluation.by_budget
+    }
     assert scores["learned"] == scores["CEGB"] == [1, 1]
     assert 0.85 < scores["fixed order"][0] < 0.96 < scores["fixed order"][1]
     assert scores["random order"][0] < 0.85

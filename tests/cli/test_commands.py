@@ -19,7 +19,9 @@ from tests import probes
 
 NAMES = ["age", "=1+1", "a|b", "[bold]TSH$", "x4", "x5", "colour", "x7"]
 CLASSES = np.array(["well", "-1", "@ill"])
-PRICES = "feature,cost\n" + "".join(f"{name},{cost}\n" for name, cost in zip(NAMES, [1, 1, 2.2, 3.3, 4, 4, 1, 9.41], strict=True))
+PRICES = "feature,cost\n" + "".join(
+    f"{name},{cost}\n" for name, cost in zip(NAMES, [1, 1, 2.2, 3.3, 4, 4, 1, 9.41], strict=True)
+)
 QUICK = [f"--set={key}={json.dumps(value)}" for key, value in (probes.QUICK | {"folds": 1}).items()]
 
 
@@ -38,7 +40,16 @@ def home(tmp_path_factory, clinic):
     table.to_csv(folder / "table.csv", index=False)
     (folder / "prices.csv").write_text(PRICES)
     with pytest.raises(SystemExit, match="0"):
-        main(["train", str(folder / "table.csv"), "--target=y", f"--costs={folder}/prices.csv", f"--out={folder}/run", *QUICK])
+        main(
+            [
+                "train",
+                str(folder / "table.csv"),
+                "--target=y",
+                f"--costs={folder}/prices.csv",
+                f"--out={folder}/run",
+                *QUICK,
+            ]
+        )
     return folder
 
 
@@ -69,7 +80,9 @@ def test_config_repeats_a_run_and_train_ends_with_a_table_and_a_plot(ol_jax, tmp
 
 def test_evaluate_needs_only_the_run(ol_jax, tmp_path):
     (tmp_path / "table.csv").unlink()
-    assert json.loads(ol_jax("evaluate run --json").out) == json.loads((tmp_path / "run/evaluation.json").read_text())
+    assert json.loads(ol_jax("evaluate run --json").out) == json.loads(
+        (tmp_path / "run/evaluation.json").read_text()
+    )
     result = json.loads(ol_jax("evaluate run --budget 8 --budget inf --mean-cost 5 --json").out)
     learned, at_random = result["by_budget"]
     assert [point["limit"] for point in learned["points"]] == [8, 25.91]
@@ -111,7 +124,9 @@ def test_predict_writes_a_row_for_each_row_and_keeps_text_as_text(ol_jax, tmp_pa
 
 def test_predict_meets_a_mean_cost_under_new_prices(ol_jax, tmp_path):
     (tmp_path / "new.json").write_text(json.dumps(dict.fromkeys(NAMES, 10)))
-    cost = pd.read_csv(io.StringIO(ol_jax("predict run table.csv --costs new.json --mean-cost 25").out))["cost"]
+    cost = pd.read_csv(io.StringIO(ol_jax("predict run table.csv --costs new.json --mean-cost 25").out))[
+        "cost"
+    ]
     assert (cost % 10 == 0).all()
     assert cost.mean() == pytest.approx(25, rel=0.15)
 
@@ -150,7 +165,9 @@ def test_bad_input_gets_one_message_and_nothing_changes(ol_jax, tmp_path, comman
     (tmp_path / "negative.csv").write_text(PRICES.replace("9.41", "-9.41"))
     (tmp_path / "short.csv").write_text(PRICES.replace("x7,9.41\n", ""))
     (tmp_path / "same.csv").write_text("a,y\n" + "".join(f"{n % 7},ill\n" for n in range(40)))
-    (tmp_path / "text.csv").write_text("a,y\n" + "".join(f"{'low' if n == 2 else n % 9},{n % 2}\n" for n in range(40)))
+    (tmp_path / "text.csv").write_text(
+        "a,y\n" + "".join(f"{'low' if n == 2 else n % 9},{n % 2}\n" for n in range(40))
+    )
 
     def files():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
@@ -188,7 +205,10 @@ def test_resume_goes_on_after_a_blow_to_the_same_model(ol_jax, tmp_path, blow, s
 
 def test_help_imports_nothing_heavy():
     script = "import sys, ol_jax.cli; print(*{'jax', 'pandas', 'matplotlib'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
+    assert (
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+        == "\n"
+    )
 
 
 def test_benchmarks_report_what_they_ran(ol_jax):

@@ -4,7 +4,7 @@ import math
 
 
 def algorithm1(price_list, sample, preference, budget, sells_gaps, overshoot, stop):
-    """Yields the (action, price, known features) of each purchase. `preference` maps known features to scores."""
+    """Yields the (action, price, known features) of each purchase. `preference` scores the actions."""
     entries = {price.feature: price for price in price_list.entries}
     terms = [entries[names[0]] for names in price_list.actions]
     reveals = [{list(entries).index(name) for name in names} for names in price_list.actions]

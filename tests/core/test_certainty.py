@@ -34,7 +34,12 @@ def masked_passes(predictor, first, bank):
 
 @pytest.mark.parametrize(
     ("rate", "tile", "dtype", "tolerance"),
-    [(0.5, 1, "float32", 1e-5), (0.2, 50, "float32", 1e-5), (0.0, 50, "float32", 1e-5), (0.5, 50, "bfloat16", 5e-3)],
+    [
+        (0.5, 1, "float32", 1e-5),
+        (0.2, 50, "float32", 1e-5),
+        (0.0, 50, "float32", 1e-5),
+        (0.5, 50, "bfloat16", 5e-3),
+    ],
 )
 def test_narrowed_networks_equal_masked_ones(predictor, inputs, monkeypatch, rate, tile, dtype, tolerance):
     monkeypatch.setattr(module, "SAMPLES_A_TILE", {"cpu": tile, "accelerator": tile})

@@ -19,7 +19,9 @@ from tests.core.reference import algorithm1
 from tests.probes import price_list
 
 FEATURES, ACTIONS = 7, 6
-cents = st.integers(0, 500).map(lambda amount: Decimal(amount) / 100) | st.sampled_from([Decimal(0), Decimal(1)])
+cents = st.integers(0, 500).map(lambda amount: Decimal(amount) / 100) | st.sampled_from(
+    [Decimal(0), Decimal(1)]
+)
 
 
 @st.composite
@@ -42,11 +44,15 @@ def play(market, sample, table, budget, enough, steps):
     def stop(state, score):
         return state.known.sum() >= enough
 
-    return play_episode(market, lambda state: table[state.known.sum()], sample, budget, stop=stop, steps=steps)
+    return play_episode(
+        market, lambda state: table[state.known.sum()], sample, budget, stop=stop, steps=steps
+    )
 
 
 @settings(max_examples=150)
-@given(price_lists(), st.integers(0, 1500), st.booleans(), st.booleans(), st.integers(1, 9), st.integers(0, 99))
+@given(
+    price_lists(), st.integers(0, 1500), st.booleans(), st.booleans(), st.integers(1, 9), st.integers(0, 99)
+)
 def test_agrees_step_by_step_with_plain_python(prices, budget, sells_gaps, overshoot, enough, seed):
     rng, budget = np.random.default_rng(seed), Decimal(budget) / 100
     sample = np.where(rng.random(FEATURES) < 0.3, np.nan, rng.random(FEATURES)).astype(np.float32)
@@ -54,14 +60,26 @@ def test_agrees_step_by_step_with_plain_python(prices, budget, sells_gaps, overs
     # Under overshoot, a part of a unit is enough to go on buying. Whole units keep the two comparable.
     budget = Decimal(str(prices.money(prices.units(budget)))) if overshoot else budget
     expected = list(
-        algorithm1(prices, sample, lambda known: table[len(known)], budget, sells_gaps, overshoot, lambda known: len(known) >= enough)
+        algorithm1(
+            prices,
+            sample,
+            lambda known: table[len(known)],
+            budget,
+            sells_gaps,
+            overshoot,
+            lambda known: len(known) >= enough,
+        )
     )
     market = Market(prices.arrays(), sells_gaps, overshoot)
 
     for steps in (None, ACTIONS):
         episode = play(market, sample, table, prices.units(budget), enough, steps)
-        assert episode.purchases.tolist() == [action for action, *_ in expected] + [NO_ACTION] * (ACTIONS - len(expected))
-        assert prices.money(episode.paid[: len(expected)]).tolist() == [float(price) for _, price, _ in expected]
+        assert episode.purchases.tolist() == [action for action, *_ in expected] + [NO_ACTION] * (
+            ACTIONS - len(expected)
+        )
+        assert prices.money(episode.paid[: len(expected)]).tolist() == [
+            float(price) for _, price, _ in expected
+        ]
     assert overshoot or episode.final.spent <= prices.units(budget)
 
     experience = jax.jit(remember)(market, episode, episode.final.cells, jnp.zeros(ACTIONS), 0)
@@ -70,13 +88,17 @@ def test_agrees_step_by_step_with_plain_python(prices, budget, sells_gaps, overs
         state = jax.jit(env.step)(market, state, action, sample)
         assert set(np.flatnonzero(state.known)) == known
         np.testing.assert_array_equal(state.cells, np.where(state.known, sample, np.nan))
-        np.testing.assert_equal(jax.device_get(jax.jit(state_after)(market, experience, count)), jax.device_get(state))
+        np.testing.assert_equal(
+            jax.device_get(jax.jit(state_after)(market, experience, count)), jax.device_get(state)
+        )
 
 
 @pytest.mark.parametrize(("budget", "purchases"), [(60.11, 4), (60.1, 3), (22.78, 1), (0, 0)])
 def test_an_exact_fit_is_allowed_and_a_cent_less_is_not(budget, purchases):
     prices = price_list([22.78, 11.41, 14.51, 11.41])
-    episode = play_episode(Market(prices.arrays()), lambda state: -jnp.arange(4.0), jnp.ones(4), prices.units(budget))
+    episode = play_episode(
+        Market(prices.arrays()), lambda state: -jnp.arange(4.0), jnp.ones(4), prices.units(budget)
+    )
     assert episode.final.step == purchases
 
 
@@ -91,11 +113,15 @@ def test_an_exact_fit_is_allowed_and_a_cent_less_is_not(budget, purchases):
 )
 def test_stopping_rules(stop, purchases):
     market, scores = Market(price_list([1] * 4).arrays()), jnp.array([4.0, 3, 2, 1])
-    assert play_episode(market, lambda state: scores, jnp.ones(4), NO_LIMIT, stop=stop).final.step == purchases
+    assert (
+        play_episode(market, lambda state: scores, jnp.ones(4), NO_LIMIT, stop=stop).final.step == purchases
+    )
 
 
 def test_a_policy_that_returns_nan_still_buys_only_what_it_can_afford():
-    episode = play_episode(Market(price_list([5, 1, 1]).arrays()), lambda state: jnp.full(3, jnp.nan), jnp.ones(3), 3)
+    episode = play_episode(
+        Market(price_list([5, 1, 1]).arrays()), lambda state: jnp.full(3, jnp.nan), jnp.ones(3), 3
+    )
     assert episode.purchases.tolist() == [1, 2, NO_ACTION]
 
 

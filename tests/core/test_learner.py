@@ -44,13 +44,17 @@ def test_the_paper_recipe_learns_nothing_from_cells_that_it_did_not_buy(bench):
     known = np.asarray(bench.state.replay.episodes.known_after[:50]) <= 8
     assert 0.2 < known.mean() < 0.8
     changed, _ = train_round(bench.learner, bench.start, np.where(known, bench.cells, 1e30), bench.labels)
-    np.testing.assert_equal(jax.device_get(jax.tree.leaves(changed)), jax.device_get(jax.tree.leaves(bench.state)))
+    np.testing.assert_equal(
+        jax.device_get(jax.tree.leaves(changed)), jax.device_get(jax.tree.leaves(bench.state))
+    )
 
 
 def test_labels_change_no_purchase_of_their_own_episode(bench):
     other, _ = train_round(bench.learner, bench.start, bench.cells, (bench.labels + 1) % 3)
     np.testing.assert_array_equal(other.replay.episodes.purchases, bench.state.replay.episodes.purchases)
-    assert not np.array_equal(other.networks.predictor.first.kernel[...], bench.state.networks.predictor.first.kernel[...])
+    assert not np.array_equal(
+        other.networks.predictor.first.kernel[...], bench.state.networks.predictor.first.kernel[...]
+    )
 
 
 def test_rows_with_no_label_teach_q_and_not_p(bench):
@@ -75,12 +79,16 @@ def test_q_sends_no_gradient_into_p(bench):
 
 def test_gains_equal_equation_7_worked_out_state_by_state(bench):
     agent, predictor = bench.agent, bench.state.networks.predictor
-    gains = jax.jit(episode_gains)(agent, bench.learner.inputs_of, predictor, bench.bank, bench.episodes, bench.labels)
+    gains = jax.jit(episode_gains)(
+        agent, bench.learner.inputs_of, predictor, bench.bank, bench.episodes, bench.labels
+    )
 
     @jax.jit
     def certainty(state):
         first = predictor.first(encode(agent.encoder, state.cells, state.known))
-        return jax.vmap(lambda masks: jax.nn.softmax(predictor(first, masks)[0]))(as_masks(bench.bank, (32, 16))).mean(0)
+        return jax.vmap(lambda masks: jax.nn.softmax(predictor(first, masks)[0]))(
+            as_masks(bench.bank, (32, 16))
+        ).mean(0)
 
     for row in range(6):
         state, expected = env.reset(agent.market, bench.cells[row], 60), np.zeros(7)
@@ -100,10 +108,14 @@ def test_candidate_gains_equal_those_of_whole_forward_passes(bench):
         return first, jax.nn.softmax(jax.vmap(predictor)(first)[0])
 
     first, before = forward(action_of == 1)
-    gains = candidate_gains(agent, predictor, first, before, bench.cells, bench.labels, bench.learner.inputs_of[2:])
+    gains = candidate_gains(
+        agent, predictor, first, before, bench.cells, bench.labels, bench.learner.inputs_of[2:]
+    )
     for action in range(2, 7):
         after = forward((action_of == 1) | (action_of == action))[1]
-        np.testing.assert_allclose(gains[:, action - 2], np.log(after / before)[np.arange(50), bench.labels], atol=1e-5)
+        np.testing.assert_allclose(
+            gains[:, action - 2], np.log(after / before)[np.arange(50), bench.labels], atol=1e-5
+        )
 
 
 def test_budgets_prices_seeds_and_rates_compile_nothing(bench, clinic):
@@ -116,7 +128,9 @@ def test_budgets_prices_seeds_and_rates_compile_nothing(bench, clinic):
 
 def test_a_round_can_be_vmapped_over_seeds(bench):
     keys = jnp.stack([bench.learner.key, jax.random.key(9)])
-    run = jax.vmap(lambda key: core.train_round(bench.learner._replace(key=key), bench.start, bench.cells, bench.labels))
+    run = jax.vmap(
+        lambda key: core.train_round(bench.learner._replace(key=key), bench.start, bench.cells, bench.labels)
+    )
     purchases = jax.jit(lambda keys: run(keys)[0].replay.episodes.purchases)(keys)
     np.testing.assert_array_equal(purchases[0], bench.state.replay.episodes.purchases)
     assert not np.array_equal(purchases[0], purchases[1])
@@ -125,22 +139,32 @@ def test_a_round_can_be_vmapped_over_seeds(bench):
 def test_the_target_moves_softly(clinic):
     trainer = Trainer(clinic, quick(clinic, updates=1, folds=1, precision="bfloat16"))
     start = trainer.state[0].learning
-    state, _ = train_round(trainer.members[0].learner, start, clinic.train.cells[:64], clinic.train.labels[:64])
+    state, _ = train_round(
+        trainer.members[0].learner, start, clinic.train.cells[:64], clinic.train.labels[:64]
+    )
     expected = jax.tree.map(lambda new, old: 0.05 * new + 0.95 * old, state.networks, start.networks)
     chex.assert_trees_all_close(state.target, expected, atol=1e-6)
     assert np.abs(state.networks.valuer.head[...]).max() > 1e-3
 
 
 def test_the_paper_schedules(clinic):
-    settings, rounds = quick_paper(clinic, rounds=100), jnp.array([0, 9, 10, 60, 99])
+    settings, rounds = quick_paper(clinic, rounds=100), jnp.array([0, 9, 11, 61, 99])
     assert teaches_q(settings, rounds).tolist() == [False, False, True, True, True]
-    np.testing.assert_allclose(epsilon(settings, rounds), [1, 1, 1, 0.1**0.5, 0.1**0.89], rtol=1e-5)
+    np.testing.assert_allclose(epsilon(settings, rounds), [1, 1, 0.1**0.01, 0.1**0.51, 0.1**0.89], rtol=1e-5)
     np.testing.assert_allclose(learning_rate(settings, rounds) / 5e-3, [1, 1, 1, 0.1, 0.01], rtol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("name", "label", "gain"),
-    [("l1", 0, 0.8), ("kl", 1, 0.368064), ("loss", 0, np.log(1.8)), ("loss", 1, np.log(0.2)), ("loss", NO_LABEL, 0.368064)],
+    [
+        ("l1", 0, 0.8),
+        ("kl", 1, 0.368064),
+        ("loss", 0, np.log(1.8)),
+        ("loss", 1, np.log(0.2)),
+        ("loss", NO_LABEL, 0.368064),
+    ],
 )
 def test_rewards(name, label, gain):
-    assert REWARDS[name].gain(jnp.array([0.5, 0.5]), jnp.array([0.9, 0.1]), label) == pytest.approx(gain, abs=1e-5)
+    assert REWARDS[name].gain(jnp.array([0.5, 0.5]), jnp.array([0.9, 0.1]), label) == pytest.approx(
+        gain, abs=1e-5
+    )

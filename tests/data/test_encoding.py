@@ -11,7 +11,9 @@ def fitted(cells, labels=None, categories=None, bins=0, cuts=0, flags=False):
     cells = np.asarray(cells, np.float32)
     features = tuple(Feature(f"x{n}", (categories or {}).get(n)) for n in range(cells.shape[1]))
     rows = Rows(cells, np.zeros(len(cells), np.int32) if labels is None else labels, np.arange(len(cells)))
-    return fit_encoder(Schema(features, ("a", "b"), TableOptions()), rows, np.ones(len(cells)), bins, cuts, flags)
+    return fit_encoder(
+        Schema(features, ("a", "b"), TableOptions()), rows, np.ones(len(cells)), bins, cuts, flags, flags
+    )
 
 
 def encoded(encoder, cells, known=True):
@@ -23,7 +25,9 @@ def test_z_scores_with_zero_for_gaps_and_the_unknown():
     cells = [[1, 0], [5, 1], [np.nan, np.nan], [3, UNSEEN]]
     encoder = fitted(cells, categories={1: ("red", "green")})
     root = 2**0.5
-    np.testing.assert_allclose(encoded(encoder, cells), [[-root, 1, 0], [root, 0, 1], [0, 0, 0], [0, 0, 0]], atol=1e-6)
+    np.testing.assert_allclose(
+        encoded(encoder, cells), [[-root, 1, 0], [root, 0, 1], [0, 0, 0], [0, 0, 0]], atol=1e-6
+    )
     assert not encoded(encoder, cells, known=False).any()
 
 

@@ -12,7 +12,10 @@ from tests.probes import price_list
 
 @pytest.mark.parametrize("hits", [0, 13, 40])
 def test_the_interval_of_a_proportion_is_wilsons(hits):
-    estimate, expected = metrics.proportion(np.arange(40) < hits), binomtest(hits, 40).proportion_ci(method="wilson")
+    estimate, expected = (
+        metrics.proportion(np.arange(40) < hits),
+        binomtest(hits, 40).proportion_ci(method="wilson"),
+    )
     assert (estimate.low, estimate.high) == pytest.approx(tuple(expected), abs=1e-6)
 
 
@@ -22,8 +25,12 @@ def test_a_point_agrees_with_scikit_learn():
     guess = belief.argmax(1)
     found = point(1, Trace(np.zeros((300, 0)), np.ones(300), belief, guess), labels, "abc")
     assert found.balanced_accuracy.value == pytest.approx(balanced_accuracy_score(labels, guess))
-    assert [each.value for each in found.recall.values()] == pytest.approx(recall_score(labels, guess, average=None))
-    assert [each.value for each in found.precision.values()] == pytest.approx(precision_score(labels, guess, average=None))
+    assert [each.value for each in found.recall.values()] == pytest.approx(
+        recall_score(labels, guess, average=None)
+    )
+    assert [each.value for each in found.precision.values()] == pytest.approx(
+        precision_score(labels, guess, average=None)
+    )
 
 
 def test_intervals_cover_the_truth_about_95_times_in_100():
@@ -33,7 +40,10 @@ def test_intervals_cover_the_truth_about_95_times_in_100():
     for _ in range(1000):
         luck = rng.random(len(labels))
         correct, rival = luck < recall[labels], luck < recall[labels] - 0.2
-        balanced, lead = metrics.balanced_accuracy(correct, labels), paired_lead(1.0 * correct - rival, labels, True)
+        balanced, lead = (
+            metrics.balanced_accuracy(correct, labels),
+            paired_lead(1.0 * correct - rival, labels, True),
+        )
         covered.append([balanced.low <= recall.mean() <= balanced.high, lead.low <= 0.2 <= lead.high])
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.025)
 
@@ -50,7 +60,13 @@ def test_auacc_is_the_mean_height_of_the_curve():
 
 @pytest.mark.parametrize(
     ("costs", "ends"),
-    [([1] * 64, (0, 64)), ([1] * 784, (0, 50)), ([0.001, 5000], (0, 5000.001)), ([0, 0], (0, 0)), ([7], (0, 7))],
+    [
+        ([1] * 64, (0, 64)),
+        ([1] * 784, (0, 50)),
+        ([0.001, 5000], (0, 5000.001)),
+        ([0, 0], (0, 0)),
+        ([7], (0, 7)),
+    ],
 )
 def test_default_budgets_span_the_prices(costs, ends):
     budgets = default_budgets(price_list(costs))

@@ -28,7 +28,9 @@ def test_a_moved_run_predicts_the_same(saved, model, clinic, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     loaded = ol_jax.load("moved")
     assert (loaded.schema, loaded.prices, loaded.settings) == (model.schema, model.prices, model.settings)
-    np.testing.assert_equal(vars(loaded.run(clinic.test.cells, budget=5)), vars(model.run(clinic.test.cells, budget=5)))
+    np.testing.assert_equal(
+        vars(loaded.run(clinic.test.cells, budget=5)), vars(model.run(clinic.test.cells, budget=5))
+    )
 
 
 def edit_manifest(change):
@@ -41,7 +43,9 @@ def edit_manifest(change):
 
 
 def flip_weights(run):
-    largest = max((path for path in (run / "model").rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
+    largest = max(
+        (path for path in (run / "model").rglob("*") if path.is_file()), key=lambda path: path.stat().st_size
+    )
     content = bytearray(largest.read_bytes())
     content[len(content) // 2] ^= 0xFF
     largest.write_bytes(content)
@@ -64,7 +68,10 @@ def pickle_rows(run):
         (edit_manifest(lambda fields: fields["schema"]["features"].pop()), "damaged"),
         (lambda run: shutil.rmtree(run / "model"), "--resume"),
         (flip_weights, "damaged: model"),
-        (lambda run: (run / "rows.npz").write_bytes((run / "rows.npz").read_bytes()[:999]), "damaged: rows.npz"),
+        (
+            lambda run: (run / "rows.npz").write_bytes((run / "rows.npz").read_bytes()[:999]),
+            "damaged: rows.npz",
+        ),
         (lambda run: (run / "rows.npz").unlink(), "rows.npz: it is missing"),
         (pickle_rows, "damaged: rows.npz"),
     ],

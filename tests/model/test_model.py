@@ -11,7 +11,13 @@ from ol_jax.training.trainer import fit
 from tests import probes
 from tests.probes import accuracy, price_list, quick, quick_paper
 
-LIMITS = [{"budget": 0.1}, {"budget": 6.3}, {"confidence": 0.9}, {"least_worth": 0.02}, {"least_worth": 0.01, "budget": 7}]
+LIMITS = [
+    {"budget": 0.1},
+    {"budget": 6.3},
+    {"confidence": 0.9},
+    {"least_worth": 0.02},
+    {"least_worth": 0.01, "budget": 7},
+]
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +95,11 @@ def test_unavailable_gaps_are_never_bought(model, clinic):
 
 @pytest.mark.parametrize(
     ("limits", "message"),
-    [({"budget": 0.05}, "required features"), ({"budget": -1}, "from 0 up"), ({"confidence": 90}, "not a probability")],
+    [
+        ({"budget": 0.05}, "required features"),
+        ({"budget": -1}, "from 0 up"),
+        ({"confidence": 90}, "not a probability"),
+    ],
 )
 def test_impossible_limits_are_refused(model, clinic, limits, message):
     with pytest.raises(InputError, match=message):
@@ -114,7 +124,9 @@ def test_certainty_is_calibrated_after_class_weights(clinic, fresh):
     for budget, trace in zip(budgets, model.run_budgets(fresh.cells, budgets), strict=True):
         assert point(budget, trace, fresh.labels, model.schema.classes).calibration_error < 0.06
         np.testing.assert_allclose(trace.belief.mean(0), [0.6, 0.3, 0.1], atol=0.05)
-    assert np.mean(model.run(fresh.cells, budget=0.1).prediction == 2) > 0.2, "yet the rare class is predicted"
+    assert np.mean(model.run(fresh.cells, budget=0.1).prediction == 2) > 0.2, (
+        "yet the rare class is predicted"
+    )
 
 
 @pytest.mark.parametrize("mean_cost", [0.1, 0.6, 3, 8, 15])
@@ -146,7 +158,10 @@ def test_dearer_errors_buy_more_and_beat_buying_all_or_nothing(model, clinic, fr
     for scale in (0.01, 40, 4000):
         costs = scale * np.array([[0, 1, 1], [1, 0, 1], [5, 5, 0]])
         priced = model.with_error_costs(costs)
-        traces = [operating_point(priced, Wishes(), lambda: clinic.validation).run(fresh), *priced.run_budgets(fresh.cells, [0.1, 99])]
+        traces = [
+            operating_point(priced, Wishes(), lambda: clinic.validation).run(fresh),
+            *priced.run_budgets(fresh.cells, [0.1, 99]),
+        ]
         chosen, *extremes = (np.mean(trace.cost + costs[fresh.labels, trace.prediction]) for trace in traces)
         assert chosen <= min(extremes) * (0.9 if scale == 40 else 1.1)
         spent.append(traces[0].cost.mean())

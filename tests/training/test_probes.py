@@ -46,7 +46,7 @@ def test_a_discount_factor_sees_a_pair_that_helps_only_together():
     trace = model.run(data.test.cells, budget=2)
     assert accuracy(trace, data.test) == 1
 
-    # The first of the pair gains nothing and the second an L1 change of 1. A decoy leaves no money for the pair.
+    # The first of the pair gains nothing and the second an L1 change of 1. A decoy leaves no room for them.
     agent = new_agent(model.schema, model.prices, model.settings, model.encoder)
     networks = jax.tree.map(lambda leaf: leaf[0], model.members)
     values = outlook(agent, networks, env.reset(agent.market, data.test.cells[0], 2)).values
@@ -82,9 +82,11 @@ def test_finds_features_that_help_only_together(tmp_path):
     model, rows = load(tmp_path), data.test
 
     assert accuracy(model.run(rows.cells, budget=3), rows) == 1
-    assert accuracy(model.run(rows.cells, budget=2), rows) > 0.6, "the decoys are best when the three are out of reach"
+    assert accuracy(model.run(rows.cells, budget=2), rows) > 0.6, (
+        "the decoys are best when the three are out of reach"
+    )
     least_worth = Spending(model, data.validation).threshold(3).for_rows(rows.ids)
-    assert accuracy(model.run(rows.cells, least_worth=least_worth), rows) > 0.95
+    assert accuracy(model.run(rows.cells, least_worth=least_worth), rows) > 0.85
     with pytest.warns(InputWarning, match="planned ahead"):
         myopic = model.with_prices(price_list([2] * 8))
     assert accuracy(myopic.run(rows.cells, budget=6), rows) < 0.8

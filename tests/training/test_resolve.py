@@ -13,13 +13,17 @@ from ol_jax.training.resolve import parse_assignments, resolve
 TABLE = Shape((5000, 5000), 20, 20)
 
 
-@pytest.mark.parametrize(("features", "p_widths"), [(45, (64, 32, 16)), (519, (128, 32)), (784, (512, 512, 128, 64))])
+@pytest.mark.parametrize(
+    ("features", "p_widths"), [(45, (64, 32, 16)), (519, (128, 32)), (784, (512, 512, 128, 64))]
+)
 @pytest.mark.parametrize("overrides", [{}, {"batch": 128}, {"envs": 50}])
 def test_the_paper_recipe_keeps_the_papers_ratios(features, p_widths, overrides):
     settings = resolve("paper", Shape((100, 100), features, features), overrides)
     transitions = settings.envs * settings.horizon
     assert (settings.p_widths, settings.samples, settings.predict_samples) == (p_widths, 1000, 100)
-    assert settings.updates * settings.batch / transitions == pytest.approx(128 / (1 + features / 100), rel=0.01)
+    assert settings.updates * settings.batch / transitions == pytest.approx(
+        128 / (1 + features / 100), rel=0.01
+    )
     assert settings.replay_rounds * transitions == 1000 * features
     assert settings.replay_rounds >= 10
     assert 1 - settings.target_rate == pytest.approx(0.999 ** (settings.batch / 128))
@@ -43,9 +47,16 @@ def test_a_setting_that_the_user_fixes_holds_in_every_trial(override):
 
 
 def test_assignments():
-    parsed = parse_assignments(["p_widths=8,4", "q_widths=[2, 2]", "reward = l1", "shared=false", "learning_rate=1e-2"])
+    parsed = parse_assignments(
+        ["p_widths=8,4", "q_widths=[2, 2]", "reward = l1", "shared=false", "learning_rate=1e-2"]
+    )
     settings = resolve("paper", TABLE, parsed)
-    assert (settings.p_widths, settings.q_widths, settings.shared, settings.learning_rate) == ((8, 4), (2, 2), False, 0.01)
+    assert (settings.p_widths, settings.q_widths, settings.shared, settings.learning_rate) == (
+        (8, 4),
+        (2, 2),
+        False,
+        0.01,
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +70,7 @@ def test_assignments():
         ("learning_rate=NaN", "learning_rate cannot be"),
         ("seed=99999999999", "seed cannot be"),
         ("reward=best", "no reward 'best'"),
-        ('trials=[["best", 0]]', "no reward 'best'"),
+        ('trials=[["best", 0, 0]]', "no reward 'best'"),
         ("p_widths=8", "same number of layers"),
         ("bootstrap=true", "no bound"),
     ],
@@ -70,9 +81,15 @@ def test_bad_settings_are_refused(assignment, message):
 
 
 def test_a_config_file_takes_settings_at_either_level(write):
-    config = read_config(write('recipe = "paper"\nrounds = 3\n[settings]\nseed = 2\n[table]\ntarget = "y"', "c.toml"))
+    config = read_config(
+        write('recipe = "paper"\nrounds = 3\n[settings]\nseed = 2\n[table]\ntarget = "y"', "c.toml")
+    )
     assert (config.recipe, config.settings, config.table.target) == ("paper", {"rounds": 3, "seed": 2}, "y")
-    for text, message in [('{"recipy": 1}', "recipy: There is no such key"), ('{"table": {"taget": "y"}}', "taget"), ("{", "cannot be read")]:
+    for text, message in [
+        ('{"recipy": 1}', "recipy: There is no such key"),
+        ('{"table": {"taget": "y"}}', "taget"),
+        ("{", "cannot be read"),
+    ]:
         with pytest.raises(InputError, match=message):
             read_config(write(text, "c.json"))
 

@@ -20,7 +20,9 @@ def arrays(model):
 
 
 def test_test_rows_choose_nothing_and_a_seed_repeats(clinic, model):
-    spoiled = replace(clinic, test=replace(clinic.test, cells=clinic.test.cells * -9, labels=clinic.test.labels[::-1]))
+    spoiled = replace(
+        clinic, test=replace(clinic.test, cells=clinic.test.cells * -9, labels=clinic.test.labels[::-1])
+    )
     np.testing.assert_equal(arrays(fit(spoiled, quick(spoiled))), arrays(model))
 
 
@@ -57,7 +59,7 @@ def test_a_member_never_trains_on_the_rows_that_judge_it(clinic):
 
 
 def test_a_trial_that_does_badly_on_held_out_rows_is_left_out(clinic):
-    trainer = Trainer(clinic, quick(clinic, trials=[("loss", 1.0), ("loss", 1e-3)]))
+    trainer = Trainer(clinic, quick(clinic, trials=[("kl", 1.0, 0), ("loss", 1e-3, 0)]))
     while not trainer.done:
         trainer.step()
     crushed, sound = trainer.trial_losses()
@@ -94,7 +96,9 @@ def test_levels_of_money_hold_the_exact_fits():
 def test_a_time_limit_cuts_the_rounds(clinic, monkeypatch, recwarn, seconds, rounds):
     ticks = iter(range(100))  # Every step and check seems to take a second, and starting takes eight.
     monkeypatch.setattr(time_limit, "monotonic", lambda: next(ticks))
-    assert time_limit.within(seconds, clinic, quick(clinic, rounds=1000), began=0).rounds == pytest.approx(rounds, abs=1)
+    assert time_limit.within(seconds, clinic, quick(clinic, rounds=1000), began=0).rounds == pytest.approx(
+        rounds, abs=1
+    )
     assert any(warning.category is InputWarning for warning in recwarn) == (seconds == 1)
 
 

@@ -1,0 +1,205 @@
+"""`tuned`, with default settings, beside CEGB, fixed orders and published peers. Prints Markdown.
+
+    python -m experiments.peers --data-dir DATA                  # the four tables, 5 seeds
+    python -m experiments.peers --data-dir DATA mnist            # 3 seeds
+    python -m experiments.peers --data-dir DATA --ablate         # on validation rows
+
+Seeds change the training, not the split. Prices are flat where a listed figure was measured so.
+"""
+
+import argparse
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ol_jax.baselines.suite import run_baselines
+from ol_jax.data.dataset import Dataset, load_dataset
+from ol_jax.data.schema import Rows
+from ol_jax.evaluation import metrics
+from ol_jax.evaluation.comparison import paired_lead
+from ol_jax.evaluation.curves import default_budgets
+from ol_jax.model.model import Model
+from ol_jax.model.trace import Trace
+from ol_jax.report.evaluation import learned_traces
+from ol_jax.training.resolve import parse_assignments, resolve, shape_of
+from ol_jax.training.trainer import fit
+
+Listed = dict[float, float | None]
+"""Each limit, with the accuracy listed for DIME, for the best fixed set or, on MNIST, as a goal."""
+
+
+@dataclass(frozen=True)
+class Contest:
+    mean_costs: Listed
+    budgets: Listed = field(default_factory=dict)
+    balanced: bool = False
+    discounts: bool = False
+    seeds: int = 5
+    baselines: bool = True
+
+
+CONTESTS = {
+    "thyroid": Contest(
+        {20: 81.3, 25: 97.4, 30: 98.2, 40: 98.2}, {20: 71.5, 25: 89.7, 40: 97.2}, balanced=True
+    ),
+    "spambase": Contest({3: 89.8, 5: 91.8, 10: 93.2, 15: 93.5}),
+    "diabetes": Contest({5: 54.1, 10: 55.4, 20: 55.7, 30: 56.2}, balanced=True),
+    "heart": Contest(dict.fromkeys([5, 50, 100, 200]), discounts=True),
+    "mnist": Contest({10: None}, {5: 70.5, 10: 88, 20: 95, 30: 96.6, 50: 97.5}, seeds=3, baselines=False),
+}
+TABLES = [name for name in CONTESTS if name != "mnist"]
+
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "z-scores in place of bins and cuts": {"bins": 0},
+    "no cuts": {"cuts": 0},
+    "no candidates": {"candidates": 0},
+    "no random masks": {"masked": 0, "batch": 256},
+    "L1 reward, unbounded": {"reward": "l1"},
+}
+AFTER_TRAINING: dict[str, dict[str, Any]] = {"no overhead": {"overhead": 0.0}, "no stakes": {"stakes": False}}
+
+
+def load(name: str, data_dir: Path | None) -> Dataset:
+    dataset = load_dataset(name, data_dir=data_dir)
+    return (
+        dataset if CONTESTS[name].discounts else replace(dataset, prices=dataset.prices.without_discounts())
+    )
+
+
+def train(contest: Contest, dataset: Dataset, overrides: dict[str, Any]) -> Model:
+    balance = {"balance": "weights"} if contest.balanced else {}
+    return fit(dataset, resolve("tuned", shape_of(dataset), balance | overrides))
+
+
+def at_limits(contest: Contest, model: Model, dataset: Dataset, rows: Rows) -> list[Trace]:
+    traces = learned_traces(model, dataset.validation, rows, list(contest.budgets), list(contest.mean_costs))
+    return traces.by_mean_cost + traces.by_budget
+
+
+def hits(traces: list[Trace], rows: Rows) -> np.ndarray:
+    return np.array([trace.prediction == rows.labels for trace in traces], float)
+
+
+def percent(contest: Contest, correct: np.ndarray, rows: Rows) -> np.ndarray:
+    weights = 1 / np.bincount(rows.labels)[rows.labels] if contest.balanced else None
+    return 100 * np.average(correct, axis=-1, weights=weights)
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def compete(name: str, dataset: Dataset, seeds: int, overrides: dict[str, Any]) -> str:
+    """Prints a row for each limit, and returns one on time, calibration and growing budgets."""
+    contest, rows, ladder = CONTESTS[name], dataset.test, default_budgets(dataset.prices)
+    seconds, runs, ladders = [], [], []
+    for seed in range(seeds):
+        start = time.perf_counter()
+        model = train(contest, dataset, overrides | {"seed": seed})
+        seconds.append(time.perf_counter() - start)
+        runs.append(at_limits(contest, model, dataset, rows))
+        ladders.append(list(model.run_budgets(rows.cells, ladder)))
+
+    rivals = {}
+    if contest.baselines:
+        traces = run_baselines(model, dataset, rows, list(contest.budgets), list(contest.mean_costs))
+        rivals = {policy: hits(own.by_mean_cost + own.by_budget, rows) for policy, own in traces.items()}
+    correct = np.array([hits(run, rows) for run in runs])
+    limits = [("mean", *each) for each in contest.mean_costs.items()]
+    limits += [("budget", *each) for each in contest.budgets.items()]
+    for index, (kind, limit, listed) in enumerate(limits):
+        scores, costs = percent(contest, correct[:, index], rows), np.array([run[index].cost for run in runs])
+        spent = f"{costs.mean():.1f} ± {metrics.Z * costs.std(1).mean() / len(rows) ** 0.5:.1f}"
+        beside = ["", "", ""]
+        if rivals:
+            lead = paired_lead(
+                correct[:, index].mean(0) - rivals["CEGB"][index], rows.labels, contest.balanced
+            )
+            beside = [
+                f"{percent(contest, rivals[policy][index], rows):.1f}" for policy in ("fixed order", "CEGB")
+            ]
+            beside.append(f"{100 * lead.value:+.1f} ({100 * lead.low:+.1f}, {100 * lead.high:+.1f})")
+        row(
+            name,
+            f"{kind} {limit:g}",
+            spent,
+            f"**{scores.mean():.1f}** ± {scores.std():.1f}",
+            *beside,
+            listed or "",
+        )
+
+    def calibration_error(trace: Trace) -> float:
+        return metrics.calibration_error(
+            metrics.reliability(trace.certainty, trace.prediction == rows.labels)
+        )
+
+    errors = np.mean(
+        [[*map(calibration_error, run + steps)] for run, steps in zip(runs, ladders, strict=True)], axis=0
+    )
+    steps = np.diff(np.mean([hits(steps, rows) for steps in ladders], axis=0), axis=0)
+    worst = min(
+        (paired_lead(step, rows.labels, contest.balanced) for step in steps), key=lambda lead: lead.value
+    )
+    fall = f"{100 * worst.value:+.1f} ({100 * worst.low:+.1f}, {100 * worst.high:+.1f})"
+    return f"| {name} | {seeds} | {max(seconds):.0f} s | {errors.mean():.3f} | {errors.max():.3f} | {fall} |"
+
+
+def ablate(name: str, dataset: Dataset, seeds: int) -> dict[str, float]:
+    """Mean validation accuracy over the limits. Each change is to one learner with no held-out choices."""
+    contest, rows = CONTESTS[name], dataset.validation
+    single = {"trials": [], "folds": 1, "checks": 0, "calibrate": False, "planner_updates": 0}
+
+    def score(models: list[Model]) -> float:
+        return float(
+            np.mean(
+                [
+                    percent(contest, hits(at_limits(contest, model, dataset, rows), rows), rows)
+                    for model in models
+                ]
+            )
+        )
+
+    def trained(changes: dict[str, Any]) -> list[Model]:
+        return [train(contest, dataset, single | changes | {"seed": seed}) for seed in range(seeds)]
+
+    base = trained({})
+    scores = {"one learner": score(base)}
+    for title, changes in AFTER_TRAINING.items():
+        scores[title] = score([replace(model, settings=replace(model.settings, **changes)) for model in base])
+    return scores | {title: score(trained(changes)) for title, changes in ABLATIONS.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", default=TABLES, help=", ".join(CONTESTS))
+    parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--ablate", action="store_true")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    flags = parser.parse_args()
+    datasets = ((name, load(name, flags.data_dir)) for name in flags.names)
+
+    if flags.ablate:
+        columns = [ablate(name, dataset, flags.seeds or 2) for name, dataset in datasets]
+        row("", *flags.names)
+        row(*["---"] * (len(columns) + 1))
+        for title in columns[0]:
+            row(title, *(f"{column[title]:.1f}" for column in columns))
+        return
+    row("Table", "Limit", "Spent", "`tuned`", "Fixed order", "CEGB", "Lead over CEGB", "Listed")
+    row(*["---"] * 8)
+    overrides = parse_assignments(flags.set)
+    summaries = [
+        compete(name, dataset, flags.seeds or CONTESTS[name].seeds, overrides) for name, dataset in datasets
+    ]
+    print()
+    row("Table", "Seeds", "Slowest training", "Calibration error: mean", "worst", "Worst step up in budget")
+    row(*["---"] * 6)
+    print(*summaries, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
