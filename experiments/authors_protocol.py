@@ -32,13 +32,10 @@ def balanced_sample(rows: Rows, seed: int) -> Rows:
 
 
 def accuracy_at_costs(model: Model, rows: Rows) -> np.ndarray:
-    episodes = model.play(rows.cells)
-    bought_at = np.argsort(episodes.purchases, axis=1)
-    costs, accuracies = [], []
-    for count in range(rows.cells.shape[1] + 1):
-        prediction = model.decide(model.believe(rows.cells, bought_at < count))
-        costs.append(model.prices.money(episodes.paid[:, :count].sum(1)).mean())
-        accuracies.append(100 * np.mean(prediction == rows.labels))
+    receipts = model.buy(rows.cells)
+    traces = [model.trace(rows.cells, receipts.first(count)) for count in range(rows.cells.shape[1] + 1)]
+    costs = [trace.cost.mean() for trace in traces]
+    accuracies = [100 * np.mean(trace.prediction == rows.labels) for trace in traces]
     return np.interp(list(AUTHORS), costs, accuracies)
 
 

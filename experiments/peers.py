@@ -2,13 +2,14 @@
 
     python -m experiments.peers --data-dir DATA                  # the four tables, 5 seeds
     python -m experiments.peers --data-dir DATA mnist            # 3 seeds
-    python -m experiments.peers --data-dir DATA --ablate         # on validation rows
+    python -m experiments.peers --data-dir DATA --ablate         # also the ablation
 
 Seeds change the training, not the split. Prices are flat where a listed figure was measured so.
 """
 
 import argparse
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -54,12 +55,12 @@ TABLES = [name for name in CONTESTS if name != "mnist"]
 
 ABLATIONS: dict[str, dict[str, Any]] = {
     "z-scores in place of bins and cuts": {"bins": 0},
-    "no cuts": {"cuts": 0},
     "no candidates": {"candidates": 0},
     "no random masks": {"masked": 0, "batch": 256},
     "L1 reward, unbounded": {"reward": "l1"},
 }
-AFTER_TRAINING: dict[str, dict[str, Any]] = {"no overhead": {"overhead": 0.0}, "no stakes": {"stakes": False}}
+SINGLE = {"trials": [], "folds": 1, "checks": 0, "calibrate": False, "planner_updates": 0}
+ABLATION_SEEDS = 2
 
 
 def load(name: str, data_dir: Path | None) -> Dataset:
@@ -92,20 +93,21 @@ def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def compete(name: str, dataset: Dataset, seeds: int, overrides: dict[str, Any]) -> str:
-    """Prints a row for each limit, and returns one on time, calibration and growing budgets."""
+def header(*titles: str) -> None:
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def compete(name: str, dataset: Dataset, models: list[Model]) -> list[str]:
+    """Prints a row for each limit, and returns the cells on calibration and on growing budgets."""
     contest, rows, ladder = CONTESTS[name], dataset.test, default_budgets(dataset.prices)
-    seconds, runs, ladders = [], [], []
-    for seed in range(seeds):
-        start = time.perf_counter()
-        model = train(contest, dataset, overrides | {"seed": seed})
-        seconds.append(time.perf_counter() - start)
-        runs.append(at_limits(contest, model, dataset, rows))
-        ladders.append(list(model.run_budgets(rows.cells, ladder)))
+    runs = [at_limits(contest, model, dataset, rows) for model in models]
+    ladders = [list(model.run_budgets(rows.cells, ladder)) for model in models]
 
     rivals = {}
     if contest.baselines:
-        traces = run_baselines(model, dataset, rows, list(contest.budgets), list(contest.mean_costs))
+        traces = run_baselines(models[0], dataset, rows, list(contest.budgets), list(contest.mean_costs))
         rivals = {policy: hits(own.by_mean_cost + own.by_budget, rows) for policy, own in traces.items()}
     correct = np.array([hits(run, rows) for run in runs])
     limits = [("mean", *each) for each in contest.mean_costs.items()]
@@ -144,32 +146,32 @@ def compete(name: str, dataset: Dataset, seeds: int, overrides: dict[str, Any]) 
         (paired_lead(step, rows.labels, contest.balanced) for step in steps), key=lambda lead: lead.value
     )
     fall = f"{100 * worst.value:+.1f} ({100 * worst.low:+.1f}, {100 * worst.high:+.1f})"
-    return f"| {name} | {seeds} | {max(seconds):.0f} s | {errors.mean():.3f} | {errors.max():.3f} | {fall} |"
+    return [f"{errors.mean():.3f}", f"{errors.max():.3f}", fall]
 
 
-def ablate(name: str, dataset: Dataset, seeds: int) -> dict[str, float]:
-    """Mean validation accuracy over the limits. Each change is to one learner with no held-out choices."""
-    contest, rows = CONTESTS[name], dataset.validation
-    single = {"trials": [], "folds": 1, "checks": 0, "calibrate": False, "planner_updates": 0}
+def ablate(name: str, dataset: Dataset, models: list[Model], overrides: dict[str, Any]) -> dict[str, float]:
+    """Mean accuracy over the limits. What needs new training is taken from a single learner, to save time."""
+    contest, rows = CONTESTS[name], dataset.test
 
-    def score(models: list[Model]) -> float:
-        return float(
-            np.mean(
-                [
-                    percent(contest, hits(at_limits(contest, model, dataset, rows), rows), rows)
-                    for model in models
-                ]
-            )
+    def score(models: Iterable[Model]) -> float:
+        runs = [hits(at_limits(contest, model, dataset, rows), rows) for model in models]
+        return float(percent(contest, np.array(runs), rows).mean())
+
+    def changed(**changes: Any) -> Iterable[Model]:
+        return (replace(model, settings=replace(model.settings, **changes)) for model in models)
+
+    def single(changes: dict[str, Any]) -> Iterable[Model]:
+        return (
+            train(contest, dataset, overrides | SINGLE | changes | {"seed": seed})
+            for seed in range(ABLATION_SEEDS)
         )
 
-    def trained(changes: dict[str, Any]) -> list[Model]:
-        return [train(contest, dataset, single | changes | {"seed": seed}) for seed in range(seeds)]
-
-    base = trained({})
-    scores = {"one learner": score(base)}
-    for title, changes in AFTER_TRAINING.items():
-        scores[title] = score([replace(model, settings=replace(model.settings, **changes)) for model in base])
-    return scores | {title: score(trained(changes)) for title, changes in ABLATIONS.items()}
+    return {
+        "`tuned`": score(models),
+        "no overhead": score(changed(overhead=0.0)),
+        "no stakes": score(changed(stakes=False)),
+        "one learner: no trials, folds, early stop or planner": score(single({})),
+    } | {f"one learner, {title}": score(single(changes)) for title, changes in ABLATIONS.items()}
 
 
 def main() -> None:
@@ -180,25 +182,27 @@ def main() -> None:
     parser.add_argument("--ablate", action="store_true")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     flags = parser.parse_args()
-    datasets = ((name, load(name, flags.data_dir)) for name in flags.names)
+    overrides, summaries, ablations = parse_assignments(flags.set), [], []
 
+    header("Table", "Limit", "Spent", "`tuned`", "Fixed order", "CEGB", "Lead over CEGB", "Listed")
+    for name in flags.names:
+        dataset, models, seconds = load(name, flags.data_dir), [], []
+        for seed in range(flags.seeds or CONTESTS[name].seeds):
+            start = time.perf_counter()
+            models.append(train(CONTESTS[name], dataset, overrides | {"seed": seed}))
+            seconds.append(time.perf_counter() - start)
+        planners = f"{sum(model.planner is not None for model in models)} of {len(models)}"
+        summaries.append([name, f"{max(seconds):.0f} s", planners, *compete(name, dataset, models)])
+        if flags.ablate:
+            ablations.append(ablate(name, dataset, models[:ABLATION_SEEDS], overrides))
+
+    header("Table", "Slowest training", "Planner kept", "Calibration error: mean", "worst", "Worst step up")
+    for summary in summaries:
+        row(*summary)
     if flags.ablate:
-        columns = [ablate(name, dataset, flags.seeds or 2) for name, dataset in datasets]
-        row("", *flags.names)
-        row(*["---"] * (len(columns) + 1))
-        for title in columns[0]:
-            row(title, *(f"{column[title]:.1f}" for column in columns))
-        return
-    row("Table", "Limit", "Spent", "`tuned`", "Fixed order", "CEGB", "Lead over CEGB", "Listed")
-    row(*["---"] * 8)
-    overrides = parse_assignments(flags.set)
-    summaries = [
-        compete(name, dataset, flags.seeds or CONTESTS[name].seeds, overrides) for name, dataset in datasets
-    ]
-    print()
-    row("Table", "Seeds", "Slowest training", "Calibration error: mean", "worst", "Worst step up in budget")
-    row(*["---"] * 6)
-    print(*summaries, sep="\n")
+        header("", *flags.names)
+        for title in ablations[0]:
+            row(title, *(f"{column[title]:.1f}" for column in ablations))
 
 
 if __name__ == "__main__":

@@ -21,10 +21,12 @@ from ol_jax.model.model import Model
 from ol_jax.model.trace import Trace
 from ol_jax.training.draws import row_weights
 
-TRADE_OFFS = (0.0, *np.geomspace(1e-5, 1.0, 25).tolist())
+TRADE_OFFS = (0.0, *np.geomspace(1e-5, 1.0, 25).tolist(), 1e12)
+"""The last one buys nothing."""
 LEAVES = (6, 31)
-LENGTHS = (3, 10, 30, 100)
+LENGTHS = (1, 3, 10, 30, 100)
 MOST_TREES, PATIENCE = 300, 20
+MOST_ROWS = 50_000
 
 
 def cegb_variants(model: Model, dataset: Dataset, rows: Rows) -> list[Variant]:
@@ -37,9 +39,10 @@ def cegb_variants(model: Model, dataset: Dataset, rows: Rows) -> list[Variant]:
         ) from None
 
     weights, prices = model.class_weights, model.prices.arrays()
-    train = dataset.train.take(dataset.train.labels != NO_LABEL)
+    train = dataset.train.take(dataset.train.labels != NO_LABEL).sample(MOST_ROWS)
     action_of, full = np.asarray(prices.action_of), np.asarray(prices.full, np.float64)
     penalties = full[action_of] / np.bincount(action_of)[action_of] / max(full.mean(), 1e-9)
+    penalties[np.asarray(prices.required)[action_of]] = 0  # They are paid for in any case.
     categorical = [index for index, feature in enumerate(model.schema.features) if feature.categories]
     objective = (
         {"objective": "binary"}
@@ -70,26 +73,28 @@ def cegb_variants(model: Model, dataset: Dataset, rows: Rows) -> list[Variant]:
                     settings, training, MOST_TREES, [table(dataset.validation, training)], callbacks=[stop]
                 )
 
-    return [
-        Variant(*pair)
-        for booster in boosters()
+    variants: list[Variant] = []
+    for booster in boosters():
+        shorter = None
         for pair in zip(
             _traces(model, booster, dataset.validation), _traces(model, booster, rows), strict=True
-        )
-    ]
+        ):
+            variants.append(shorter := Variant(*pair, shorter))
+    return variants
 
 
 def _traces(model: Model, booster: Any, rows: Rows) -> Iterator[Trace]:
     rounds, trees_a_round = booster.current_iteration(), booster.num_model_per_iteration()
     leaves = booster.predict(rows.cells, pred_leaf=True, num_threads=1).reshape(len(rows), -1)
     read = np.zeros(rows.cells.shape, bool)
+    for_sale = ~np.isnan(rows.cells) | (model.settings.gaps == "charged")
     for count, tree in enumerate(booster.dump_model()["tree_info"], start=1):
         read |= _read_by_leaf(tree, rows.cells.shape[1])[leaves[:, count - 1]]
         if count / trees_a_round in (*LENGTHS, rounds):
             chances = booster.predict(rows.cells, num_iteration=count // trees_a_round, num_threads=1)
             odds = (np.c_[1 - chances, chances] if chances.ndim == 1 else chances) / model.class_weights
             belief = (odds / odds.sum(1, keepdims=True)).astype(np.float32)
-            yield Trace(*charge(model.prices, read), belief, model.decide(belief))
+            yield Trace(*charge(model.prices, read & for_sale), belief, model.decide(belief))
 
 
 def _read_by_leaf(tree: dict[str, Any], features: int) -> Bool[np.ndarray, "leaves features"]:

@@ -43,7 +43,7 @@ def greedy_order(model: Model, rows: Rows, price_power: float) -> Float[np.ndarr
         tilted = model.believe(rows.cells, np.broadcast_to(owned[action_of], rows.cells.shape)) * weights
         return -np.log(tilted[np.arange(len(rows)), rows.labels] / tilted.sum(1) + 1e-4).mean()
 
-    owned, gains = full == 0, np.zeros(len(full))
+    owned, gains = (full == 0) | np.asarray(prices.required), np.zeros(len(full))
     order: list[int] = []
     while not owned.all():
         asking = (

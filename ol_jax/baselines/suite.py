@@ -50,7 +50,7 @@ def run_baselines(
         return lambda rows: priorities
 
     cegb = tuned(cegb_variants(model, dataset, rows))  # First, since it is the one that may be missing.
-    powers = (1.0,) if model.one_price else (0.0, 0.5, 1.0)
+    powers = (1.0,) if model.prices.is_flat else (0.0, 0.5, 1.0)
     orders = [fixed(greedy_order(model, dataset.train, power)) for power in powers]
     return {
         "random order": as_it_comes(at_random(model)),

@@ -1,13 +1,14 @@
 """Each baseline gets, for each limit, whichever of its variants does best on validation rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ol_jax.core.episode import NO_ACTION
-from ol_jax.model.trace import Trace
+from ol_jax.model.trace import Trace, padded
 
 ROUNDING = 1e-9
 
@@ -18,6 +19,8 @@ class Variant:
 
     validation: Trace
     test: Trace
+    shorter: "Variant | None" = None
+    """Where this one passes on its way, and can stop if the money runs out."""
 
 
 class Tuner:
@@ -37,15 +40,17 @@ class Tuner:
         )
 
     def under_budget(self, budget: float) -> Trace:
-        """A row that a variant cannot afford is predicted as if nothing had been bought."""
+        """A row stops at the last stage of a variant that it can afford."""
 
-        def capped(trace: Trace, idle: Trace) -> Trace:
-            return _either(trace.cost <= budget + ROUNDING, trace, idle)
+        def capped(variant: Variant, part: Callable[[Variant], Trace]) -> Trace:
+            trace = part(variant)
+            fits = trace.cost <= budget + ROUNDING
+            if fits.all() or variant is self._idle:
+                return trace
+            return _either(fits, trace, capped(variant.shorter or self._idle, part))
 
-        best = min(
-            self._variants, key=lambda variant: self._error(capped(variant.validation, self._idle.validation))
-        )
-        return capped(best.test, self._idle.test)
+        best = min(self._variants, key=lambda variant: self._error(capped(variant, attrgetter("validation"))))
+        return capped(best, attrgetter("test"))
 
     def at_mean_cost(self, mean_cost: float) -> Trace:
         """The best variant, or random mix of two, that costs at most `mean_cost` on average."""
@@ -64,12 +69,10 @@ class Tuner:
 
 def _either(choice: Bool[np.ndarray, " rows"], chosen: Trace, other: Trace) -> Trace:
     steps = max(chosen.purchases.shape[1], other.purchases.shape[1])
-    padded = (
-        np.pad(trace.purchases, [(0, 0), (0, steps - trace.purchases.shape[1])], constant_values=NO_ACTION)
-        for trace in (chosen, other)
-    )
     return Trace(
-        purchases=np.where(choice[:, None], *padded),
+        purchases=np.where(
+            choice[:, None], *(padded(trace.purchases, steps, NO_ACTION) for trace in (chosen, other))
+        ),
         cost=np.where(choice, chosen.cost, other.cost),
         belief=np.where(choice[:, None], chosen.belief, other.belief),
         prediction=np.where(choice, chosen.prediction, other.prediction),

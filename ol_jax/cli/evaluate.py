@@ -55,28 +55,26 @@ def evaluate(
     budgets, mean_costs = (
         sorted({*map(model.prices.finite, limits or ())}) for limits in (budget, mean_cost)
     )
-    if floors and (mean_costs or len(budgets) > 1):
+    if (floors or error_costs) and (len(budgets) > 1 or len(mean_costs) > 1):
         raise InputError(
-            "--min-recall decides how much to spend. Give it no --mean-cost, and one --budget at most."
+            "--error-costs and --min-recall choose one operating point. Give each limit at most once."
         )
-    wishes = Wishes(budget=budgets[0] if len(budgets) == 1 else None, min_recall=floors)
+    wishes = Wishes(
+        budget=max(budgets, default=None), mean_cost=max(mean_costs, default=None), min_recall=floors
+    )
+    chosen = report.choose(model, wishes, dataset.validation, rows) if floors or error_costs else None
     if not budgets and not mean_costs:
         budgets, mean_costs = (
             default_budgets(model.prices),
             default_mean_costs(model.prices) if baselines else [],
         )
-    evaluation = report.evaluate(model, dataset, rows, budgets, mean_costs, baselines)
-    if floors or error_costs:
-        evaluation = replace(evaluation, chosen=report.choose(model, wishes, dataset.validation, rows))
+    evaluation = replace(report.evaluate(model, dataset, rows, budgets, mean_costs, baselines), chosen=chosen)
     if as_json:
         print(evaluation.to_json().decode(), end="")
     else:
         print_evaluation(evaluation)
-    plot = plot or (
-        folder.baselines_file
-        if baselines and data is None and not costs and os.access(run, os.W_OK)
-        else None
-    )
+    if baselines and not (plot or data or costs or error_costs) and os.access(run, os.W_OK):
+        plot = folder.baselines_file
     if plot:
         from ol_jax.report.plots import plot_evaluation
 

@@ -19,11 +19,9 @@ def print_evaluation(evaluation: "Evaluation") -> None:
             print()
             _print_curves(limit, curves, evaluation.balanced)
         if len(curves) > 2:
-            print(
-                f"\nThe learned policy, by {limit} and a paired 95% interval:",
-                *map(_verdict, curves[1:]),
-                sep="\n",
-            )
+            measure = headline if curves[0].points[0].error_cost is None else "the cost of errors"
+            print(f"\nThe learned policy in {measure}, at each {limit}, by a paired 95% interval:")
+            print(*map(_verdict, curves[1:]), sep="\n")
     if evaluation.chosen:
         print()
         _print_chosen(evaluation.chosen)

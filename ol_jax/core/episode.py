@@ -21,8 +21,6 @@ class Episode(NamedTuple):
     purchases: Int[Array, " steps"]
     """The actions in the order taken, then `NO_ACTION`."""
     paid: Int[Array, " steps"]
-    scores: Float[Array, " steps"]
-    """The policy's score for each purchase; infinite for a forced one."""
     final: State
 
 
@@ -61,7 +59,6 @@ def play_episode(
         episode = Episode(
             purchases=jnp.where(now, action, episode.purchases),
             paid=jnp.where(now, state.asking[action], episode.paid),
-            scores=jnp.where(now, score, episode.scores),
             final=jax.tree.map(lambda new, old: jnp.where(buying, new, old), after, state),
         )
         return episode, buying & env.affordable(market, after).any()
@@ -69,7 +66,6 @@ def play_episode(
     start = Episode(
         purchases=jnp.full(slots, NO_ACTION, jnp.int32),
         paid=jnp.zeros(slots, jnp.int32),
-        scores=jnp.full(slots, -jnp.inf, jnp.float32),
         final=env.reset(market, sample, budget),
     )
     carry = start, jnp.bool(True)

@@ -68,9 +68,11 @@ def draw_lessons(agent: Agent, networks: Networks, target: Networks, replay: Rep
         known = experience.known_after <= step
         return Lesson(experience.cells, known, experience.offered, experience.label, action, value)
 
-    def masked(slot: Int[Array, ""], density: Float[Array, ""], coins: UInt8[Array, " actions"]) -> Lesson:
+    def masked(slot: Int[Array, ""], draw: Float[Array, ""], coins: UInt8[Array, " actions"]) -> Lesson:
         experience = recall(slot)
-        shown = experience.offered & (coins.astype(jnp.float32) + 0.5 < 256 * density * settings.mask_density)
+        # A tenth of the masks are denser, up to whole rows, so that P is at home under any budget.
+        density = jnp.interp(draw, jnp.array([0, 0.9, 1]), jnp.array([0, 0.9 * settings.mask_density, 1]))
+        shown = experience.offered & (coins.astype(jnp.float32) + 0.5 < 256 * density)
         known = shown[agent.market.prices.action_of] | (experience.known_after == 0)
         no_action, no_value = jnp.int32(NO_ACTION), jnp.float32(0)
         return Lesson(experience.cells, known, experience.offered, experience.label, no_action, no_value)

@@ -122,23 +122,27 @@ class PriceList:
 
     @property
     def total(self) -> float:
-        """The most that buying everything can cost."""
-        return self._dearest(self._terms)
+        """The most that buying everything can cost: each group is opened by its largest discount forgone."""
+        return self._cost_of(sorted(self.terms, key=lambda price: price.later_cost - price.cost))
 
     @cached_property
     def required(self) -> float:
-        """The most that the required features can cost."""
-        return self._dearest([price for price in self._terms if price.required])
+        """What the required features cost, bought in order."""
+        return self._cost_of([price for price in self.terms if price.required])
+
+    @cached_property
+    def is_flat(self) -> bool:
+        return len({amount for price in self.entries for amount in (price.cost, price.later_cost)}) == 1
 
     def arrays(self) -> Prices:
         action_of = {name: action for action, names in enumerate(self.actions) for name in names}
         group_of: dict[str | None, int] = {group: number for number, group in enumerate(self._groups)}
         return Prices(
             action_of=jnp.array([action_of[price.feature] for price in self.entries], jnp.int32),
-            full=jnp.array([self._charge(price.cost) for price in self._terms], jnp.int32),
-            discounted=jnp.array([self._charge(price.later_cost) for price in self._terms], jnp.int32),
-            group=jnp.array([group_of.get(price.group, NO_GROUP) for price in self._terms], jnp.int32),
-            required=jnp.array([price.required for price in self._terms], bool),
+            full=jnp.array([self._charge(price.cost) for price in self.terms], jnp.int32),
+            discounted=jnp.array([self._charge(price.later_cost) for price in self.terms], jnp.int32),
+            group=jnp.array([group_of.get(price.group, NO_GROUP) for price in self.terms], jnp.int32),
+            required=jnp.array([price.required for price in self.terms], bool),
         )
 
     def units(self, amount: float | Decimal) -> int:
@@ -186,13 +190,12 @@ class PriceList:
                 rows += [self._row(price.feature, [price]) for price in prices]
         return list(zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True))
 
-    def _dearest(self, prices: Sequence[Price]) -> float:
-        """The cost of all these, if each group is opened by the one that forgoes the largest discount."""
-        forgone: dict[str | None, int] = defaultdict(int)
+    def _cost_of(self, prices: Sequence[Price]) -> float:
+        opened, units = {price.group for price in self.terms if price.cost == 0}, 0
         for price in prices:
-            discount = self._charge(price.cost) - self._charge(price.later_cost)
-            forgone[price.group] = max(forgone[price.group], discount)
-        return self.money(sum(self._charge(price.later_cost) for price in prices) + sum(forgone.values()))
+            units += self._charge(price.later_cost if price.group in opened else price.cost)
+            opened.add(price.group)
+        return self.money(units)
 
     def _row(self, title: str, prices: Sequence[Price]) -> tuple[str, ...]:
         price = prices[0]
@@ -234,14 +237,14 @@ class PriceList:
         return list(purchases.values())
 
     @property
-    def _terms(self) -> list[Price]:
+    def terms(self) -> list[Price]:
         """One price for each action."""
         return [purchase[0] for purchase in self._purchases]
 
     @cached_property
     def _groups(self) -> dict[str, list[Price]]:
         groups = defaultdict(list)
-        for price in self._terms:
+        for price in self.terms:
             if price.group is not None:
                 groups[price.group].append(price)
         return groups
@@ -249,10 +252,10 @@ class PriceList:
     @cached_property
     def _decimals(self) -> int:
         """As many decimal places as the prices use, or as many as leave their sum room in an int32."""
-        amounts = {amount for price in self._terms for amount in (price.cost, price.later_cost)}
+        amounts = {amount for price in self.terms for amount in (price.cost, price.later_cost)}
         used = max([0, *(-int(amount.normalize().as_tuple().exponent) for amount in amounts)])
         decimals = min(used, MAX_DECIMALS)
-        while sum(math.ceil(price.cost.scaleb(decimals)) for price in self._terms) >= NO_LIMIT // 2:
+        while sum(math.ceil(price.cost.scaleb(decimals)) for price in self.terms) >= NO_LIMIT // 2:
             decimals -= 1
         return decimals
 

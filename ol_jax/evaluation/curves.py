@@ -34,7 +34,7 @@ class Point:
     error_cost: float | None
     """The mean cost of its mistakes, where the user has priced them."""
     learned_lead: Estimate | None = None
-    """For a baseline: how far the learned policy is ahead of it in the headline accuracy."""
+    """For a baseline: the learned policy's lead in the cost of errors if priced, or else in accuracy."""
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,12 @@ def curve(policy: str, points: Sequence[Point]) -> Curve:
 
 def default_budgets(prices: PriceList) -> list[float]:
     """Round amounts, from what must be spent to the price of everything."""
-    paid = [float(price.cost) for price in prices.entries if price.cost > 0]
+    paid = [float(price.cost) for price in prices.terms if price.cost > 0]
     if not paid:
         return [0.0]
-    actions = len(prices.actions)
-    top = prices.total if actions <= WIDE else max(prices.total * WIDE_PURCHASES / actions, prices.required)
+    top = prices.total
+    if len(paid) > WIDE:
+        top = max(top * WIDE_PURCHASES / len(paid), max(paid), prices.required)
     decades = range(math.floor(math.log10(min(paid))), math.ceil(math.log10(top)) + 1)
     for ladder in LADDERS:
         rungs = [float(f"{rung}e{decade}") for decade in decades for rung in ladder]

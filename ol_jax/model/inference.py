@@ -105,8 +105,8 @@ def buy(
     limits: Limits,
     priorities: Float[Array, "rows actions"] | None = None,
     stop: Stop = never,
-) -> Episode:
-    """Play each row with the learned policy or, given `priorities`, in a fixed order, highest first."""
+) -> tuple[Int[Array, "rows steps"], Int[Array, "rows steps"]]:
+    """What each row buys and pays, under the learned policy or in the order of its `priorities`."""
     agent = engine.agent
 
     def certainty_in(state: State) -> Float[Array, ""]:
@@ -127,4 +127,5 @@ def buy(
         policy = learned if priority is None else lambda state: priority
         return play_episode(agent.market, policy, sample, limits.budget, stop=any_of(*rules))
 
-    return jax.vmap(episode)(cells, limits, priorities)
+    episodes = jax.vmap(episode)(cells, limits, priorities)
+    return episodes.purchases, episodes.paid

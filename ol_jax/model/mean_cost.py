@@ -37,7 +37,7 @@ class Threshold:
 
 
 class Spending:
-    """What a model does on its validation rows under each threshold that has been asked about."""
+    """What a model does on its validation rows under each threshold, counted in octaves."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Spending:
     ) -> None:
         self.model, self._budget, self._confidence = model, budget, confidence
         self.rows = rows.sample(most_rows)
-        self._traces: dict[float, Trace] = {}
+        self._costs: dict[float, float] = {}
 
     def least_worth(self, octave: float) -> float:
         """The two ends of the range stand for buying everything, and nothing."""
@@ -57,15 +57,11 @@ class Spending:
             return 0.0
         return math.inf if octave >= OCTAVES[1] else 2**octave * float(self.model.error_costs.max())
 
-    def trace(self, octave: float) -> Trace:
-        if octave not in self._traces:
-            self._traces[octave] = self.model.run(
-                self.rows.cells,
-                budget=self._budget,
-                confidence=self._confidence,
-                least_worth=self.least_worth(octave),
-            )
-        return self._traces[octave]
+    def run(self, octave: float) -> Trace:
+        least_worth = self.least_worth(octave)
+        return self.model.run(
+            self.rows.cells, budget=self._budget, confidence=self._confidence, least_worth=least_worth
+        )
 
     def threshold(self, mean_cost: float) -> Threshold:
         """The threshold under which these rows cost `mean_cost` on average, or all that they can."""
@@ -89,7 +85,9 @@ class Spending:
         )
 
     def _cost(self, octave: float) -> float:
-        return float(self.trace(octave).cost.mean())
+        if octave not in self._costs:
+            self._costs[octave] = float(self.run(octave).cost.mean())
+        return self._costs[octave]
 
 
 def _hashed(id: str) -> float:

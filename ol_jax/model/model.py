@@ -4,8 +4,9 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self, TypeVar
+from functools import cached_property, partial
+from operator import itemgetter
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ from ol_jax.core.calibration import Calibration
 from ol_jax.core.dropout import Bank
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import Market
-from ol_jax.core.episode import NO_ACTION, Episode, Stop, never
+from ol_jax.core.episode import NO_ACTION, Stop, never
 from ol_jax.core.networks import Networks
 from ol_jax.core.planner import Planner
 from ol_jax.core.rewards import REWARDS
@@ -27,10 +28,9 @@ from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.model import inference
-from ol_jax.model.trace import Trace
+from ol_jax.model.trace import Receipts, Trace
 
 Cells = Float[np.ndarray, "rows features"]
-Result = TypeVar("Result")
 
 ROWS_A_TILE = 256
 """Every call runs on tiles of this one size, so that no row's result depends on how many came with it."""
@@ -82,12 +82,11 @@ class Model:
             cells: the rows, with their features in the schema's order.
             budget: the most to spend on one row.
             confidence: stop once the predicted class is this probable.
-            least_worth: stop once the best value per cost is below this.
+            least_worth: stop once the best value per cost is below this, as `mean_cost.Spending` sets it.
             stop: a rule of your own, as in `ol_jax.core.stopping`.
             priorities: buy in this order, highest first, in place of the learned policy.
         """
-        episodes = self.play(cells, budget, confidence, least_worth, stop, priorities)
-        return self.cut(episodes, episodes.final.step)
+        return self.trace(cells, self.buy(cells, budget, confidence, least_worth, stop, priorities))
 
     def run_budgets(
         self,
@@ -96,29 +95,20 @@ class Model:
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
     ) -> Iterator[Trace]:
         """`run` under each budget."""
-        if (
-            not budgets
-            or not self.one_price
-            or self.settings.overshoot
-            or (self.planner and priorities is None)
-        ):
+        plans = self.planner is not None and priorities is None
+        if not budgets or not self.prices.is_flat or plans or self.settings.overshoot:
             yield from (self.run(cells, budget=budget, priorities=priorities) for budget in budgets)
             return
         # At one price for everything, a smaller budget makes the same purchases and only stops sooner.
-        episodes = self.play(cells, max(budgets), priorities=priorities)
-        spent = np.cumsum(episodes.paid, axis=1, dtype=np.int32)
-        for budget in budgets:
-            yield self.cut(episodes, np.minimum((spent <= self._units(budget)).sum(1), episodes.final.step))
+        receipts = self.buy(cells, max(budgets), priorities=priorities)
+        yield from (self.trace(cells, receipts.within(self._units(budget))) for budget in budgets)
 
-    def cut(self, episodes: Episode, steps: Int[ArrayLike, " rows"]) -> Trace:
-        """The trace of episodes that stop after their first `steps` purchases."""
-        kept = np.arange(np.max(steps)) < np.asarray(steps)[:, None]
-        purchases = np.where(kept, episodes.purchases[:, : kept.shape[1]], NO_ACTION)
-        belief = self.believe(episodes.final.cells, self.known(purchases))
-        cost = self.prices.money(np.sum(episodes.paid[:, : kept.shape[1]], axis=1, where=kept))
-        return Trace(purchases, cost, belief, self.decide(belief))
+    def trace(self, cells: Cells, receipts: Receipts) -> Trace:
+        """The predicting half of `run`."""
+        belief = self.believe(cells, self.known(receipts.purchases))
+        return Trace(receipts.purchases, self.prices.money(receipts.paid.sum(1)), belief, self.decide(belief))
 
-    def play(
+    def buy(
         self,
         cells: Cells,
         budget: float | None = None,
@@ -126,8 +116,8 @@ class Model:
         least_worth: Float[ArrayLike, " #rows"] = 0.0,
         stop: Stop = never,
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
-    ) -> Episode:
-        """The buying half of `run`, with the price and score of every purchase."""
+    ) -> Receipts:
+        """The buying half of `run`."""
         if confidence is not None and not 0 <= confidence <= 1:
             raise InputError(f"A confidence of {confidence} is not a probability. Give a number from 0 to 1.")
 
@@ -140,15 +130,14 @@ class Model:
             each_row(confidence, np.float32),
         )
         priorities = each_row(priorities, np.float32, len(self.prices.actions))
-        return _in_tiles(
-            lambda *tile: inference.buy(self._engine, *tile, stop=stop), cells, limits, priorities
-        )
+        tiles = _tiles(partial(inference.buy, self._engine, stop=stop), cells, limits, priorities)
+        return Receipts.concatenate([Receipts(*tile).trimmed() for tile in tiles])
 
     def believe(
-        self, cells: Any, known: Bool[ArrayLike, "rows features"]
+        self, cells: Cells, known: Bool[np.ndarray, "rows features"]
     ) -> Float[np.ndarray, "rows classes"]:
         """The probability of each class, given the `known` cells."""
-        return np.asarray(_in_tiles(lambda *tile: inference.believe(self._engine, *tile), cells, known))
+        return np.concatenate(list(_tiles(partial(inference.believe, self._engine), cells, known)))
 
     def decide(self, belief: Float[np.ndarray, "*rows classes"]) -> Int[np.ndarray, "*rows"]:
         """The prediction with the least expected cost."""
@@ -156,9 +145,8 @@ class Model:
 
     def known(self, purchases: Int[np.ndarray, "rows steps"]) -> Bool[np.ndarray, "rows features"]:
         prices = jax.device_get(self._engine.agent.market.prices)
-        owned = np.tile(
-            np.append(prices.full == 0, False), (len(purchases), 1)
-        )  # `NO_ACTION` marks the last.
+        # `NO_ACTION`, being -1, marks a spare last column.
+        owned = np.tile(np.append(prices.full == 0, False), (len(purchases), 1))
         np.put_along_axis(owned, purchases, True, axis=1)
         return owned[:, prices.action_of]
 
@@ -207,37 +195,27 @@ class Model:
         return units
 
     @cached_property
-    def one_price(self) -> bool:
-        return (
-            len({amount for price in self.prices.entries for amount in (price.cost, price.later_cost)}) == 1
-        )
-
-    @cached_property
     def _actions(self) -> tuple[tuple[str, ...], ...]:
         return self.prices.actions
 
     @cached_property
     def _engine(self) -> inference.Engine:
         agent = new_agent(self.schema, self.prices, self.settings, self.encoder)
-        narrowed = (
-            inference.narrow_members(self.members, self.bank)
-            if self.settings.certainty == "dropout"
-            else None
+        samples_dropout = self.settings.certainty == "dropout"
+        narrowed = inference.narrow_members(self.members, self.bank) if samples_dropout else None
+        engine = inference.Engine(
+            agent, self.members, narrowed, self.calibration, self.error_costs, self.planner
         )
-        return jax.device_put(
-            inference.Engine(agent, self.members, narrowed, self.calibration, self.error_costs, self.planner)
-        )
+        return jax.device_put(engine)
 
 
-def _in_tiles(function: Callable[..., Result], *arguments: Any) -> Result:
+def _tiles(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    """The results of each tile of rows, on the host. The last tile is padded for the call."""
     rows = len(arguments[0])
     if not rows:
         raise InputError("There are no rows to predict.")
-    results = []
-    with jax.default_matmul_precision("float32"):
-        for start in range(0, rows, ROWS_A_TILE):
-            index = np.minimum(np.arange(start, start + ROWS_A_TILE), rows - 1)
-            results.append(
-                function(*jax.tree.map(lambda leaf, index=index: np.asarray(leaf)[index], arguments))
-            )
-    return jax.tree.map(lambda *tiles: np.concatenate(tiles)[:rows], *results)
+    for start in range(0, rows, ROWS_A_TILE):
+        index = np.minimum(np.arange(start, start + ROWS_A_TILE), rows - 1)
+        with jax.default_matmul_precision("float32"):
+            result = function(*jax.tree.map(itemgetter(index), arguments))
+        yield jax.tree.map(itemgetter(slice(rows - start)), jax.device_get(result))

@@ -15,6 +15,8 @@ from ol_jax.model.trace import Trace
 STEP = 0.5
 """Thresholds are tried this many octaves apart."""
 MOST_TILTS, TILT = 40, 2**0.5
+OTHERS_KEEP = 0.75
+"""Under a floor on recall, other classes keep this share of the hits that buying everything gives them."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def _paying_threshold(spending: Spending) -> Threshold:
     theory = np.log2(max(mean_price, 1e-30) / model.error_costs.max())
 
     def total(octave: float) -> float:
-        trace = spending.trace(octave)
+        trace = spending.run(octave)
         return float(np.mean(trace.cost + model.error_costs[labels, trace.prediction]))
 
     offsets = sorted(np.arange(-3, 3 + STEP, STEP), key=abs)  # The nearest to the theory wins a tie.
@@ -94,11 +96,14 @@ def _cheapest_with_recall(model: Model, wishes: Wishes, rows: Rows) -> Operating
     if costs is not model.error_costs:
         model = model.with_error_costs(costs)
 
+    # Calling nearly everyone ill has perfect recall at no cost, and is of no use.
+    others = floors[rows.labels] == 0
+    least_hits = OTHERS_KEEP * np.sum(model.decide(belief) == rows.labels, where=others)
     spending = Spending(model, rows, wishes.budget, wishes.confidence, most_rows=len(rows))
     for octave in np.arange(OCTAVES[1], OCTAVES[0] - STEP, -STEP):
-        prediction = spending.trace(octave).prediction
-        # Giving everyone the same answer has perfect recall for one class, at no cost, and is of no use.
-        if not short(prediction).any() and len(np.unique(prediction)) > 1:
+        prediction = spending.run(octave).prediction
+        useful = np.sum(prediction == rows.labels, where=others) >= least_hits and np.ptp(prediction) > 0
+        if useful and not short(prediction).any():
             return OperatingPoint(model, wishes, Threshold(spending.least_worth(octave)))
     raise InputError(
         "No way of running this model reaches that recall on the validation rows, short of giving everyone "

@@ -10,6 +10,7 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.comparison import paired_lead
 from ol_jax.evaluation.curves import Curve, Point, curve, point
+from ol_jax.evaluation.metrics import Estimate
 from ol_jax.model.mean_cost import Spending
 from ol_jax.model.model import Model
 from ol_jax.model.operating import Wishes, operating_point
@@ -79,8 +80,7 @@ def _curves(
     model: Model, rows: Rows, limits: Sequence[float], traces: Mapping[str, list[Trace]]
 ) -> tuple[Curve, ...]:
     def scored(policy: str, limit: float, trace: Trace, learned: Trace) -> Point:
-        difference = (learned.prediction == rows.labels).astype(float) - (trace.prediction == rows.labels)
-        lead = None if policy == LEARNED else paired_lead(difference, rows.labels, _balanced(model))
+        lead = None if policy == LEARNED else _lead(model, learned, trace, rows)
         return replace(_point(model, limit, trace, rows), learned_lead=lead)
 
     return tuple(
@@ -88,6 +88,14 @@ def _curves(
         for policy, own in traces.items()
         if own
     )
+
+
+def _lead(model: Model, trace: Trace, rival: Trace, rows: Rows) -> Estimate:
+    if (costs := model.own_error_costs) is not None:
+        saved = costs[rows.labels, rival.prediction] - costs[rows.labels, trace.prediction]
+        return paired_lead(saved, rows.labels, balanced=False)
+    difference = (trace.prediction == rows.labels).astype(float) - (rival.prediction == rows.labels)
+    return paired_lead(difference, rows.labels, _balanced(model))
 
 
 def _point(model: Model, limit: float | None, trace: Trace, rows: Rows) -> Point:

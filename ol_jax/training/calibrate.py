@@ -22,13 +22,15 @@ PRIOR_ROWS = 20
 def calibrate(model: Model, rows: Rows) -> Model:
     """`model` must have a sharpness of 1. The loss is taken in the states where its default budgets end."""
     rows, log_weights = rows.sample(MOST_ROWS), np.log(model.class_weights)
-    traces = list(model.run_budgets(rows.cells, default_budgets(model.prices)))
-    tilted = (
-        np.log(np.concatenate([trace.belief for trace in traces]).astype(np.float64) + 1e-30) + log_weights
-    )
-    known = np.concatenate([model.known(trace.purchases) for trace in traces])
+    traces = model.run_budgets(rows.cells, default_budgets(model.prices))
+    states = [(trace.belief, model.known(trace.purchases)) for trace in traces]
+    if not states[-1][1].all() and model.settings.gaps == "charged":  # A wide table's budgets end early.
+        everything = np.ones(rows.cells.shape, bool)
+        states.append((model.believe(rows.cells, everything), everything))
+    beliefs, known = map(np.concatenate, zip(*states, strict=True))
+    tilted = np.log(beliefs.astype(np.float64) + 1e-30) + log_weights
     shares = np.asarray(jax.jit(jax.vmap(lambda known: knot_shares(known, KNOTS)))(known), np.float64)
-    labels = np.tile(rows.labels, len(traces))[:, None]
+    labels = np.tile(rows.labels, len(states))[:, None]
 
     def loss(log_sharpness: Float[np.ndarray, " knots"]) -> float:
         logits = tilted * (shares @ np.exp(log_sharpness))[:, None] - log_weights

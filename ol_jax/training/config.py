@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
-from ol_jax.core.settings import Settings
+from ol_jax.core.settings import Settings, Trial
 from ol_jax.data.dataset import Dataset, load_dataset
 from ol_jax.data.named import NAMED_SETS
 from ol_jax.data.schema import TableOptions
@@ -38,7 +38,11 @@ class Config:
             raise InputError(
                 f"The stored settings are those of the recipe {self.recipe}. Leave --recipe out."
             )
-        return replace(self, **fields, table=replace(self.table, **table), settings=self.settings | settings)
+        stored = self.settings
+        if stored.get("trials") and settings.keys() & Trial._fields:
+            # The stored trials would overrule the new setting, so the recipe makes them anew around it.
+            stored = {key: value for key, value in stored.items() if key not in ("trials", *Trial._fields)}
+        return replace(self, **fields, table=replace(self.table, **table), settings=stored | settings)
 
     def anchored(self) -> Self:
         """With absolute paths, so that it can be repeated from any folder."""

@@ -5,6 +5,9 @@ from jaxtyping import Float, Int
 
 from ol_jax.core.task import NO_LABEL
 
+UNLABELLED_SHARE = 0.5
+"""The most that rows with no label weigh together, as a share of those with one."""
+
 
 def class_weights(
     labels: Int[np.ndarray, " rows"], classes: int, balance: str
@@ -19,7 +22,10 @@ def class_weights(
 def row_weights(
     labels: Int[np.ndarray, " rows"], weights: Float[np.ndarray, " classes"]
 ) -> Float[np.ndarray, " rows"]:
-    return np.where(labels == NO_LABEL, 1.0, weights[labels])
+    """Rows with no label teach only Q, so however many there are, they must not crowd out the rest."""
+    labelled = labels != NO_LABEL
+    own = np.where(labelled, weights[labels], 0.0)
+    return np.where(labelled, own, min(1.0, UNLABELLED_SHARE * own.sum() / max(np.sum(~labelled), 1)))
 
 
 class Draws:

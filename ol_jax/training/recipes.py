@@ -18,6 +18,8 @@ class Shape(NamedTuple):
     """The training rows of each class."""
     features: int
     actions: int
+    grouped: bool = False
+    """Whether rows belong together, as a patient's do. Folds would part them."""
 
 
 Recipe = Callable[[Shape, Mapping[str, Any]], Choices]
@@ -38,7 +40,7 @@ TABLE_1 = {
 }
 
 
-LARGE_CELLS = 4_000_000
+LARGE_ROWS = 40_000
 MOST_PLANNED_ACTIONS = 100
 TRIALS = [("kl", 0, 0.05), ("loss", 0.3, 0.3), ("kl", 1, 1.0), ("loss", 4, 0.3)]
 SCARCE_TRIALS = [("kl", 1, 1.0), ("loss", 8, 0.3)]
@@ -71,7 +73,8 @@ def paper(shape: Shape, given: Mapping[str, Any]) -> Choices:
     envs = given.get("envs", min(replay_episodes // 10, 100))
     batch = given.get("batch", 512 * math.ceil(shape.features / 100))
     rows_a_transition = 128 / (1 + shape.features / 100)
-    return _common(given) | {
+    return {
+        **_common(given),
         "overhead": 0.0,
         "stakes": False,
         "bins": 0,
@@ -119,61 +122,59 @@ def tuned(shape: Shape, given: Mapping[str, Any]) -> Choices:
     rows = sum(shape.class_sizes)
     bins = given.get("bins", _clip(1500 // shape.features, 1, 8))
     bootstrap = given.get("discount", 0) > 0
-    size = _large(shape) if rows * shape.features >= LARGE_CELLS else _small(shape)
+    size = _large(shape) if rows >= LARGE_ROWS else _small(shape)
     fixed = {key: given[key] for key in Trial._fields if key in given}
     trials = tuple(
         Trial(reward, min(lasso / rows, 1.0), decay)._replace(**fixed)
         for reward, lasso, decay in size.pop("trials")
     )
     bounded = given.get("bounded", not bootstrap and given.get("reward") != "l1")
-    return (
-        _common(given)
-        | size
-        | {
-            "overhead": 1.0,
-            "stakes": not bootstrap,
-            "bins": bins,
-            "cuts": 2,
-            "known_flags": True,
-            "q_reads_dropout": False,
-            "certainty": "softmax",
-            "samples": 128,
-            "predict_samples": 32,
-            **trials[0]._asdict(),
-            "trials": trials,
-            "bounded": bounded,
-            "balance": "none",
-            "warm_up": 0.0,
-            "exploration": 0.15,
-            "epsilon": 0.03,
-            "random_stops": False,
-            "replay_rounds": 8,
-            "candidates": 0 if bootstrap else 16,
-            "early_bias": 2.0,
-            "schedule": "cosine",
-            "target_rate": 0.02,
-            "checks": 8,
-            "calibrate": True,
-            "planner_updates": 700 if bounded and shape.actions <= MOST_PLANNED_ACTIONS else 0,
-        }
-    )
+    return {
+        **_common(given),
+        **size,
+        "overhead": 1.0,
+        "stakes": not bootstrap,
+        "bins": bins,
+        "cuts": 2,
+        "known_flags": True,
+        "q_reads_dropout": False,
+        "certainty": "softmax",
+        "samples": 128,
+        "predict_samples": 32,
+        **trials[0]._asdict(),
+        "trials": trials,
+        "bounded": bounded,
+        "balance": "none",
+        "warm_up": 0.0,
+        "exploration": 0.15,
+        "epsilon": 0.03,
+        "random_stops": False,
+        "replay_rounds": 8,
+        "candidates": 0 if bootstrap else 16,
+        "mask_density": min(1.0, 200 / shape.actions),
+        "early_bias": 2.0,
+        "schedule": "cosine",
+        "target_rate": 0.02,
+        "checks": 8,
+        "calibrate": True,
+        "planner_updates": 700 if bounded and shape.actions <= MOST_PLANNED_ACTIONS else 0,
+    }
 
 
 def _small(shape: Shape) -> Choices:
     """Rows are the limit: several small learners, each regularised differently, and the best of them kept."""
     rows = sum(shape.class_sizes)
-    scarce = rows < 1000 or min(shape.class_sizes) < 100
+    scarce = (rows < 1000 or min(shape.class_sizes) < 100) and not shape.grouped and rows >= 20
     return {
         "p_widths": (128, 64),
         "q_widths": (64, 64),
         "dropout": 0.2,
-        "rounds": _clip(round(1.3 * math.sqrt(rows)), 30, 120),
-        "envs": 128,
+        "rounds": _clip(round(1.3 * math.sqrt(rows)), 30, 120) * _clip(shape.actions // 100, 1, 3),
+        "envs": _clip(rows // 50, 128, 512),
         "horizon": 32,
         "updates": 20,
         "batch": 128,
         "masked": 128,
-        "mask_density": 1.0,
         "learning_rate": 3e-3,
         "folds": 4 if scarce else 1,
         "trials": SCARCE_TRIALS if scarce else TRIALS,
@@ -187,13 +188,12 @@ def _large(shape: Shape) -> Choices:
         "p_widths": (256, 256) if on_cpu else (512, 512),
         "q_widths": (128, 128) if on_cpu else (512, 256),
         "dropout": 0.1 if on_cpu else 0.3,
-        "rounds": 700 if on_cpu else 2000,
-        "envs": 256 if on_cpu else 1024,
+        "rounds": 600 if on_cpu else 2000,
+        "envs": _clip(50_000 // shape.features, 256, 1024) if on_cpu else 1024,
         "horizon": 50,
         "updates": 30 if on_cpu else 50,
         "batch": 256 if on_cpu else 512,
         "masked": 128 if on_cpu else 512,
-        "mask_density": min(1.0, 200 / shape.actions),
         "learning_rate": 2e-3 if on_cpu else 1e-3,
         "folds": 1,
         "trials": TRIALS[:1],

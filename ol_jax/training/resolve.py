@@ -36,7 +36,12 @@ def shape_of(dataset: Dataset) -> Shape:
     counts = np.bincount(
         dataset.train.labels[dataset.train.labels != NO_LABEL], minlength=len(schema.classes)
     )
-    return Shape(tuple(counts.tolist()), len(schema.features), len(dataset.prices.actions))
+    return Shape(
+        tuple(counts.tolist()),
+        len(schema.features),
+        len(dataset.prices.actions),
+        schema.options.split_by is not None,
+    )
 
 
 def resolve(recipe: str, shape: Shape, overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -48,7 +53,7 @@ def resolve(recipe: str, shape: Shape, overrides: Mapping[str, Any] | None = Non
     for key in ("horizon", "candidates"):
         choices[key] = min(choices[key], shape.actions)
     settings = Settings(**choices)
-    _check_together(settings)
+    _check_together(settings, shape)
     return settings
 
 
@@ -64,7 +69,7 @@ def _checked(key: str, value: Any) -> Any:
         raise InputError(f"The setting {key} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
 
 
-def _check_together(settings: Settings) -> None:
+def _check_together(settings: Settings, shape: Shape) -> None:
     rewards = [settings.reward, *(trial.reward for trial in settings.trials)]
     if unknown := [reward for reward in rewards if reward not in REWARDS]:
         raise InputError(f"There is no reward {unknown[0]!r}. Choose from {listing(list(REWARDS))}.")
@@ -77,6 +82,10 @@ def _check_together(settings: Settings) -> None:
         ),
         "The planner needs a bounded Q. Set planner_updates=0.": settings.planner_updates > 0
         and not settings.bounded,
+        "There are more folds than labelled training rows. Lower --folds.": settings.folds
+        > sum(shape.class_sizes),
+        "Folds would part the rows that --split-by keeps together. Give --folds 1.": settings.folds > 1
+        and shape.grouped,
         "A discount above 0 needs bootstrap=true.": settings.discount > 0 and not settings.bootstrap,
         "A discounted sum has no bound and no candidates. Set bounded=false and candidates=0.": (
             settings.bootstrap and (settings.bounded or settings.candidates > 0)

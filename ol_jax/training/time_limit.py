@@ -39,7 +39,7 @@ def within(seconds: float, dataset: Dataset, settings: Settings, began: float) -
     if settings.planner_updates and PLANNING * spent > left / 2:
         settings = replace(settings, planner_updates=0)
     left -= PLANNING * spent if settings.planner_updates else 0
-    rounds = int(SAFETY * left / round_seconds)
+    rounds = int(min(SAFETY * left / round_seconds, settings.rounds))
     if rounds < min(FEWEST_ROUNDS, settings.rounds):
         warnings.warn(
             f"Starting and compiling took {spent:.0f} s, so {seconds:g} s is too short. "

@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -68,3 +69,18 @@ def test_a_missing_lightgbm_is_explained(model, clinic, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.raises(InputError, match="baselines"):
         cegb_variants(model, clinic, clinic.test)
+
+
+def test_cegb_can_buy_nothing_even_where_a_good_feature_is_nearly_free():
+    data = probes.bargain()
+    data = replace(data, prices=probes.price_list([1000, 1, 1, 1, 1, 1]))
+    variants = cegb_variants(fit(data, probes.quick(data, rounds=1)), data, data.test)
+    assert not Tuner(variants, data.validation.labels, 1 - np.eye(2)).under_budget(0).cost.any()
+
+
+def test_a_row_that_runs_out_of_money_stops_at_its_last_stage():
+    short = variant(2.0, 800, 800)
+    long = replace(variant(np.tile([3.0, 9.0], 500), 1000, 1000), shorter=short)
+    assert set(
+        Tuner([variant(0.0, 500, 500), short, long], np.zeros(1000, int), 1 - np.eye(2)).under_budget(5).cost
+    ) == {2, 3}

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from ol_jax.core.prices import NO_GROUP, NO_LIMIT
 from ol_jax.data.prices import Price, PriceList
 from ol_jax.errors import InputError, InputWarning
+from tests import probes
 
 CLINIC = PriceList(
     (
@@ -100,3 +101,9 @@ def test_describe_shows_the_terms_and_folds_equal_prices():
     ]
     pixels = PriceList.flat([f"p{number}" for number in range(784)])
     assert pixels.describe() == [("feature", "cost"), ("p0 ... p783 (each of 784)", "1")]
+
+
+def test_required_features_cost_what_they_do_in_the_order_bought():
+    terms = {"group": {0: "A", 1: "A"}, "discounted": {0: 9, 1: 2}, "required": {0: True, 1: True}}
+    prices = probes.price_list([10, 10], **terms)
+    assert (prices.required, prices.total) == (12, 19)

@@ -66,6 +66,7 @@ def test_auacc_is_the_mean_height_of_the_curve():
         ([0.001, 5000], (0, 5000.001)),
         ([0, 0], (0, 0)),
         ([7], (0, 7)),
+        ([0] * 199 + [10], (0, 10)),
     ],
 )
 def test_default_budgets_span_the_prices(costs, ends):

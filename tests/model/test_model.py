@@ -72,12 +72,17 @@ def test_one_play_serves_all_budgets_at_one_price():
 
 def test_confidence_stops_at_the_first_state_that_reaches_it(either, clinic):
     cells = clinic.test.cells
-    episodes = either.play(cells, confidence=0.8)
-    stopped = either.cut(episodes, episodes.final.step)
-    assert ((stopped.certainty >= 0.8 - 1e-5) | episodes.final.known.all(1)).all()
-    last_choice = np.max(np.where(np.isfinite(episodes.scores), np.arange(7), -1), axis=1)
-    assert (last_choice >= 0).any()
-    assert (either.cut(episodes, last_choice.clip(0)).certainty[last_choice >= 0] < 0.8 + 1e-5).all()
+    stopped, receipts = either.run(cells, confidence=0.8), either.buy(cells)
+    along = [either.trace(cells, receipts.first(steps)) for steps in range(1, 8)]
+    certainties = np.array([trace.certainty for trace in along])
+    # x3 is free, and so taken, as soon as x2 is bought.
+    may_stop = np.array(
+        [either.known(trace.purchases)[:, 3] >= either.known(trace.purchases)[:, 2] for trace in along]
+    )
+    reached = (certainties >= 0.8) & may_stop
+    expected = np.where(reached.any(0), reached.argmax(0), 6)
+    assert len(set(expected)) > 2
+    np.testing.assert_allclose(stopped.certainty, certainties[expected, np.arange(len(cells))], atol=1e-6)
 
 
 def test_a_rule_of_the_users_own(model, clinic):
@@ -171,7 +176,7 @@ def test_dearer_errors_buy_more_and_beat_buying_all_or_nothing(model, clinic, fr
 
 def test_a_higher_floor_on_recall_is_reached_at_a_higher_cost(model, fresh):
     costs = []
-    for floor in (0.5, 0.85, 0.995):
+    for floor in (0.5, 0.85, 0.98):
         trace = operating_point(model, Wishes(min_recall={2: floor}), lambda: fresh).run(fresh)
         assert np.mean(trace.prediction[fresh.labels == 2] == 2) >= floor
         assert accuracy(trace, fresh) > 0.3

@@ -1,12 +1,12 @@
 import re
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 
 import pytest
 
 from ol_jax.core.settings import Settings
 from ol_jax.errors import InputError
-from ol_jax.training.config import read_config
+from ol_jax.training.config import Config, read_config
 from ol_jax.training.recipes import Shape
 from ol_jax.training.resolve import parse_assignments, resolve
 
@@ -97,3 +97,19 @@ def test_a_config_file_takes_settings_at_either_level(write):
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
     assert {field.name for field in fields(Settings)} <= set(re.findall(r"`(\w+)`", page))
+
+
+def test_folds_must_fit_the_rows():
+    assert resolve("tuned", Shape((50, 50), 5, 5, grouped=True)).folds == 1
+    for shape, message in (
+        (Shape((50, 50), 5, 5, grouped=True), "--split-by"),
+        (Shape((2, 2), 5, 5), "more folds"),
+    ):
+        with pytest.raises(InputError, match=message):
+            resolve("tuned", shape, {"folds": 5})
+
+
+def test_a_new_reward_overrules_the_trials_of_a_repeated_run():
+    stored = Config(settings=asdict(resolve("tuned", TABLE)))
+    trials = resolve("tuned", TABLE, stored.overridden({}, {}, {"reward": "loss"}).settings).trials
+    assert trials == resolve("tuned", TABLE, {"reward": "loss"}).trials

@@ -78,8 +78,8 @@ def test_a_check_keeps_the_best_networks_and_not_the_latest(clinic):
     assert member.check(untrained).best_loss > good.best_loss
 
 
-def test_balancing_draws_each_class_as_often():
-    labels = np.repeat([0, 1, 2, NO_LABEL], [900, 90, 10, 500])
+def test_balancing_draws_each_class_as_often_and_unlabelled_rows_do_not_crowd_them_out():
+    labels = np.repeat([0, 1, 2, NO_LABEL], [900, 90, 10, 50_000])
     weights = class_weights(labels, 3, "weights")
     np.testing.assert_allclose(weights, 1000 / (3 * np.array([900, 90, 10])))
     drawn = labels[Draws(row_weights(labels, weights), (0,))(0, 30_000)]
@@ -92,7 +92,7 @@ def test_levels_of_money_hold_the_exact_fits():
     assert (np.diff(levels) >= 0).all()
 
 
-@pytest.mark.parametrize(("seconds", "rounds"), [(1e6, 1000), (100, 72), (1, 5)])
+@pytest.mark.parametrize(("seconds", "rounds"), [(np.inf, 1000), (100, 72), (1, 5)])
 def test_a_time_limit_cuts_the_rounds(clinic, monkeypatch, recwarn, seconds, rounds):
     ticks = iter(range(100))  # Every step and check seems to take a second, and starting takes eight.
     monkeypatch.setattr(time_limit, "monotonic", lambda: next(ticks))
