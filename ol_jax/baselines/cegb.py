@@ -29,58 +29,65 @@ MOST_TREES, PATIENCE = 300, 20
 MOST_ROWS = 50_000
 
 
-def cegb_variants(model: Model, dataset: Dataset, rows: Rows) -> list[Variant]:
-    """`model` lends only its prices, class weights and decision rule."""
-    try:
-        import lightgbm
-    except (ImportError, OSError):
-        raise InputError(
-            "CEGB needs LightGBM. Install it with the `baselines` extra, or `pip install lightgbm`."
-        ) from None
+class Cegb:
+    """Trains boosters on `dataset`, to be tested on `rows`. `model` lends its prices and decision rule."""
 
-    weights, prices = model.class_weights, model.prices.arrays()
-    train = dataset.train.take(dataset.train.labels != NO_LABEL).sample(MOST_ROWS)
-    action_of, full = np.asarray(prices.action_of), np.asarray(prices.full, np.float64)
-    penalties = full[action_of] / np.bincount(action_of)[action_of] / max(full.mean(), 1e-9)
-    penalties[np.asarray(prices.required)[action_of]] = 0  # They are paid for in any case.
-    categorical = [index for index, feature in enumerate(model.schema.features) if feature.categories]
-    objective = (
-        {"objective": "binary"}
-        if len(weights) == 2
-        else {"objective": "multiclass", "num_class": len(weights)}
-    )
+    def __init__(self, model: Model, dataset: Dataset, rows: Rows) -> None:
+        try:
+            import lightgbm
+        except (ImportError, OSError):
+            raise InputError(
+                "CEGB needs LightGBM. Install it with the `baselines` extra, or `pip install lightgbm`."
+            ) from None
+        self._lightgbm, self._model, self._validation, self._rows = lightgbm, model, dataset.validation, rows
+        self._train = dataset.train.take(dataset.train.labels != NO_LABEL).sample(MOST_ROWS)
+        action_of, full, _, _, required = map(np.asarray, model.prices.arrays())
+        penalties = np.where(required, 0, full) / np.bincount(action_of) / max(full.mean(), 1e-9)
+        self._penalties = penalties[action_of]
 
-    def table(rows: Rows, reference: Any = None) -> Any:
-        weight = row_weights(rows.labels, weights)
-        return lightgbm.Dataset(rows.cells, rows.labels, reference, weight, categorical_feature=categorical)
+    def trade_offs(self) -> list[Variant]:
+        everything = np.ones(len(self._penalties), bool)
+        return [variant for trade_off in TRADE_OFFS for variant in self._variants(trade_off, everything)]
 
-    def boosters() -> Iterator[Any]:
+    def limited_to(self, allowed: Bool[np.ndarray, " features"]) -> list[Variant]:
+        """CEGB knows no hard budget, so its user would give it only a set of features that fits in one."""
+        return list(self._variants(0.0, allowed)) if allowed.any() else []
+
+    def _variants(self, trade_off: float, allowed: Bool[np.ndarray, " features"]) -> Iterator[Variant]:
         for leaves in LEAVES:
-            for trade_off in TRADE_OFFS:
-                settings = objective | {
-                    "num_leaves": leaves,
-                    "min_data_in_leaf": min(20, max(len(train) // 40, 2)),
-                    "cegb_tradeoff": trade_off,
-                    "cegb_penalty_feature_lazy": penalties.tolist(),
-                    "deterministic": True,
-                    "force_col_wise": True,
-                    "num_threads": 1,
-                    "verbose": -1,
-                }
-                training = table(train)
-                stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-                yield lightgbm.train(
-                    settings, training, MOST_TREES, [table(dataset.validation, training)], callbacks=[stop]
-                )
+            booster, variant = self._fit(trade_off, leaves, allowed), None
+            validation, test = (
+                _traces(self._model, booster, part) for part in (self._validation, self._rows)
+            )
+            for pair in zip(validation, test, strict=True):
+                yield (variant := Variant(*pair, shorter=variant))
 
-    variants: list[Variant] = []
-    for booster in boosters():
-        shorter = None
-        for pair in zip(
-            _traces(model, booster, dataset.validation), _traces(model, booster, rows), strict=True
-        ):
-            variants.append(shorter := Variant(*pair, shorter))
-    return variants
+    def _fit(self, trade_off: float, leaves: int, allowed: Bool[np.ndarray, " features"]) -> Any:
+        lightgbm, weights = self._lightgbm, self._model.class_weights
+        categorical = [
+            index for index, feature in enumerate(self._model.schema.features) if feature.categories
+        ]
+
+        def table(rows: Rows, reference: Any = None) -> Any:
+            cells, weight = np.where(allowed, rows.cells, 0), row_weights(rows.labels, weights)
+            return lightgbm.Dataset(cells, rows.labels, reference, weight, categorical_feature=categorical)
+
+        settings = {
+            "objective": "binary" if len(weights) == 2 else "multiclass",
+            "num_class": 1 if len(weights) == 2 else len(weights),
+            "num_leaves": leaves,
+            "min_data_in_leaf": min(20, max(len(self._train) // 40, 2)),
+            "cegb_tradeoff": trade_off,
+            "cegb_penalty_feature_lazy": self._penalties.tolist(),
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": 1,
+            "verbose": -1,
+        }
+        training, stop = table(self._train), lightgbm.early_stopping(PATIENCE, verbose=False)
+        return lightgbm.train(
+            settings, training, MOST_TREES, [table(self._validation, training)], callbacks=[stop]
+        )
 
 
 def _traces(model: Model, booster: Any, rows: Rows) -> Iterator[Trace]:

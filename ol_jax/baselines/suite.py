@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from jaxtyping import ArrayLike
 
-from ol_jax.baselines.cegb import cegb_variants
+from ol_jax.baselines.cegb import Cegb
 from ol_jax.baselines.orders import cheapest_first, greedy_order, random_order
 from ol_jax.baselines.tuning import Tuner, Variant
 from ol_jax.data.dataset import Dataset
@@ -49,12 +50,21 @@ def run_baselines(
     def fixed(priorities: ArrayLike) -> Order:
         return lambda rows: priorities
 
-    cegb = tuned(cegb_variants(model, dataset, rows))  # First, since it is the one that may be missing.
+    cegb = Cegb(model, dataset, rows)
     powers = (1.0,) if model.prices.is_flat else (0.0, 0.5, 1.0)
-    orders = [fixed(greedy_order(model, dataset.train, power)) for power in powers]
+    fixed_orders = [variants(fixed(greedy_order(model, dataset.train, power))) for power in powers]
+    affordable_sets = {
+        tuple(model.known(order[ladder.index(budget)].validation.purchases).any(0))
+        for order in fixed_orders
+        for budget in budgets
+    }
+    boosters = cegb.trade_offs()
+    limited = [
+        variant for allowed in sorted(affordable_sets) for variant in cegb.limited_to(np.array(allowed))
+    ]
     return {
         "random order": as_it_comes(at_random(model)),
         "cheapest first": as_it_comes(fixed(cheapest_first(model))),
-        "fixed order": tuned([variant for order in orders for variant in variants(order)]),
-        "CEGB": cegb,
+        "fixed order": tuned([variant for order in fixed_orders for variant in order]),
+        "CEGB": Traces(tuned(boosters + limited).by_budget, tuned(boosters).by_mean_cost),
     }

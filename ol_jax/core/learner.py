@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -148,6 +149,8 @@ def train_round(
 ) -> tuple[LearnerState, RoundInfo]:
     """Play a batch of samples, admit their labels and learn. Jit it with `state` donated."""
     settings = learner.agent.settings
+    chex.assert_shape(samples, (settings.envs, len(learner.agent.market.prices.action_of)))
+    chex.assert_equal_shape_prefix([samples, labels], 1)
     numbers = state.round * settings.envs + jnp.arange(settings.envs)
     bank = draw_bank(_key(learner, BANK, state.round), settings.p_widths, settings.dropout, settings.samples)
     with jax.default_matmul_precision("BF16_BF16_F32" if settings.precision == "bfloat16" else "float32"):

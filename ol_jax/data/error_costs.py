@@ -26,7 +26,7 @@ def read_error_costs(path: Path, classes: Sequence[str]) -> Float[np.ndarray, "t
     """From CSV with `truth,prediction,cost`, or from JSON as `{truth: {prediction: cost}}`."""
     text = read_text(path)
     costs = np.full((len(classes), len(classes)), np.nan)
-    for place, truth, prediction, cost in (_from_json if text.lstrip()[:1] in "{[" else _from_csv)(
+    for place, truth, prediction, cost in (_from_json if text.lstrip().startswith(("{", "[")) else _from_csv)(
         text, path
     ):
         cell = find_class(truth, classes, place), find_class(prediction, classes, place)

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ol_jax.baselines.cegb import cegb_variants, charge
+from ol_jax.baselines.cegb import Cegb, charge
 from ol_jax.baselines.orders import cheapest_first, greedy_order
 from ol_jax.baselines.tuning import Tuner, Variant
 from ol_jax.errors import InputError
@@ -68,13 +68,13 @@ def test_tuning_reads_validation_rows_and_mixes_across_a_jump():
 def test_a_missing_lightgbm_is_explained(model, clinic, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.raises(InputError, match="baselines"):
-        cegb_variants(model, clinic, clinic.test)
+        Cegb(model, clinic, clinic.test)
 
 
 def test_cegb_can_buy_nothing_even_where_a_good_feature_is_nearly_free():
     data = probes.bargain()
     data = replace(data, prices=probes.price_list([1000, 1, 1, 1, 1, 1]))
-    variants = cegb_variants(fit(data, probes.quick(data, rounds=1)), data, data.test)
+    variants = Cegb(fit(data, probes.quick(data, rounds=1)), data, data.test).trade_offs()
     assert not Tuner(variants, data.validation.labels, 1 - np.eye(2)).under_budget(0).cost.any()
 
 
@@ -84,3 +84,10 @@ def test_a_row_that_runs_out_of_money_stops_at_its_last_stage():
     assert set(
         Tuner([variant(0.0, 500, 500), short, long], np.zeros(1000, int), 1 - np.eye(2)).under_budget(5).cost
     ) == {2, 3}
+
+
+def test_cegb_reads_only_the_features_that_it_is_limited_to(model, clinic):
+    variants = Cegb(model, clinic, clinic.test).limited_to(np.arange(8) == 7)
+    assert {
+        name for variant in variants for row in variant.test.purchases for name in model.acquired(row)
+    } == {"x1", "x7"}
