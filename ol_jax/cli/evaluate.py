@@ -64,10 +64,8 @@ def evaluate(
     )
     chosen = report.choose(model, wishes, dataset.validation, rows) if floors or error_costs else None
     if not budgets and not mean_costs:
-        budgets, mean_costs = (
-            default_budgets(model.prices),
-            default_mean_costs(model.prices) if baselines else [],
-        )
+        budgets = default_budgets(model.prices)
+        mean_costs = default_mean_costs(model.prices) if baselines else []
     evaluation = replace(report.evaluate(model, dataset, rows, budgets, mean_costs, baselines), chosen=chosen)
     if as_json:
         print(evaluation.to_json().decode(), end="")

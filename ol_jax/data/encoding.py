@@ -118,17 +118,12 @@ def _steps(values: Column, labels: Int[np.ndarray, " rows"], weights: Column, cu
         return
     distinct, ranks = np.unique(values[used], return_inverse=True)
     effective_rows = weights[used].sum() ** 2 / np.sum(weights[used] ** 2)
-    tree = (
-        DecisionTreeClassifier(
-            criterion="entropy",
-            max_leaf_nodes=cuts + 1,
-            min_impurity_decrease=CUT_BITS / effective_rows,
-            random_state=0,
-        )
-        .fit(ranks[:, None], labels[used], weights[used])
-        .tree_
+    least = CUT_BITS / effective_rows
+    tree = DecisionTreeClassifier(
+        criterion="entropy", max_leaf_nodes=cuts + 1, min_impurity_decrease=least, random_state=0
     )
-    for rank in np.sort(tree.threshold[tree.feature == 0]).astype(int):
+    nodes = tree.fit(ranks[:, None], labels[used], weights[used]).tree_
+    for rank in np.sort(nodes.threshold[nodes.feature == 0]).astype(int):
         yield from _ramps(values, distinct[rank : rank + 2])
 
 

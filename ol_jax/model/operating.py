@@ -50,10 +50,9 @@ def operating_point(model: Model, wishes: Wishes, validation: Callable[[], Rows]
     if wishes.mean_cost is None and model.own_error_costs is None:
         return OperatingPoint(model, wishes)
     spending = Spending(model, validation(), wishes.budget, wishes.confidence)
-    threshold = (
-        _paying_threshold(spending) if wishes.mean_cost is None else spending.threshold(wishes.mean_cost)
-    )
-    return OperatingPoint(model, wishes, threshold)
+    if wishes.mean_cost is None:
+        return OperatingPoint(model, wishes, _paying_threshold(spending))
+    return OperatingPoint(model, wishes, spending.threshold(wishes.mean_cost))
 
 
 def _paying_threshold(spending: Spending) -> Threshold:

@@ -71,11 +71,9 @@ def new_members(
     """One for each trial and fold. With a single fold, the validation rows are the judge."""
     settings, rows = learner.agent.settings, dataset.train
     fold_of = _folds(rows.labels, settings.folds, settings.seed)
-    judges = (
-        [rows.take(fold_of == fold) for fold in range(settings.folds)]
-        if settings.folds > 1
-        else [dataset.validation]
-    )
+    judges = [dataset.validation]
+    if settings.folds > 1:
+        judges = [rows.take(fold_of == fold) for fold in range(settings.folds)]
     size = min(max(map(len, judges)), MOST_HELD_OUT)
     held_out = [_held_out(judge, class_weights, size) for judge in judges]
     members: list[Member] = []
@@ -86,13 +84,9 @@ def new_members(
         agent = replace(learner.agent, settings=own, reward=one_of(rewards, reward))
         for fold in range(settings.folds):
             weights = row_weights(rows.labels, class_weights) * (fold_of != fold)
-            key = jax.random.fold_in(learner.key, len(members))
             draws = Draws(weights, (settings.seed, len(members)))
-            members.append(
-                Member(
-                    trial, jax.device_put(learner._replace(agent=agent, key=key)), rows, draws, held_out[fold]
-                )
-            )
+            seeded = learner._replace(agent=agent, key=jax.random.fold_in(learner.key, len(members)))
+            members.append(Member(trial, jax.device_put(seeded), rows, draws, held_out[fold]))
     return members
 
 

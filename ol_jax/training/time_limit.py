@@ -21,7 +21,7 @@ SAFETY = 0.85
 
 
 def within(seconds: float, dataset: Dataset, settings: Settings, began: float) -> Settings:
-    """`settings`, cut to end `seconds` after `began` on the monotonic clock. They then hold no clock.
+    """`settings`, cut to end `seconds` after the monotonic time `began`. Training itself reads no clock.
 
     The pace is measured on a trainer that is thrown away. What it compiled is kept.
     """
