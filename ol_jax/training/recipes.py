@@ -188,7 +188,7 @@ def _large(shape: Shape) -> Choices:
         "p_widths": (256, 256) if on_cpu else (512, 512),
         "q_widths": (128, 128) if on_cpu else (512, 256),
         "dropout": 0.1 if on_cpu else 0.3,
-        "rounds": 600 if on_cpu else 2000,
+        "rounds": 400 if on_cpu else 2000,
         "envs": _clip(50_000 // shape.features, 256, 1024) if on_cpu else 1024,
         "horizon": 50,
         "updates": 30 if on_cpu else 50,
