@@ -44,8 +44,13 @@ def _draw_curves(axes: Axes, curves: Sequence[Curve], balanced: bool, limit: str
             limits, [100 * score.value for score in scores], label=curve.policy, ms=4, **style
         )
         low, high = [100 * score.low for score in scores], [100 * score.high for score in scores]
-        axes.fill_between(limits, low, high, color=line.get_color(), alpha=0.14, linewidth=0)
+        if number == 0 or len(curves) == 2:  # More bands than two only hide each other.
+            axes.fill_between(limits, low, high, color=line.get_color(), alpha=0.14, linewidth=0)
     axes.set(xlabel=limit, ylabel=f"{'Balanced accuracy' if balanced else 'Accuracy'} (%), with 95% interval")
+    first = min((limit for limit in limits if limit > 0), default=1.0)
+    if max(limits) > 99 * first:
+        axes.set_xscale("symlog", linthresh=first, linscale=0.3)
+        axes.xaxis.set_major_formatter("{x:g}")
     axes.legend(loc="lower right", frameon=False)
 
 
