@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ol_jax.bench.timing import device, median_seconds
-from ol_jax.core.certainty import STATES_A_TILE, certainty, narrow
+from ol_jax.core.certainty import certainty, narrow, tiling
 from ol_jax.core.dropout import draw_bank
 from ol_jax.core.networks import Predictor
 from ol_jax.core.task import Classification
@@ -39,7 +39,7 @@ def fast(predictor: Predictor, inputs: Inputs, key: PRNGKeyArray, samples: int, 
     narrowed = narrow(predictor, draw_bank(key, predictor.widths, DROPOUT, samples), precision)
     task = Classification(predictor.rest[-1].out_features)
     return map_tiles(
-        lambda tile: certainty(task, narrowed, jax.vmap(predictor.first)(tile)), inputs, STATES_A_TILE
+        lambda tile: certainty(task, narrowed, jax.vmap(predictor.first)(tile)), inputs, tiling().states
     )
 
 

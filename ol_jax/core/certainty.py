@@ -17,9 +17,16 @@ from ol_jax.core.dropout import Bank
 from ol_jax.core.networks import Predictor
 from ol_jax.core.task import Task
 
-STATES_A_TILE = 2048
-SAMPLES_A_TILE = {"cpu": 1, "accelerator": 50}
-"""A CPU is fastest while one sample's activations stay in its cache; an accelerator needs larger products."""
+
+class Tiling(NamedTuple):
+    states: int
+    samples: int
+    unroll: int
+
+
+def tiling() -> Tiling:
+    """A CPU wants a sample to stay in its cache, and several unrolled for its cores; an accelerator, bulk."""
+    return Tiling(1024, 1, 10) if jax.default_backend() == "cpu" else Tiling(2048, 50, 1)
 
 
 class Narrowed(NamedTuple):
@@ -56,11 +63,13 @@ def certainty(
         return _beliefs(task, sample.kernels, sample.biases, activations[sample.first_kept])
 
     def add_tile(total: Float[Array, "outputs states"], tile: Narrowed) -> tuple[Array, None]:
+        if size == 1:  # A batch of one would turn each plain product into a slower, batched one.
+            return total + belief(jax.tree.map(lambda leaf: leaf[0], tile)), None
         return total + jax.vmap(belief)(tile).sum(0), None
 
-    size = _samples_a_tile(samples)
+    size = max(size for size in range(1, tiling().samples + 1) if samples % size == 0)
     tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), narrowed)
-    total, _ = jax.lax.scan(add_tile, jnp.zeros((task.outputs, len(first))), tiles)
+    total, _ = jax.lax.scan(add_tile, jnp.zeros((task.outputs, len(first))), tiles, unroll=tiling().unroll)
     return total.T / samples
 
 
@@ -88,8 +97,3 @@ def _beliefs(
 def _bias(layer: nnx.Linear) -> Float[Array, " fan_out"]:
     assert layer.bias is not None
     return layer.bias[...]
-
-
-def _samples_a_tile(samples: int) -> int:
-    most = SAMPLES_A_TILE["cpu" if jax.default_backend() == "cpu" else "accelerator"]
-    return max(size for size in range(1, most + 1) if samples % size == 0)

@@ -12,7 +12,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from ol_jax.core.agent import Agent
-from ol_jax.core.certainty import STATES_A_TILE, certainty, narrow, softmax_certainty
+from ol_jax.core.certainty import certainty, narrow, softmax_certainty, tiling
 from ol_jax.core.dropout import Bank
 from ol_jax.core.encoder import encode
 from ol_jax.core.episode import NO_ACTION, Episode
@@ -72,7 +72,7 @@ def episode_gains(
             beliefs = certainty(agent.task, narrowed, states)
         return jax.vmap(gains)(episodes, beliefs.reshape(*paths.shape[:2], -1), labels)
 
-    return map_tiles(tile, (episodes, labels), STATES_A_TILE // (episodes.purchases.shape[1] + 1))
+    return map_tiles(tile, (episodes, labels), tiling().states // (episodes.purchases.shape[1] + 1))
 
 
 def candidate_gains(

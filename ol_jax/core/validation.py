@@ -5,14 +5,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from ol_jax.core.agent import greedy
-from ol_jax.core.certainty import STATES_A_TILE, softmax_certainty
+from ol_jax.core.certainty import softmax_certainty
 from ol_jax.core.episode import play_episode
 from ol_jax.core.gains import path_firsts
 from ol_jax.core.learner import Learner
 from ol_jax.core.networks import Networks
 from ol_jax.core.tiles import map_tiles
 
-ROWS_A_TILE = STATES_A_TILE // 8
+ROWS_A_TILE = 256
 
 
 def path_losses(
