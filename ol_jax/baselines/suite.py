@@ -54,7 +54,7 @@ def run_baselines(
     powers = (1.0,) if model.prices.is_flat else (0.0, 0.5, 1.0)
     fixed_orders = [variants(fixed(greedy_order(model, dataset.train, power))) for power in powers]
     affordable_sets = {
-        tuple(model.known(order[ladder.index(budget)].validation.purchases).any(0))
+        tuple(model.known(order[ladder.index(budget)].validation.purchases).max(0))
         for order in fixed_orders
         for budget in budgets
     }
