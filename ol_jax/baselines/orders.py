@@ -40,8 +40,8 @@ def greedy_order(model: Model, rows: Rows, price_power: float) -> Float[np.ndarr
     )
 
     def loss(owned: Bool[np.ndarray, " actions"]) -> float:
-        tilted = model.believe(rows.cells, np.broadcast_to(owned[action_of], rows.cells.shape)) * weights
-        return -np.log(tilted[np.arange(len(rows)), rows.labels] / tilted.sum(1) + 1e-4).mean()
+        belief = model.believe(rows.cells, np.broadcast_to(owned[action_of], rows.cells.shape))
+        return model.log_loss(belief, rows.labels).mean()
 
     owned, gains = (full == 0) | np.asarray(prices.required), np.zeros(len(full))
     order: list[int] = []

@@ -125,7 +125,7 @@ def update(learner: Learner, state: LearnerState, bank: Bank) -> tuple[LearnerSt
 
         def total(networks: Networks) -> tuple[Float[Array, ""], Losses]:
             parts = losses(agent, learner.inputs_of, networks, lessons, masks, dice.candidates)
-            return parts.p + q_weight * parts.q + settings.sparsity * lasso(agent, networks), parts
+            return parts.p + q_weight * parts.q + settings.sparsity * lasso(networks), parts
 
         gradients, parts = jax.grad(total, has_aux=True)(networks)
         changes, moments = optimiser.update(gradients, moments, networks)

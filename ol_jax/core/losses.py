@@ -62,7 +62,7 @@ def losses(
     return Losses(p_loss, q_loss / (len(first) * (1 + settings.candidates)))
 
 
-def lasso(agent: Agent, networks: Networks) -> Float[Array, ""]:
+def lasso(networks: Networks) -> Float[Array, ""]:
     """The summed norms of each input's weights in P, which pushes a useless input's to zero together."""
     return jnp.sum(jnp.sqrt(jnp.sum(networks.predictor.first.kernel[...] ** 2, axis=1) + 1e-8))
 

@@ -143,6 +143,13 @@ class Model:
         """The prediction with the least expected cost."""
         return np.argmin(belief.astype(np.float64) @ self.error_costs, axis=-1)
 
+    def log_loss(
+        self, belief: Float[np.ndarray, "rows classes"], labels: Int[np.ndarray, " rows"]
+    ) -> Float[np.ndarray, " rows"]:
+        """As training counts it: with the class weights put back into the belief."""
+        tilted = belief * self.class_weights
+        return -np.log(tilted[np.arange(len(labels)), labels] / tilted.sum(1) + 1e-4)
+
     def known(self, purchases: Int[np.ndarray, "rows steps"]) -> Bool[np.ndarray, "rows features"]:
         prices = jax.device_get(self._engine.agent.market.prices)
         # `NO_ACTION`, being -1, marks a spare last column.

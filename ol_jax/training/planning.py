@@ -63,7 +63,6 @@ def _spread(values: Int[np.ndarray, " many"], count: int) -> Int[np.ndarray, " f
 
 def _losses(model: Model, rows: Rows, budgets: list[float]) -> Float[np.ndarray, " rows"]:
     total = np.zeros(len(rows))
-    for trace in model.run_budgets(rows.cells, budgets) if budgets else ():
-        tilted = trace.belief * model.class_weights
-        total -= np.log(tilted[np.arange(len(rows)), rows.labels] / tilted.sum(1) + 1e-4)
+    for trace in model.run_budgets(rows.cells, budgets):
+        total += model.log_loss(trace.belief, rows.labels)
     return total
