@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from ol_jax.bench.timing import measure_program
+from ol_jax.training.devices import usable_cores
 
 PACKAGES = ("ol-jax", "jax", "jaxlib", "flax", "optax", "numpy", "torch")
 
@@ -42,7 +43,7 @@ def machine() -> Machine:
             versions[package] = metadata.version(package)
     return Machine(
         processor=_processor(),
-        cores=len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1,
+        cores=usable_cores(),
         device=first.device_kind,
         devices=jax.device_count(),
         runtime=" ".join(first.client.platform_version.split()),

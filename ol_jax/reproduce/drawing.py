@@ -31,9 +31,10 @@ def draw(title: str, panel: Panel, problems: Sequence[Problem], table: pd.DataFr
 
 def against_cost(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
     _bands(axes, table, "spent", "score")
-    for line in list(axes.lines):  # A method that gains nothing from more money stops spending.
-        end, score = np.asarray(line.get_xydata())[-1]
-        axes.plot([end, problem.spec.limits[-1]], [score, score], ":", color=line.get_color(), linewidth=1)
+    allowed = table.groupby("series", sort=False)["point"].max()
+    for line, limit in zip(list(axes.lines), allowed, strict=True):
+        end, score = np.asarray(line.get_xydata())[-1]  # A method that gains no more stops spending.
+        axes.plot([end, limit], [score, score], ":", color=line.get_color(), linewidth=1)
     unit = "features bought" if problem.dataset.prices.is_flat else "cost"
     axes.set(xlabel=f"Mean {unit}", ylabel=f"{problem.measure} on test rows (%)")
     if (limits := problem.spec.limits)[-1] > 50 * limits[0]:

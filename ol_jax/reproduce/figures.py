@@ -31,6 +31,11 @@ class Figure(NamedTuple):
     records: Callable[[Lab, Problem, Series], Records]
     panel: drawing.Panel
 
+    @property
+    def is_scored(self) -> bool:
+        """Whether it needs test scores at each limit, and not just trained runs."""
+        return self.records is _curves
+
     def series_on(self, problem: Problem) -> Series:
         """Reading a gap as zero, as the authors do, is shown on the set that they used."""
         return {

@@ -1,13 +1,12 @@
 """Runs and scores, made once and then reused. All of them lie under one folder."""
 
-import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 import jax
 from filelock import FileLock
@@ -22,13 +21,19 @@ from ol_jax.reproduce import training
 from ol_jax.reproduce.arms import ARMS
 from ol_jax.reproduce.problems import Problem
 from ol_jax.reproduce.scores import Scores, load_scores, scores_of
+from ol_jax.training.devices import usable_cores
 
-Want = tuple[Problem, str]
-"""A problem, and the name of an arm or a baseline."""
 Task = Callable[[], None]
 
 FORMAT = 1
 """Raise it when a change to a method makes older runs or scores unfit for reuse."""
+
+
+class Want(NamedTuple):
+    problem: Problem
+    method: str
+    """An arm or a baseline."""
+    is_scored: bool
 
 
 class Lab:
@@ -37,14 +42,14 @@ class Lab:
 
     def prepare(self, wants: Sequence[Want]) -> None:
         """Make whatever is missing. Baselines borrow the networks, or the prices, of `paper`."""
-        wants = list(dict.fromkeys(wants))
-        for problem, _ in wants:
-            self._home(problem).mkdir(parents=True, exist_ok=True)
-        arms = dict.fromkeys((problem, name if name in ARMS else "paper") for problem, name in wants)
+        for want in wants:
+            self._home(want.problem).mkdir(parents=True, exist_ok=True)
+        arms = dict.fromkeys((problem, name if name in ARMS else "paper") for problem, name, _ in wants)
+        scored = dict.fromkeys((problem, name) for problem, name, is_scored in wants if is_scored)
         # A CPU is fastest with a run on each core, and an accelerator with all seeds in one call.
         batches = [[seed] for seed in self.seeds] if jax.default_backend() == "cpu" else [list(self.seeds)]
         self._run([partial(self._train, *arm, seeds) for seeds in batches for arm in arms])
-        self._run([partial(self._score, *want, seed) for want in wants for seed in self._seeds_of(want[1])])
+        self._run([partial(self._score, *each, seed) for each in scored for seed in self._seeds_of(each[1])])
 
     def run(self, problem: Problem, arm: str, seed: int) -> RunFolder:
         return RunFolder(self._home(problem) / f"{arm}-seed{seed}")
@@ -77,7 +82,7 @@ class Lab:
             if not file.exists():
                 self._note(f"Scoring {name} on {problem.name}, seed {seed}.")
                 model = self.run(problem, name if name in ARMS else "paper", seed).model()
-                limits = [each for each in problem.spec.limits if each <= (model.settings.budget or each)]
+                limits = [each for each in problem.limits if each <= (model.settings.budget or each)]
                 scores_of(problem, limits, _traces(problem, name, model, limits)).save(file)
 
     @contextmanager
@@ -89,8 +94,7 @@ class Lab:
             yield
 
     def _run(self, tasks: Sequence[Task]) -> None:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        with ThreadPoolExecutor(min(cores or 1, 8)) as pool:
+        with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
             try:
                 for future in [pool.submit(task) for task in tasks]:
                     future.result()

@@ -9,7 +9,7 @@ import pandas as pd
 from ol_jax.errors import InputError
 from ol_jax.reproduce import drawing
 from ol_jax.reproduce.figures import FIGURES, RANKING, table_1
-from ol_jax.reproduce.lab import Lab
+from ol_jax.reproduce.lab import Lab, Want
 from ol_jax.reproduce.problems import DIABETES, QUICK_SHARES, SPECS, Problem
 from ol_jax.sweep.results import write_table
 
@@ -73,15 +73,14 @@ def parse_shares(assignments: Sequence[str]) -> dict[str, float]:
 
 def draw_all(lab: Lab, plan: Plan) -> list[Path]:
     """Each figure's PNG, which has a PDF and a CSV beside it."""
-    drawn = {name: problems for name, problems in plan.items() if name != TABLE}
-    lab.prepare(
-        [
-            (problem, method)
-            for name, problems in drawn.items()
-            for problem in problems
-            for method in FIGURES[name].series_on(problem)
-        ]
-    )
+    wants = [
+        Want(problem, method, FIGURES[name].is_scored)
+        for name, problems in plan.items()
+        if name != TABLE
+        for problem in problems
+        for method in FIGURES[name].series_on(problem)
+    ]
+    lab.prepare(wants)
     stems = {name: lab.folder / (name if name == TABLE else f"figure{name}") for name in plan}
     for name, problems in plan.items():
         if name == TABLE:

@@ -42,7 +42,9 @@ SPECS = {
     "diabetes": Spec("diabetes (measured labels)", "diabetes", _DIABETES_LIMITS, "weights"),
 }
 DIABETES = ("diabetes-paper", "diabetes")
-QUICK_SHARES = {"mnist": 0.02, "ltrc": 0.03, "diabetes": 0.05}
+QUICK_SHARES = {"mnist": 0.01, "ltrc": 0.02, "diabetes": 0.025}
+SKETCH = 0.05
+"""Below this share of the effort, curves have fewer points."""
 
 
 def ranking_set(data_dir: Path | None) -> str:
@@ -60,6 +62,15 @@ class Problem:
     @property
     def is_reduced(self) -> bool:
         return self.share < 1
+
+    @property
+    def limits(self) -> tuple[float, ...]:
+        return self.spec.limits[::-2][::-1] if self.share < SKETCH else self.spec.limits
+
+    @property
+    def checks(self) -> int:
+        """How often the validation rows are scored in training."""
+        return 8 if self.share < SKETCH else 20
 
     @cached_property
     def whole(self) -> Dataset:
@@ -123,5 +134,5 @@ class Problem:
             f"episodes, with {cuts}. `tuned` has one learner and no planner. It and the baselines' networks "
             f"make {effort.updates:.0%} of their updates. Baselines get at most {effort.rows:,} rows, "
             f"{effort.trees} rounds of boosting and {effort.trade_offs:.0%} of their trade-offs, or three. "
-            f"{len(self.dataset.test):,} of {len(self.whole.test):,} test rows are scored."
+            f"{len(self.dataset.test):,} of {len(self.whole.test):,} test rows are scored, at {len(self.limits)} costs."
         )

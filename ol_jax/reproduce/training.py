@@ -24,7 +24,7 @@ from ol_jax.training.draws import Draws, class_weights, row_weights
 from ol_jax.training.loop import Alone, take_rounds
 from ol_jax.training.trainer import Trainer
 
-CHECKS, CHECK_ROWS, CHECK_PREFIXES = 20, 1024, 12
+CHECK_ROWS, CHECK_PREFIXES = 1024, 12
 CHECKPOINT_EVERY = 60
 
 
@@ -57,7 +57,7 @@ def _side_by_side(problem: Problem, folders: Sequence[RunFolder], is_watched: bo
     for run, trainer in zip(folders, trainers, strict=True):
         restore(run, trainer)
     lockstep, settings = Batch(trainers) if len(trainers) > 1 else Alone(trainers[0]), trainers[0].settings
-    due = {round(settings.rounds * (check + 1) / CHECKS) for check in range(CHECKS * is_watched)}
+    due = {round(settings.rounds * (check + 1) / problem.checks) for check in range(problem.checks * is_watched)}
     rows = _check_rows(problem)
 
     def go_on() -> bool:

@@ -1,5 +1,7 @@
 """Where a learner's state lives: on one device, or over a mesh of them."""
 
+import os
+import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
@@ -14,6 +16,10 @@ from ol_jax.errors import InputError
 
 Tree = TypeVar("Tree")
 Devices = Sequence[Any]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def first_devices(count: int | None, local: bool = False) -> Devices:

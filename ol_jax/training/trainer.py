@@ -1,7 +1,6 @@
 """The loop around the pure learner: one compiled call a round for each member."""
 
 import math
-import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -25,7 +24,7 @@ from ol_jax.errors import InputError
 from ol_jax.model.model import Model, new_agent
 from ol_jax.model.user_code import NO_CODE, UserCode, with_code
 from ol_jax.training.calibrate import KNOTS, calibrate
-from ol_jax.training.devices import Devices, Placement
+from ol_jax.training.devices import Devices, Placement, usable_cores
 from ol_jax.training.draws import row_weights, weights_of_sizes
 from ol_jax.training.members import Member, MemberState, new_members
 from ol_jax.training.planning import add_planner
@@ -174,7 +173,7 @@ class Trainer:
         if len(self.members) == 1 or self._placement.mesh or jax.default_backend() != "cpu":
             return list(map(work, self.members, self.state))
         # Small networks cannot keep several cores busy, so each core takes a member.
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(usable_cores()) as pool:
             return list(pool.map(lambda *pair: jax.block_until_ready(work(*pair)), self.members, self.state))
 
 
