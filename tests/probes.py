@@ -1,5 +1,6 @@
 """Tiny problems whose best policy is known."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import Price, PriceList
+from ol_jax.data.scale import fit_scale
 from ol_jax.data.schema import Feature, Rows, Schema, TableOptions
 from ol_jax.training.resolve import resolve, shape_of
 
@@ -167,3 +169,17 @@ def patients(rows=400, seed=0):
 
 
 PATIENT_COSTS = {"age": 0, "cough": 1, "lab": 12.5, "shoe": 2}
+
+
+def skewed(rows=2000, noise=0.2):
+    """A number with a long tail. x0 tells most, x1 the rest, and the others nothing."""
+    rng = np.random.default_rng(0)
+    cells = rng.normal(size=(rows, 5))
+    values = np.exp(0.6 * (cells[:, 0] + cells[:, 1] / 2 + noise * rng.normal(size=rows))).astype(np.float32)
+    data, scale = dataset(cells, np.zeros(rows)), fit_scale(values[: int(0.7 * rows)], "y")
+    parts = (
+        replace(part, labels=scale.labels(own := values[part.ids.astype(int) - 1]), values=own)
+        for part in (data.train, data.validation, data.test)
+    )
+    schema = Schema(data.schema.features, scale.names, TableOptions(target="y", task="regression"), scale)
+    return Dataset(schema, data.prices, *parts)

@@ -1,6 +1,7 @@
 """Boosted trees from LightGBM, and the features that each row meets on its way through them."""
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,8 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 from ol_jax.baselines.contest import Contest, Raw, Read
 from ol_jax.baselines.tuning import Variant
 from ol_jax.data.schema import Rows
-from ol_jax.errors import InputError
+from ol_jax.trees import Examples, fit_trees
 
-PATIENCE = 20
 LENGTHS = (1, 3, 10, 30, 100)
 SHALLOW = {"num_leaves": 16, "max_depth": 4}
 """The trees of the papers of Chen, Xu, and Nan and Saligrama."""
@@ -37,7 +37,7 @@ class Trees:
         self.trees = [_tree(tree, booster.num_feature()) for tree in booster.dump_model()["tree_info"]]
         self.rounds = len(self.trees) // self.outputs
 
-    @property
+    @cached_property
     def features(self) -> Bool[np.ndarray, "trees features"]:
         return np.array([tree.reads.any(0) for tree in self.trees])
 
@@ -65,41 +65,13 @@ def boost(
     targets: tuple[Float[np.ndarray, " rows"], ...] = (),
 ) -> Trees:
     """Fit the first of `parts`, by default the training rows, for as long as that helps on the second."""
-    try:
-        import lightgbm
-    except (ImportError, OSError):
-        raise InputError(
-            "This baseline needs LightGBM. Install it with the `baselines` extra, or `pip install lightgbm`."
-        ) from None
     parts = parts or (contest.train, contest.dataset.validation)
     weights = weights or tuple(map(contest.weights, parts))
-    targets = targets or tuple(
-        contest.grades[part.labels] if contest.ndcg_at else part.labels for part in parts
-    )
-    schema, classes = contest.model.schema, len(contest.model.schema.classes)
-    objective = "regression" if contest.ndcg_at else "binary" if classes == 2 else "multiclass"
-    settings = {
-        "objective": objective,
-        "min_data_in_leaf": min(20, max(len(parts[0]) // 40, 2)),
-        "min_gain_to_split": 1e-6,  # At 0, rounding errors would buy features for pure leaves.
-        "deterministic": True,
-        "force_col_wise": True,
-        "num_threads": 1,
-        "verbose": -1,
-    } | settings
-    settings["num_class"] = classes if settings["objective"] == "multiclass" else 1
-    categorical = [index for index, feature in enumerate(schema.features) if feature.categories]
-
-    def table(part: int, reference: Any = None) -> Any:
-        cells = parts[part].cells
-        return lightgbm.Dataset(
-            cells, targets[part], reference, weights[part], categorical_feature=categorical
-        )
-
-    training, stop = table(0), lightgbm.early_stopping(PATIENCE, verbose=False)
-    return Trees(
-        lightgbm.train(settings, training, contest.effort.trees, [table(1, training)], callbacks=[stop])
-    )
+    targets = targets or tuple(map(contest.targets, parts))
+    training, validation = map(Examples, (part.cells for part in parts), targets, weights)
+    schema = contest.model.schema
+    classes = None if contest.ndcg_at or schema.scale else len(schema.classes)
+    return Trees(fit_trees(training, validation, schema.is_category, classes, contest.effort.trees, settings))
 
 
 def coupled(

@@ -23,7 +23,7 @@ from ol_jax.training.draws import row_weights
 
 Read = Bool[np.ndarray, "rows features"]
 Raw = Float[np.ndarray, "rows outputs"]
-"""A baseline's own outputs: a grade when ranking, and otherwise the logits of a model with class weights."""
+"""A baseline's own outputs: a grade or a z-score, or else the logits of a model with class weights."""
 
 MOST_PREFIXES = 40
 
@@ -96,7 +96,16 @@ class Contest:
     def weights(self, rows: Rows) -> Float[np.ndarray, " rows"]:
         return row_weights(rows.labels, self.model.class_weights)
 
+    def targets(self, rows: Rows) -> Float[np.ndarray, " rows"]:
+        """What boosted trees are fitted to: a class, a grade, or a number as a z-score."""
+        if rows.values is not None:
+            return self._z_scores(rows.values)
+        return self.grades[rows.labels] if self.ndcg_at else rows.labels
+
     def belief(self, raw: Raw) -> Float[np.ndarray, "rows classes"]:
+        if scale := self.model.schema.scale:  # On the two ranges around the number, so that it is their mean.
+            places = np.interp(raw, self._z_scores(scale.ranges.means), np.arange(len(scale.means)))
+            return self.untilted(np.maximum(1 - np.abs(places - np.arange(len(scale.means))), 0))
         if self.ndcg_at:  # A bell around the predicted grade, so that the expected gain rises with it.
             return softmax(-((self.grades - raw) ** 2) / 2, axis=1)
         logits = np.c_[np.zeros(len(raw)), raw] if raw.shape[1] == 1 else raw
@@ -138,12 +147,18 @@ class Contest:
         tuner = Tuner([*variants, self._idle], self._error, self.rows.groups if self.ndcg_at else None)
         return Traces([*map(tuner.under_budget, self.budgets)], [*map(tuner.at_mean_cost, self.mean_costs)])
 
+    def _z_scores(self, values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+        taught = np.asarray(self.train.values, np.float64)
+        return (values - taught.mean()) / taught.std()
+
     @cached_property
     def _error(self) -> Callable[[Trace], float]:
         validation = self.dataset.validation
         if self.ndcg_at:
             ndcg = Ndcg(validation, self.model.schema.classes, self.ndcg_at)
             return lambda trace: -float(ndcg(trace.belief).mean())
+        if self.model.schema.scale:
+            return lambda trace: float(self.model.errors(trace, validation) @ self.weights(validation))
         return lambda trace: float(self.model.error_costs[validation.labels, trace.prediction].mean())
 
     @cached_property

@@ -19,7 +19,7 @@ from ol_jax.baselines.rl_based import rl_based
 from ol_jax.baselines.routed import cronus, cstc
 from ol_jax.baselines.tuning import Variant
 from ol_jax.data.names import did_you_mean
-from ol_jax.data.schema import Rows
+from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError
 from ol_jax.model.model import Model
 
@@ -100,17 +100,22 @@ BASELINES = {
     "adapt-gbrt": Baseline("Adapt-GBRT", _tuned(adapt_gbrt), "boosted dear model"),
 }
 USUAL = ("random", "cheapest", "fixed", "cegb")
+FOR_NUMBERS = (*USUAL, "greedy-miser")
+"""The others are built around classes or ranks."""
 
 
-def baseline_names(wanted: bool | str | Sequence[str]) -> list[str]:
-    """True stands for the usual four, and "all" for all."""
+def baseline_names(wanted: bool | str | Sequence[str], schema: Schema | None = None) -> list[str]:
+    """True stands for the usual four, and "all" for all that suit the `schema`."""
     if isinstance(wanted, bool):
         return list(USUAL) if wanted else []
     names = [name.lower().replace("_", "-") for name in ([wanted] if isinstance(wanted, str) else wanted)]
     if unknown := [name for name in names if name not in (*BASELINES, "all")]:
         hint = did_you_mean(unknown[0], BASELINES) or f" Choose from {', '.join(BASELINES)}, or all."
         raise InputError(f"There is no baseline {unknown[0]!r}.{hint}")
-    return [name for name in BASELINES if name in names or "all" in names]
+    suited = FOR_NUMBERS if schema and schema.scale else BASELINES
+    if schema and (unsuited := [name for name in names if name not in (*suited, "all")]):
+        schema.require_classes(f"The baseline {unsuited[0]}", f"Choose from {', '.join(suited)}.")
+    return [name for name in suited if name in names or "all" in names]
 
 
 def run_baselines(contest: Contest, names: Sequence[str] = USUAL) -> dict[str, Traces]:

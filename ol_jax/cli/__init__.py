@@ -8,12 +8,14 @@ import typer
 
 from ol_jax.cache import use_compilation_cache
 from ol_jax.cli import bench
+from ol_jax.cli.anomalies import anomalies
 from ol_jax.cli.ask import ask
 from ol_jax.cli.console import note, show_warning
 from ol_jax.cli.evaluate import evaluate
 from ol_jax.cli.export import export
 from ol_jax.cli.predict import predict
 from ol_jax.cli.reproduce import reproduce
+from ol_jax.cli.select import select
 from ol_jax.cli.stream import stream
 from ol_jax.cli.sweep import sweep
 from ol_jax.cli.train import train
@@ -27,7 +29,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, evaluate, predict, ask, stream, sweep, export, reproduce):
+for command in (train, evaluate, predict, ask, stream, sweep, export, select, anomalies, reproduce):
     app.command()(command)
 app.add_typer(bench.app, name="bench")
 

@@ -30,6 +30,7 @@ def ask(
     budget: options.Budget = None,
     mean_cost: options.MeanCost = None,
     confidence: options.Confidence = None,
+    width: options.Width = None,
     stop: options.Stop = None,
     costs: options.NewCosts = None,
     error_costs: options.ErrorCosts = None,
@@ -39,6 +40,7 @@ def ask(
     ] = None,
     id_: Annotated[str | None, Option("--id", help="The sample's id, for --mean-cost.", metavar="ID")] = None,
     panel: Annotated[bool, Option("--panel", help="Order slow tests together.")] = False,
+    unusual: options.Unusual = False,
     case_file: Annotated[
         Path | None, Option("--case", help="Keep the case here, or go on with the one here.", metavar="FILE")
     ] = None,
@@ -53,10 +55,10 @@ def ask(
 
     folder = RunFolder(run)
     model = priced_model(folder, costs, error_costs, stop)
-    wishes = Wishes(budget, confidence, mean_cost, recall_floors(model, min_recall))
+    wishes = Wishes(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
 
     def past() -> np.ndarray:
-        return folder.rows("train").cells
+        return folder.rows("train").past
 
     if case_file and case_file.exists():
         case = Case.from_json(case_file.read_bytes(), model, past=past, source=str(case_file))
@@ -78,9 +80,9 @@ def ask(
             if case_file
             else "The case is not finished."
         )
-        _print_result(case)
+        _print_result(case, unusual)
         raise typer.Exit(UNFINISHED)
-    _print_result(case)
+    _print_result(case, unusual)
 
 
 def _converse(case: "Case", panel: bool, file: Path | None) -> bool:
@@ -146,7 +148,14 @@ def _question(case: "Case", name: str) -> str:
 
 
 def _show_choice(case: "Case") -> None:
-    note(f"\nSo far: {case.prediction} at {case.certainty:.0%}, for {case.cost:g}.")
+    if case.model.schema.scale:
+        note(
+            "\nSo far: {:.6g} ({:.6g} to {:.6g}), for {:g}.".format(
+                case.prediction, *case.interval, case.cost
+            )
+        )
+    else:
+        note(f"\nSo far: {case.prediction} at {case.certainty:.0%}, for {case.cost:g}.")
     rows = [
         (
             ("> " if set(option.features) & set(case.awaited) else "  ") + " + ".join(option.features),
@@ -160,8 +169,13 @@ def _show_choice(case: "Case") -> None:
         note(f"Order together: {', '.join(case.awaited)}.")
 
 
-def _print_result(case: "Case") -> None:
-    print(f"prediction: {case.prediction}")
-    print(f"certainty: {case.certainty:.3f}")
+def _print_result(case: "Case", unusual: bool) -> None:
+    if case.model.schema.scale:
+        print(f"prediction: {case.prediction:.8g}", f"certainty: {case.certainty:.4g}", sep="\n")
+        print("interval: {:.8g} to {:.8g}".format(*case.interval))
+    else:
+        print(f"prediction: {case.prediction}", f"certainty: {case.certainty:.3f}", sep="\n")
     print(f"cost: {case.cost:g}")
     print(f"acquired: {', '.join(case.acquired)}")
+    if unusual:
+        print(f"unusual: {'yes' if case.unusual else 'no'}")

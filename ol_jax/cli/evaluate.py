@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 from ol_jax.cli import options
 from ol_jax.cli.console import note
-from ol_jax.cli.tables import print_evaluation
 from ol_jax.errors import InputError
 
 
@@ -32,7 +31,7 @@ def evaluate(
     costs: options.NewCosts = None,
     error_costs: options.ErrorCosts = None,
     min_recall: options.MinRecall = None,
-    plot: Annotated[Path | None, Option(help="Draw the curves as PNG, PDF or SVG.", metavar="FILE")] = None,
+    plot: options.Plot = None,
     report: Annotated[Path | None, Option(help="Write the evaluation as a web page.", metavar="FILE")] = None,
     no_cases: Annotated[bool, Option("--no-cases", help="Show no real rows on the page.")] = False,
     as_json: options.Json = False,
@@ -45,6 +44,7 @@ def evaluate(
     """Accuracy against cost, AUACC and calibration."""
     from ol_jax.baselines.suite import baseline_names
     from ol_jax.cli.inputs import priced_model, recall_floors
+    from ol_jax.cli.tables import print_evaluation
     from ol_jax.data.dataset import load_test_rows
     from ol_jax.data.schema import TableOptions
     from ol_jax.evaluation.curves import default_budgets, default_mean_costs
@@ -52,14 +52,16 @@ def evaluate(
     from ol_jax.model.operating import Wishes
     from ol_jax.report.evaluation import choose, run_study
     from ol_jax.report.page import check_page_path, write_page
+    from ol_jax.report.plots import check_plot_path, plot_evaluation
 
-    if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"--plot {plot} names no format. End it with .png, .pdf or .svg.")
+    if plot:
+        check_plot_path(plot)
     if ndcg and (report or error_costs or min_recall):
         raise InputError(
             "--report, --error-costs and --min-recall judge classes, not ranks. Leave out --ndcg."
         )
-    folder, rivals = RunFolder(run), baseline_names(options.listed(baseline) or baselines)
+    folder = RunFolder(run)
+    rivals = baseline_names(options.listed(baseline) or baselines, folder.manifest.schema)
     if rivals and not (data or costs or error_costs or ndcg) and os.access(run, os.W_OK):
         plot, report = plot or folder.baselines_file, report or folder.report_file
     if report:
@@ -95,8 +97,6 @@ def evaluate(
     else:
         print_evaluation(evaluation)
     if plot:
-        from ol_jax.report.plots import plot_evaluation
-
         plot_evaluation(evaluation, title, plot)
         note(f"The plot is {plot}.")
     if report:

@@ -25,6 +25,7 @@ def export(
     budget: options.Budget = None,
     mean_cost: options.MeanCost = None,
     confidence: options.Confidence = None,
+    width: options.Width = None,
     stop: options.Stop = None,
     costs: options.NewCosts = None,
     error_costs: options.ErrorCosts = None,
@@ -47,7 +48,7 @@ def export(
         [out, manifest], [*own, *folder.model_folder.rglob("*"), *filter(None, (costs, error_costs))]
     )
     model = priced_model(folder, costs, error_costs, stop)
-    wishes = Wishes(budget, confidence, mean_cost, recall_floors(model, min_recall))
+    wishes = Wishes(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
     point = operating_point(model, wishes, partial(folder.rows, "validation"))
     if not mix:
         point = replace(point, threshold=Threshold(point.threshold.thrifty))

@@ -15,6 +15,8 @@ def priced_model(
     run: RunFolder, costs: Path | None, error_costs: Path | None, stop: str | None = None
 ) -> Model:
     model = with_rule(run.model(), stop)
+    if error_costs:
+        model.schema.require_classes("--error-costs")
     if costs:
         model = model.with_prices(
             read_prices(costs, model.schema.names, roles.set_aside(model.schema.options))
@@ -27,6 +29,7 @@ def priced_model(
 def recall_floors(model: Model, assignments: list[str] | None) -> dict[int, float]:
     floors = {}
     for assignment in assignments or ():
+        model.schema.require_classes("--min-recall")
         name, _, number = assignment.rpartition("=")
         try:
             floor = float(number) if name else None

@@ -1,5 +1,6 @@
 """Arguments and flags that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,7 +17,7 @@ def device_flag(help: str, metavar: str, *names: str) -> Any:
 
 def table_flag(help: str, metavar: str, *names: str) -> Any:
     return Option(
-        *names, help=help, metavar=metavar, rich_help_panel="Describing a table", show_default=False
+        *names, help=help, metavar=metavar or None, rich_help_panel="Describing a table", show_default=False
     )
 
 
@@ -41,7 +42,23 @@ Costs = Annotated[Path | None, Option(help="The price list. Default: 1 a feature
 Validation = Annotated[Path | None, Option(help="Validation rows. Default: 15%.", metavar="FILE")]
 Test = Annotated[Path | None, Option(help="Test rows. Default: 15%.", metavar="FILE")]
 Recipe = Annotated[Literal["tuned", "paper"] | None, Option(help="Default: tuned.")]
-Balance = Annotated[Literal["none", "weights"] | None, Option(help="Weight each class alike.")]
+Balance = Annotated[
+    Literal["none", "weights", "undersample", "smote"] | None,
+    Option(help="A remedy for rare classes or values."),
+]
+Task = Annotated[
+    Literal["classification", "regression"] | None,
+    table_flag("Whether the target is a class or a number.", ""),
+]
+Width = Annotated[float | None, Option(help="Stop once a number's 90% interval is this narrow.", metavar="W")]
+Unusual = Annotated[bool, Option("--unusual", help="Flag samples that are unlike the training rows.")]
+Keep = Annotated[
+    int | None, Option(help="How many to keep. Default: as validation rows advise.", metavar="K")
+]
+PriceWeight = Annotated[
+    float | None, Option(help="Divide a feature's merit by its price to this power. Default: 0.", metavar="W")
+]
+Plot = Annotated[Path | None, Option(help="Draw it as PNG, PDF or SVG.", metavar="FILE")]
 SplitSeed = Annotated[int | None, Option(help="Seeds the split. Default: 0.", metavar="N")]
 SplitBy = Annotated[str | None, table_flag("Keep rows that share this column together.", "COL")]
 Devices = Annotated[int | None, device_flag("Use only this many on each host. Default: all.", "N")]
@@ -88,6 +105,13 @@ def default_folder(data: str | None, suffix: str = "") -> Path:
             "Give DATA: a file, or a named set such as digits. To resume, give the folder in --out."
         )
     return Path("runs") / ((Path(data).name.partition(".")[0].replace(":", "-") or "run") + suffix)
+
+
+def check_writable(flag: str, out: Path | None, inputs: Iterable[Path | str | None]) -> None:
+    if out and (out.is_dir() or not out.parent.is_dir()):
+        raise InputError(f"{flag} {out} cannot be written. Name a file in a folder that exists.")
+    if out and out.exists() and any(path and Path(path).exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"{flag} {out} is one of the inputs, and would be lost. Name another file.")
 
 
 def listed(values: list[str] | None) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 def sweep(
     data: options.Data = None,
     target: options.Target = None,
+    task: options.Task = None,
     seeds: Annotated[int | None, Option(help="Seeds 0 to N - 1. Default: 3.", metavar="N", min=1)] = None,
     vary: Annotated[list[str] | None, Option(help="A setting, recipe or costs.", metavar="KEY=A,B")] = None,
     at: Annotated[list[float] | None, Option(help="A budget to score every run at.", metavar="B")] = None,
@@ -79,7 +80,7 @@ def sweep(
     table = options.table(
         names, drop, categorical, missing, positive, target=target, id=id_, split_by=split_by
     )
-    table |= given(separator=separator, decimal=decimal, encoding=encoding)
+    table |= given(separator=separator, decimal=decimal, encoding=encoding, task=task)
     flags = given(data=data, data_dir=data_dir, costs=costs, validation=validation, test=test)
     flags |= given(split_seed=split_seed, recipe=recipe)
     overrides = given(balance=balance) | parse_assignments(set_ or ())
@@ -102,7 +103,7 @@ def sweep(
         raise InputError(
             f"{folder.path} began as another sweep, and only seeds can be added. Choose another --out."
         )
-    jobs = folder.jobs(grid, resuming=bool(stored))
+    jobs = folder.jobs(grid, bool(stored), code)
     for budget in at or ():
         jobs[0].dataset.prices.budget(budget)
     for job in jobs:
@@ -145,6 +146,7 @@ def _report(folder: "SweepFolder", jobs: Sequence["Job"], budgets: list[float], 
     write_table(table := results(jobs, budgets, code), folder.results_file)
     write_table(means := summary(table), folder.summary_file)
     measure = "accuracy" if jobs[0].settings.balance == "none" else "balanced_accuracy"
+    measure = "r2" if jobs[0].dataset.schema.scale else measure
     plot_summary(means, measure, folder.path.resolve().name, folder.plot_file)
     print(f"Validation {measure.replace('_', ' ')} in percent, with 95% intervals over seeds.\n")
     shown = means[(means["rows"] == "validation") & (means["measure"] == measure)]

@@ -1,66 +1,89 @@
 """An evaluation as text."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from ol_jax.cli.console import print_table
+import numpy as np
 
-if TYPE_CHECKING:
-    from ol_jax.evaluation.curves import Curve
-    from ol_jax.evaluation.metrics import Estimate
-    from ol_jax.report.evaluation import Chosen, Evaluation
+from ol_jax.cli.console import note, print_table
+from ol_jax.evaluation.curves import Curve, Point
+from ol_jax.evaluation.metrics import Estimate
+from ol_jax.evaluation.regression import ValuePoint
+from ol_jax.imbalance.remedies import is_uneven
+from ol_jax.report.evaluation import Chosen, Evaluation
+
+MOST_CLASSES = 4
 
 
-def print_evaluation(evaluation: "Evaluation") -> None:
+def print_evaluation(evaluation: Evaluation) -> None:
     headline = evaluation.measure
-    print(f"{evaluation.rows:,} rows. Percent, with 95% intervals; baselines show {headline}.")
+    units = "Percent," if evaluation.class_sizes else "R² and coverage in percent,"
+    print(f"{evaluation.rows:,} rows. {units} with 95% intervals; baselines show {headline}.")
     for limit, curves in (("budget", evaluation.by_budget), ("mean cost", evaluation.by_mean_cost)):
         if curves:
             print()
             _print_curves(limit, curves, evaluation)
+            _print_classes(limit, curves[0], evaluation.class_sizes)
         if len(curves) > 2:
-            measure = headline if curves[0].points[0].error_cost is None else "the cost of errors"
+            measure = (
+                headline if getattr(curves[0].points[0], "error_cost", None) is None else "the cost of errors"
+            )
             print(f"\nThe learned policy in {measure}, at each {limit}, by a paired 95% interval:")
             print(*map(_verdict, curves[1:]), sep="\n")
     if evaluation.chosen:
         print()
         _print_chosen(evaluation.chosen)
+    if evaluation.warning:
+        note(f"warning: {evaluation.warning}")
 
 
-def _print_curves(limit: str, curves: Sequence["Curve"], evaluation: "Evaluation") -> None:
+def _print_curves(limit: str, curves: Sequence[Curve], evaluation: Evaluation) -> None:
     learned, *others = curves
-    balanced, ranks = evaluation.balanced, [evaluation.measure] * bool(evaluation.ndcg_at)
-    rows = [
-        [
-            limit,
-            "spent",
-            "accuracy",
-            "balanced",
-            "calibration error",
-            *ranks,
-            *(other.policy for other in others),
-        ]
-    ]
+    balanced, titles = evaluation.balanced, list(_measures(learned.points[0], evaluation))
+    rows = [[limit, "spent", *titles, *(other.policy for other in others)]]
     for own, *rivals in zip(*(curve.points for curve in curves), strict=True):
-        scores = [rival.headline(balanced) for rival in rivals]
-        rows.append(
-            [
-                f"{own.limit:.10g}",
-                f"{own.mean_cost:.4g}" if own.mean_cost < 1 else f"{own.mean_cost:.2f}",
-                _interval(own.accuracy),
-                _interval(own.balanced_accuracy),
-                f"{own.calibration_error:.3f}",
-                *([_interval(own.ndcg)] if own.ndcg else []),
-                *(f"{100 * score.value:.1f}" for score in scores),
-            ]
-        )
-    if learned.auacc is not None and not ranks:
+        spent = f"{own.mean_cost:.4g}" if own.mean_cost < 1 else f"{own.mean_cost:.2f}"
+        scores = (f"{100 * rival.headline(balanced).value:.1f}" for rival in rivals)
+        rows.append([f"{own.limit:.10g}", spent, *_measures(own, evaluation).values(), *scores])
+    if learned.auacc is not None and evaluation.class_sizes and not evaluation.ndcg_at:
         areas = [f"{other.balanced_auacc if balanced else other.auacc:.3f}" for other in others]
         rows.append(["AUACC", "", f"{learned.auacc:.3f}", f"{learned.balanced_auacc:.3f}", "", *areas])
     print_table(rows)
 
 
-def _verdict(baseline: "Curve") -> str:
+def _measures(point: Point | ValuePoint, evaluation: Evaluation) -> dict[str, str]:
+    if isinstance(point, ValuePoint):
+        parts = {"RMSE": point.overall, "on common": point.common, "on rare": point.rare}
+        return {
+            "R²": _interval(point.r2),
+            **{title: f"{part.rmse.value:.4g}" for title, part in parts.items() if part},
+            "90% intervals cover": _interval(point.overall.coverage),
+            "width": f"{point.overall.width:.4g}",
+        }
+    return {
+        "accuracy": _interval(point.accuracy),
+        "balanced": _interval(point.balanced_accuracy),
+        "calibration error": f"{point.calibration_error:.3f}",
+    } | ({evaluation.measure: _interval(point.ndcg)} if point.ndcg else {})
+
+
+def _print_classes(limit: str, learned: Curve, sizes: dict[str, int]) -> None:
+    """Only where some are rare. The JSON and the page always have them."""
+    points = [point for point in learned.points if isinstance(point, Point) and not point.ndcg]
+    if not points or not is_uneven(np.array(list(sizes.values()))):
+        return
+    rarest = sorted(points[0].pr_auc, key=sizes.__getitem__)[:MOST_CLASSES]
+
+    def cell(point: Point, name: str) -> str:
+        precision = f"{100 * point.precision[name].value:.1f}" if name in point.precision else "-"
+        return f"{100 * point.recall[name].value:5.1f} / {precision:>5} / {100 * point.pr_auc[name]:5.1f}"
+
+    which = "each class" if len(rarest) == len(sizes) else "the rarest classes"
+    print(f"\nRecall / precision / PR-AUC of {which}:")
+    rows = [[f"{point.limit:.10g}", *(cell(point, name) for name in rarest)] for point in points]
+    print_table([[limit, *(f"{name} ({sizes[name]:,} rows)" for name in rarest)], *rows])
+
+
+def _verdict(baseline: Curve) -> str:
     limits: dict[str, list[str]] = {"ahead": [], "level": [], "behind": []}
     for point in baseline.points:
         lead = point.learned_lead
@@ -72,7 +95,7 @@ def _verdict(baseline: "Curve") -> str:
     return f"  against {baseline.policy}: {'; '.join(findings)}"
 
 
-def _print_chosen(chosen: "Chosen") -> None:
+def _print_chosen(chosen: Chosen) -> None:
     points = chosen.validation, chosen.test
     rows = [
         ["chosen operating point", "validation", "test"],
@@ -92,5 +115,6 @@ def _print_chosen(chosen: "Chosen") -> None:
     print_table(rows, names_first=True)
 
 
-def _interval(score: "Estimate") -> str:
-    return f"{100 * score.value:.1f} ({100 * score.low:.1f}-{100 * score.high:.1f})"
+def _interval(score: Estimate) -> str:
+    dash = " to " if score.low < 0 else "-"
+    return f"{100 * score.value:.1f} ({100 * score.low:.1f}{dash}{100 * score.high:.1f})"

@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,7 +13,6 @@ from typer import Option
 from ol_jax.cli import options
 from ol_jax.cli.console import note, print_table
 from ol_jax.cli.options import given
-from ol_jax.cli.tables import print_evaluation
 from ol_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,11 +24,23 @@ if TYPE_CHECKING:
 def train(
     data: options.Data = None,
     target: options.Target = None,
+    task: options.Task = None,
     costs: options.Costs = None,
     validation: options.Validation = None,
     test: options.Test = None,
     recipe: options.Recipe = None,
     balance: options.Balance = None,
+    select: Annotated[
+        str | None, Option(help="Keep only the features that this picks.", metavar="METHOD")
+    ] = None,
+    keep: options.Keep = None,
+    price_weight: options.PriceWeight = None,
+    drop_outliers: Annotated[
+        float | None, Option(help="Drop this share of the training rows, the strangest.", metavar="SHARE")
+    ] = None,
+    outlier_method: Annotated[
+        str | None, Option(help="A detector. Default: iforest.", metavar="NAME")
+    ] = None,
     gaps: Annotated[
         Literal["charged", "unavailable"] | None, Option(help="Whether empty cells sell.")
     ] = None,
@@ -69,6 +81,7 @@ def train(
     from ol_jax.model.folder import RunFolder
     from ol_jax.model.user_code import check, require, user_code
     from ol_jax.training import hosts, runs
+    from ol_jax.training.balancing import with_ratio
     from ol_jax.training.config import Config, read_config
     from ol_jax.training.devices import first_devices
     from ol_jax.training.resolve import parse_assignments, resolve, shape_of
@@ -83,7 +96,9 @@ def train(
     table = options.table(
         names, drop, categorical, missing, positive, target=target, id=id_, split_by=split_by
     )
-    table |= given(separator=separator, decimal=decimal, encoding=encoding)
+    table |= given(separator=separator, decimal=decimal, encoding=encoding, task=task)
+    pruning = given(select=select, keep=keep, price_weight=price_weight)
+    pruning |= given(drop_outliers=drop_outliers, outlier_method=outlier_method)
     sources = given(data=data, data_dir=data_dir, costs=costs, validation=validation, test=test)
     flags = sources | given(split_seed=split_seed, recipe=recipe)
     overrides = given(seed=seed, balance=balance, gaps=gaps, folds=folds) | parse_assignments(set_ or ())
@@ -95,12 +110,16 @@ def train(
     resuming = resume and runs.holds_run(run)
     if resuming and not config:
         base = read_config(run.config_file)
-    wanted = base.overridden(flags, table, overrides)
+    wanted = base.overridden(flags | {"pruning": replace(base.pruning, **pruning)}, table, overrides)
 
     if resuming:
-        dataset = wanted.load() if config or table or sources or split_seed is not None else run.dataset()
+        dataset = (
+            wanted.load()
+            if config or table or pruning or sources or split_seed is not None
+            else run.dataset()
+        )
         settings = resolve(wanted.recipe, shape_of(dataset), wanted.settings)
-        runs.check_unchanged(run, dataset, settings)
+        runs.check_unchanged(run, dataset, settings := with_ratio(dataset, settings, code))
     elif resume and wanted.data is None:
         raise InputError(f"{run.path} holds no run to resume. Give its folder with --out, or give DATA.")
     else:
@@ -110,6 +129,9 @@ def train(
     require(code, settings.reward, settings.stop)
     check(code, dataset.prices.arrays(), len(dataset.schema.classes))
     _describe(dataset)
+    settings = with_ratio(dataset, settings, code)
+    if settings.ratio:
+        note(f"Undersampling at a ratio of {settings.ratio:g} to 1.")
     if time_limit is not None and not resuming:
         settings = within(time_limit, dataset, settings, began, code, mesh)
     hosts.wait_for_all()
@@ -126,12 +148,20 @@ def train(
 
 
 def _describe(dataset: "Dataset") -> None:
+    schema, pruned = dataset.schema, dataset.pruned
+    if pruned.features:
+        note(f"Selection keeps {len(schema.features):,} features, and leaves out {len(pruned.features):,}.")
+    if pruned.outliers:
+        counts = (f"{len(ids):,} of {name!r}" for name, ids in pruned.outliers.items())
+        note(f"Training rows dropped as outliers: {', '.join(counts)}.")
+    target = f"{len(schema.classes):,} classes"
+    if schema.scale:
+        target = f"a number from {schema.scale.lowest:g} to {schema.scale.highest:g}"
     if dataset.store:
         note(f"All {len(dataset.store):,} training rows are streamed from disk. In memory are samples:")
     note(
         f"{len(dataset.train):,} training, {len(dataset.validation):,} validation and "
-        f"{len(dataset.test):,} test rows; {len(dataset.schema.features):,} features; "
-        f"{len(dataset.schema.classes):,} classes. Prices:"
+        f"{len(dataset.test):,} test rows; {len(schema.features):,} features; {target}. Prices:"
     )
     print_table(dataset.prices.describe(), sys.stderr, names_first=True)
 
@@ -154,6 +184,7 @@ def _train(run: "RunFolder", trainer: "Trainer", checkpoint_every: float, profil
 
 
 def _report(run: "RunFolder", dataset: "Dataset") -> None:
+    from ol_jax.cli.tables import print_evaluation
     from ol_jax.evaluation.curves import default_budgets
     from ol_jax.files import replacing
     from ol_jax.report.evaluation import run_study

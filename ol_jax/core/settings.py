@@ -17,6 +17,7 @@ Rate = Annotated[float, Gt(0), Le(1)]
 Decay = Annotated[float, Ge(0), Le(100)]
 Widths = Annotated[tuple[Size, ...], MinLen(1)]
 Kernel = Literal["xla", "fused"]
+Balance = Literal["none", "weights", "undersample", "smote"]
 
 
 class Trial(NamedTuple):
@@ -70,7 +71,8 @@ class Settings:
     rounds: Size
     envs: Size = static()
     horizon: Size = static()
-    balance: Literal["none", "weights"] = static()
+    balance: Balance = static()
+    ratio: Annotated[float, Ge(1)] | None = None
     warm_up: Share
     exploration: Share
     epsilon: Rate

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from ol_jax.core.env import State
 from ol_jax.core.episode import Stop
+from ol_jax.core.ranges import Ranges, interval
 from ol_jax.core.task import Belief
 
 StopRule = Callable[[State, Belief], Bool[Array, ""]]
@@ -21,6 +22,16 @@ def by_rule(rule: StopRule, belief: Callable[[State], Belief]) -> Stop:
 
 def when_certain(certainty: Callable[[State], Float[Array, ""]], level: Float[ArrayLike, ""]) -> Stop:
     return lambda state, score: certainty(state) >= level
+
+
+def when_narrow(ranges: Ranges, belief: Callable[[State], Belief], width: Float[ArrayLike, ""]) -> Stop:
+    """Stop when the interval of a number is at most `width` wide."""
+
+    def stop(state: State, score: Float[Array, ""]) -> Bool[Array, ""]:
+        low, high = interval(ranges, belief(state))
+        return high - low <= width
+
+    return stop
 
 
 def when_not_worth(threshold: Float[ArrayLike, ""]) -> Stop:

@@ -5,9 +5,12 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 NO_LABEL = -1
+BUMPS = ((3.0, 0.15), (1.0, 0.04), (0.5, 1e-3))
+"""Heights, and reaches as shares of all ranges."""
 
 Outputs = Float[Array, " outputs"]
 Belief = Float[Array, " outputs"]
@@ -44,3 +47,28 @@ class Classification:
 
     def is_labelled(self, label: Int[Array, ""]) -> Bool[Array, ""]:
         return label != NO_LABEL
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A belief is the probability of each range of a number, so it may be skewed or have several peaks.
+
+    Each output raises a broad bump of ranges with a fine tip. What is learned of one range thus carries over
+    to its neighbours, and a sharp belief can still be had.
+    """
+
+    outputs: int
+
+    def belief(self, outputs: Outputs) -> Belief:
+        return jax.nn.softmax(self._logits(outputs))
+
+    def loss(self, outputs: Outputs, label: Int[Array, ""]) -> Float[Array, ""]:
+        return Classification(self.outputs).loss(self._logits(outputs), label)
+
+    def is_labelled(self, label: Int[Array, ""]) -> Bool[Array, ""]:
+        return label != NO_LABEL
+
+    def _logits(self, outputs: Outputs) -> Outputs:
+        apart = np.subtract.outer(*[np.linspace(0, 1, self.outputs)] * 2)
+        bumps = sum(height * np.exp(-((apart / reach) ** 2) / 2) for height, reach in BUMPS)
+        return jnp.asarray(bumps / np.sqrt(self.outputs), jnp.float32) @ outputs

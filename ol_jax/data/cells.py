@@ -37,6 +37,10 @@ class Column:
                 "such as lists. Give each value a column of its own, or leave it out with --drop."
             )
 
+    @property
+    def place(self) -> str:
+        return f"{self.table.source}, column {self.name!r}"
+
     def is_numeric(self) -> bool:
         """Whether at least half of the distinct values are numbers, which makes the others mistakes."""
         if self._bare_numbers() is not None:

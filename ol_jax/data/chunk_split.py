@@ -10,6 +10,7 @@ from jaxtyping import Int, UInt64
 from ol_jax.data import roles
 from ol_jax.data.cells import Column
 from ol_jax.data.chunks import Chunks
+from ol_jax.data.labels import read_numbers
 from ol_jax.data.schema import NO_LABEL, TableOptions
 from ol_jax.data.spelling import GAPS
 from ol_jax.data.split import Part, part_at, split
@@ -51,7 +52,7 @@ def splitter(chunks: Chunks, options: TableOptions, held_out: list[Part], seed: 
 def _dealt(chunks: Chunks, options: TableOptions, held_out: list[Part], salt: Keys) -> Pass:
     seen: Counter[int] = Counter()
     for table in chunks:
-        labels = _keys(roles.column(table, options.target or "", options))
+        labels = _strata(table, options)
         values, sizes = np.unique(labels, return_counts=True)
         before = np.array([seen[value] for value in values.tolist()])
         seen.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
@@ -71,7 +72,7 @@ def _placed_groups(
     pairs: Counter[tuple[int, int]] = Counter()
     firsts: dict[int, int] = {}
     for table in chunks:
-        groups, labels = _groups(table, options), _keys(roles.column(table, options.target or "", options))
+        groups, labels = _groups(table, options), _strata(table, options)
         if len(pairs) <= MOST_PAIRS:
             pairs.update(zip(groups.tolist(), labels.tolist(), strict=True))
         values, rows = np.unique(labels, return_index=True)
@@ -86,6 +87,12 @@ def _placed_groups(
     parts = np.full(len(placed), Part.UNUSED)
     np.maximum.at(parts, numbers, split(classes, numbers, held_out, seed, np.array(list(pairs.values()))))
     return placed, parts
+
+
+def _strata(table: Table, options: TableOptions) -> Keys:
+    """A number is not stratified, beyond telling it from a gap."""
+    target = roles.column(table, options.target or "", options)
+    return (~np.isnan(read_numbers(target))).astype(np.uint64) if options.is_regression else _keys(target)
 
 
 def _groups(table: Table, options: TableOptions) -> Keys:
@@ -115,5 +122,6 @@ def _check_values(count: int, table: Table, options: TableOptions) -> None:
     if count > MOST_VALUES:
         raise InputError(
             f"{table.source}, column {options.target!r}: over {MOST_VALUES:,} different values look like "
-            "measurements or identifiers, not classes. Group them into classes, or check --target."
+            "measurements or identifiers, not classes. To predict a number, add --task regression. "
+            "Or else group them into classes, or check --target."
         )

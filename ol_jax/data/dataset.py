@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -12,13 +12,14 @@ from jaxtyping import Int
 from ol_jax.data import large, roles
 from ol_jax.data.chunk_split import splitter
 from ol_jax.data.chunks import Chunks, chunks_of, prefetched
-from ol_jax.data.features import find_feature, read_rows
-from ol_jax.data.labels import Unlabelled, find_classes, read_labels
+from ol_jax.data.features import find_features, read_rows
+from ol_jax.data.labels import Unlabelled, find_classes, read_labels, read_numbers
 from ol_jax.data.leaks import warn_if_gaps_predict_label
-from ol_jax.data.named import is_named, named_set, with_flags
+from ol_jax.data.named import is_named, named_set, open_source
 from ol_jax.data.price_files import read_prices
 from ol_jax.data.prices import PriceList
-from ol_jax.data.schema import NO_LABEL, Feature, Rows, Schema, TableOptions
+from ol_jax.data.scale import fit_scale, strata
+from ol_jax.data.schema import NO_LABEL, Rows, Schema, TableOptions
 from ol_jax.data.source import Source, open_table
 from ol_jax.data.split import Part, split
 from ol_jax.data.store import Store
@@ -30,6 +31,15 @@ NO_FLAGS = TableOptions()
 
 
 @dataclass(frozen=True)
+class Pruned:
+    """What was taken out of a table before training."""
+
+    features: tuple[str, ...] = ()
+    outliers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The ids of training rows, for each class or, in regression, for rare and for common values."""
+
+
+@dataclass(frozen=True)
 class Dataset:
     schema: Schema
     prices: PriceList
@@ -38,14 +48,12 @@ class Dataset:
     test: Rows
     store: Store | None = None
     """All training rows of a streamed table. The three parts above are then samples."""
+    pruned: Pruned = field(default_factory=Pruned)
 
     @property
     def class_sizes(self) -> Int[np.ndarray, " classes"]:
         """Among all training rows."""
-        if self.store is not None:
-            return self.store.sizes[:-1]
-        labels = self.train.labels
-        return np.bincount(labels[labels != NO_LABEL], minlength=len(self.schema.classes))
+        return self.store.sizes[:-1] if self.store else self.train.class_sizes(len(self.schema.classes))
 
 
 def load_dataset(
@@ -59,8 +67,7 @@ def load_dataset(
     data_dir: Path | None = None,
 ) -> Dataset:
     """Read, split and price `source`. A part that has no file of its own takes 15% of the rows."""
-    named = named_set(source, data_dir)
-    origin = with_flags(named, options) if named else Source(open_table(Path(source), options), options)
+    origin = open_source(source, options, data_dir)
     table, head = origin.table, next(chunks_of(origin.table))
     options = roles.resolve(origin.options, head)
     names = roles.feature_names(options, head)
@@ -75,13 +82,12 @@ def load_dataset(
         raise InputError(f"--split-seed is {split_seed}. Give a whole number from 0 up.")
 
     def schema_of(training: Table, classes: tuple[str, ...]) -> Schema:
-        features = tuple(
-            Feature(name, origin.categories[name])
-            if name in origin.categories
-            else find_feature(roles.column(training, name, options), name in options.categorical)
-            for name in names
-        )
-        return Schema(features, classes, options)
+        features = find_features(training, names, options, origin.categories)
+        if not options.is_regression:
+            return Schema(features, classes, options)
+        target = roles.column(training, options.target or "", options)
+        scale = fit_scale(read_numbers(target), target.place)
+        return Schema(features, scale.names, options, scale)
 
     store = None
     if isinstance(table, Chunks):
@@ -92,8 +98,9 @@ def load_dataset(
         _check_filled([part for part in held_out if not len(rows[part])], table.source, options)
     else:
         target = roles.column(table, options.target or "", options)
-        classes = find_classes(target, options.positive)
-        parts = _split(table, read_labels(target, classes, options.positive), options, held_out, split_seed)
+        classes = () if options.is_regression else find_classes(target, options.positive)
+        labels = read_labels(target, classes, options.positive) if classes else strata(read_numbers(target))
+        parts = _split(table, labels, options, held_out, split_seed)
         schema = schema_of(table.take(np.flatnonzero(parts == Part.TRAIN)), classes)
         whole = read_rows(table, schema, labelled=True)
         rows = {part: whole.take(parts == part) for part in (Part.TRAIN, *held_out)}
@@ -123,12 +130,15 @@ def stream_rows(
     source: str,
     schema: Schema,
     *,
-    labelled: bool,
+    labelled: bool | None,
     options: TableOptions | None = None,
     data_dir: Path | None = None,
 ) -> Iterator[Rows]:
-    """As `load_rows`, in chunks if the table is large. Each is read while the one before it is in use."""
-    tables = _tables(source, schema, options or NO_FLAGS, data_dir, labelled)
+    """As `load_rows`, in chunks if the table is large. Each is read while the one before it is in use.
+
+    With `labelled` None, labels are read if the table has them.
+    """
+    tables = _tables(source, schema, options or NO_FLAGS, data_dir, bool(labelled))
     readers = (map(large.ChunkReader(schema, labelled=labelled), chunks_of(table)) for table in tables)
     return prefetched(chain.from_iterable(readers))
 
@@ -172,6 +182,8 @@ def _prices(origin: Source, options: TableOptions, names: list[str], costs: Path
 def _split(
     table: Table, labels: Int[np.ndarray, " rows"], options: TableOptions, held_out: list[Part], seed: int
 ) -> Int[np.ndarray, " rows"]:
+    if (labels == NO_LABEL).all():
+        raise InputError(f"{table.source}: no row has a value of {options.target!r}. Check --target.")
     groups = np.arange(len(table))
     if options.split_by:
         column = roles.column(table, options.split_by, options)

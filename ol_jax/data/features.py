@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,9 +11,9 @@ from jaxtyping import Float32, Int, Shaped
 
 from ol_jax.data import roles
 from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order
-from ol_jax.data.labels import read_labels
+from ol_jax.data.labels import read_labels, read_numbers
 from ol_jax.data.names import listing, lookalikes
-from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema
+from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema, TableOptions
 from ol_jax.data.spelling import without_gaps
 from ol_jax.data.table import Table
 from ol_jax.errors import InputWarning
@@ -35,6 +36,21 @@ AS_DATE = "holds dates, which are read as plain numbers. Turn them into ages or 
 AS_ID = "looks like an identifier, which says nothing of new rows. Use --id, --split-by or --drop."
 
 
+def find_features(
+    training: Table,
+    names: Sequence[str],
+    options: TableOptions,
+    fixed: Mapping[str, tuple[str, ...]] | None = None,
+) -> tuple[Feature, ...]:
+    """`fixed` has the categories of any columns that a code book describes."""
+    return tuple(
+        Feature(name, fixed[name])
+        if fixed and name in fixed
+        else find_feature(roles.column(training, name, options), name in options.categorical)
+        for name in names
+    )
+
+
 def find_feature(column: Column, categorical: bool) -> Feature:
     """`column` holds the training rows only."""
     if not categorical and column.is_numeric():
@@ -52,9 +68,12 @@ def find_feature(column: Column, categorical: bool) -> Feature:
 
 
 def read_rows(
-    table: Table, schema: Schema, *, labelled: bool, first: int = 1, warned: set[str] | None = None
+    table: Table, schema: Schema, *, labelled: bool | None, first: int = 1, warned: set[str] | None = None
 ) -> Rows:
-    """For a chunk, `first` is its first row's number, and `warned` collects the columns warned of so far."""
+    """For a chunk, `first` is its first row's number, and `warned` collects the columns warned of so far.
+
+    With `labelled` None, labels are read if the table has them.
+    """
     options = schema.options
     table = table.respelled([*schema.names, *roles.set_aside(options)])
     cells = np.empty((len(table), len(schema.features)), np.float32)
@@ -62,14 +81,17 @@ def read_rows(
         if feature.name not in table.columns:
             raise table.lacks(feature.name, "a feature of the model")
         cells[:, position] = read_cells(roles.column(table, feature.name, options), feature, warned)
-    labels = np.full(len(table), NO_LABEL, np.int32)
-    if labelled:
+    labels, values = np.full(len(table), NO_LABEL, np.int32), None
+    if labelled or (labelled is None and options.target in table.columns):
         target = roles.column(table, table.find(options.target or "", "the target"), options)
-        labels = read_labels(target, schema.classes, options.positive)
+        if schema.scale:
+            labels = schema.scale.labels(values := read_numbers(target))
+        else:
+            labels = read_labels(target, schema.classes, options.positive)
     groups = None
     if labelled and options.split_by in table.columns:
         groups = _read_ids(table, options.split_by, first)
-    return Rows(cells, labels, _read_ids(table, options.id, first), groups)
+    return Rows(cells, labels, _read_ids(table, options.id, first), groups, values)
 
 
 def read_cells(

@@ -48,10 +48,10 @@ def as_prices(costs: Costs, names: Sequence[str], ignored: Sequence[str] = ()) -
     if isinstance(costs, str | os.PathLike):
         return read_prices(Path(costs), names, ignored)
     if isinstance(costs, Mapping | pd.Series):
-        return PriceList.from_mapping(names, {str(name): cost for name, cost in costs.items()})
+        return PriceList.from_mapping(names, {str(name): cost for name, cost in costs.items()}, ignored)
     entries: list[Any] = list(costs.entries if isinstance(costs, PriceList) else costs)
     if all(isinstance(entry, Price) for entry in entries):
-        return PriceList.for_features(names, entries)
+        return PriceList.for_features(names, entries, ignored)
     if len(entries) != len(names):
         raise InputError(f"There are {len(entries)} costs for {len(names)} features. Give one for each.")
     return PriceList.from_mapping(names, dict(zip(names, entries, strict=True)))

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Self
 
 import numpy as np
-from jaxtyping import Int32
+from jaxtyping import Float32, Int32
 
 from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order, level
 from ol_jax.data.names import listing, lookalikes, loose, match
@@ -14,6 +14,7 @@ from ol_jax.data.table import Table
 from ol_jax.errors import InputError, InputWarning
 
 MAX_CLASSES = 1000
+MANY_NUMBERS = 20
 
 
 def find_classes(
@@ -21,7 +22,7 @@ def find_classes(
 ) -> tuple[str, ...]:
     """With the `counts` of its levels, `target` need hold each only once."""
     counts = target.counts() if counts is None else counts
-    place = f"{target.table.source}, column {target.name!r}"
+    place = target.place
     values = in_order(counts)
     if len(values) < 2:
         found = f"every label is {values[0]!r}" if values else "no row has a label"
@@ -31,7 +32,13 @@ def find_classes(
     if _looks_continuous(counts, target.is_numeric()):
         raise InputError(
             f"{place}: {len(values):,} different values in {counts.total():,} rows ({listing(values, 4)}) "
-            "look like measurements or identifiers, not classes. Group them into classes, or check --target."
+            "look like measurements or identifiers, not classes. To predict a number, add --task regression. "
+            "Or else group them into classes, or check --target."
+        )
+    if len(values) > MANY_NUMBERS and target.is_numeric():
+        _warn(
+            f"{place}: its {len(values):,} numbers are taken as classes. "
+            "To predict a number, add --task regression."
         )
     if alike := lookalikes(values):
         _warn(f"{place}: {listing(alike)} are taken as different classes. Spell them alike if they are not.")
@@ -50,6 +57,15 @@ def read_labels(
         indices == UNKNOWN, f"is not a class of the training rows ({listing(classes)}). Correct or remove it."
     )
     return np.where(indices == GAP, NO_LABEL, indices).astype(np.int32)
+
+
+def read_numbers(target: Column) -> Float32[np.ndarray, " rows"]:
+    if not target.is_numeric():
+        raise InputError(
+            f"{target.place} holds text ({listing(target.counts(), 4)}), and regression needs numbers. "
+            "Check --target, or leave out --task."
+        )
+    return target.numbers()
 
 
 class Unlabelled:

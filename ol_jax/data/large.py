@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Int32
@@ -39,11 +39,14 @@ def survey(chunks: Pass, options: TableOptions, columns: int) -> Survey:
     name, sample = options.target or "", Sample(columns, joined)
     counts: Counter[str] = Counter()
     for table, parts in prefetched(chunks):
-        codes, levels = roles.column(table, name, options).distinct()
-        for level, count in zip(levels, np.bincount(codes).tolist(), strict=True):
-            counts[level] += count
         sample.add(table, np.flatnonzero(parts == Part.TRAIN))
+        if not options.is_regression:
+            codes, levels = roles.column(table, name, options).distinct()
+            for level, count in zip(levels, np.bincount(codes).tolist(), strict=True):
+                counts[level] += count
     training = sample.taken()
+    if options.is_regression:
+        return Survey(training, (), {})
     target = Column(Table.from_arrays(training.source, {name: np.array(list(counts), object)}), name)
     values = Counter({value: counts[value] for value in target.counts()})
     classes = find_classes(target, options.positive, values)
@@ -55,14 +58,15 @@ def spill(chunks: Pass, schema: Schema, found: Survey) -> tuple[Store, dict[Part
     """All training rows on disk, and a sample of each part."""
     options, features = schema.options, len(schema.features)
     samples = {part: Sample(features, Rows.concatenate) for part in Part if part != Part.UNUSED}
-    unlabelled, reader = Unlabelled(), ChunkReader(schema, labelled=False)
+    unlabelled, reader = Unlabelled(), ChunkReader(schema, labelled=bool(schema.scale))
 
     def training() -> Iterator[Rows]:
         for table, parts in prefetched(chunks):
-            labels = found.read_labels(roles.column(table, options.target or "", options))
-            unlabelled.add(table, labels)
-            rows = reader(table)
-            rows = Rows(rows.cells, labels, rows.ids)
+            rows = replace(reader(table), groups=None)
+            if not schema.scale:
+                target = roles.column(table, options.target or "", options)
+                rows = replace(rows, labels=found.read_labels(target))
+            unlabelled.add(table, labels := rows.labels)
             fate = np.where(parts == Part.TRAIN, Part.TRAIN, Part.UNUSED) if options.split_by else Part.TRAIN
             parts = np.where(labels == NO_LABEL, fate, parts)
             for part, sample in samples.items():
@@ -90,7 +94,7 @@ def labelled_sample(chunks: Iterable[Table], schema: Schema) -> tuple[Rows, int]
 class ChunkReader:
     """Reads the chunks of one table in turn, so that ids count on and no warning is repeated."""
 
-    def __init__(self, schema: Schema, *, labelled: bool) -> None:
+    def __init__(self, schema: Schema, *, labelled: bool | None) -> None:
         self._schema, self._labelled, self._first = schema, labelled, 1
         self._warned: set[str] = set()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from ol_jax.data import images, nhanes, ranking, tfds, uci
 from ol_jax.data.names import did_you_mean
 from ol_jax.data.schema import TableOptions
-from ol_jax.data.source import Source
+from ol_jax.data.source import Source, open_table
 from ol_jax.errors import InputError
 
 NAMED_SETS: dict[str, Callable[[Path | None], Source]] = {
@@ -18,6 +18,7 @@ NAMED_SETS: dict[str, Callable[[Path | None], Source]] = {
     "thyroid": uci.thyroid,
     "heart": uci.heart,
     "spambase": uci.spambase,
+    "abalone": uci.abalone,
     "ltrc": ranking.ltrc,
     "ltrc-stand-in": ranking.stand_in,
     "mq2008": ranking.mq2008,
@@ -38,15 +39,24 @@ def named_set(name: str, data_dir: Path | None) -> Source | None:
     return None
 
 
+def open_source(name: str, flags: TableOptions, data_dir: Path | None) -> Source:
+    """A named set or a file."""
+    if named := named_set(name, data_dir):
+        return with_flags(named, flags)
+    return Source(open_table(Path(name), flags), flags)
+
+
 def with_flags(source: Source, flags: TableOptions) -> Source:
     """A named set as the user's own flags amend it. Those that describe a file's format have no bearing."""
     own = source.options
+    same_target = flags.target in (None, own.target)
     options = replace(
         own,
         target=flags.target or own.target,
         id=flags.id or own.id,
         split_by=flags.split_by or own.split_by,
-        positive=flags.positive or (own.positive if flags.target in (None, own.target) else ()),
+        positive=flags.positive or (own.positive if same_target and not flags.is_regression else ()),
+        task=flags.task or (own.task if same_target and not flags.positive else None),
         drop=own.drop + flags.drop,
         categorical=own.categorical + flags.categorical,
         missing=own.missing + flags.missing,

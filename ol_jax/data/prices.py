@@ -92,9 +92,11 @@ class PriceList:
         return cls(tuple(Price(name, Decimal(1)) for name in names))
 
     @classmethod
-    def from_mapping(cls, names: Sequence[str], costs: Mapping[str, Amount]) -> Self:
+    def from_mapping(
+        cls, names: Sequence[str], costs: Mapping[str, Amount], ignored: Collection[str] = ()
+    ) -> Self:
         prices = [Price(name, exact(cost, f"The price of {name!r}")) for name, cost in costs.items()]
-        return cls.for_features(names, prices)
+        return cls.for_features(names, prices, ignored)
 
     @classmethod
     def for_features(
@@ -209,6 +211,17 @@ class PriceList:
         # Dividing by 100 gives the float nearest to 22.78; multiplying by 0.01 need not.
         amount = np.asarray(units, np.float64) * float(self._unit.numerator) / float(self._unit.denominator)
         return amount if amount.ndim else float(amount)
+
+    def narrowed(self, names: Collection[str]) -> Self:
+        """The prices of just these features. A group that is left with no discount is dissolved."""
+        kept = [price for price in self.entries if price.feature in names]
+        groups = {price.group for price in kept if price.later_cost < price.cost}
+        return type(self)(
+            tuple(
+                price if price.group in groups else replace(price, group=None, discounted=None)
+                for price in kept
+            )
+        )
 
     def without_discounts(self) -> Self:
         return type(self)(tuple(replace(price, group=None, discounted=None) for price in self.entries))

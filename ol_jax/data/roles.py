@@ -10,9 +10,11 @@ from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 
 
-def resolve(options: TableOptions, table: Table) -> TableOptions:
+def resolve(options: TableOptions, table: Table, needs_target: bool = True) -> TableOptions:
     """The options with every column checked, and spelled as the table spells it."""
-    if not options.target:
+    if options.is_regression and options.positive:
+        raise InputError("--positive makes two classes, and --task regression predicts a number. Give one.")
+    if not options.target and needs_target:
         raise InputError(
             f"Name the column of {table.source} to predict with --target. "
             f"Its columns are {listing(table.columns, limit=30)}."
@@ -23,14 +25,14 @@ def resolve(options: TableOptions, table: Table) -> TableOptions:
 
     resolved = replace(
         options,
-        target=table.find(options.target, "named by --target"),
+        target=options.target and table.find(options.target, "named by --target"),
         id=options.id and table.find(options.id, "named by --id"),
         split_by=options.split_by and table.find(options.split_by, "named by --split-by"),
         drop=find(options.drop, "--drop"),
         categorical=find((*options.categorical, *table.categorical), "--categorical"),
         missing=tuple(dict.fromkeys(_resolve_missing(rule, table) for rule in options.missing)),
     )
-    if resolved.target in (resolved.id, resolved.split_by, *resolved.drop):
+    if resolved.target and resolved.target in (resolved.id, resolved.split_by, *resolved.drop):
         raise InputError(f"{resolved.target!r} is the target. Take it out of --drop, --id and --split-by.")
     if not feature_names(resolved, table):
         raise InputError(

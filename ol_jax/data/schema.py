@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from jaxtyping import Float32, Int32, Shaped
+from jaxtyping import Bool, Float32, Int, Int32, Shaped
 from pydantic import ConfigDict, with_config
 
 from ol_jax.core.task import NO_LABEL as NO_LABEL
+from ol_jax.data.scale import Scale
+from ol_jax.errors import InputError
 
 UNSEEN = -1
 """The cell of a category that the training rows did not have."""
@@ -48,6 +50,11 @@ class TableOptions:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    task: Literal["classification", "regression"] | None = None
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task == "regression"
 
 
 @dataclass(frozen=True)
@@ -57,10 +64,20 @@ class Schema:
     features: tuple[Feature, ...]
     classes: tuple[str, ...]
     options: TableOptions
+    scale: Scale | None = None
+    """In regression, the ranges that `classes` name."""
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(feature.name for feature in self.features)
+
+    @property
+    def is_category(self) -> Bool[np.ndarray, " features"]:
+        return np.array([feature.categories is not None for feature in self.features])
+
+    def require_classes(self, by: str, remedy: str = "Leave it out.") -> None:
+        if self.scale:
+            raise InputError(f"{by} needs classes, and this model predicts a number. {remedy}")
 
 
 @dataclass(frozen=True)
@@ -75,17 +92,27 @@ class Rows:
     """Text: the id column, or else the row's number among the data rows of its file, from 1."""
     groups: Shaped[np.ndarray, " rows"] | None = None
     """Text: the column of `--split-by`, such as a query, where the table has it."""
+    values: Float32[np.ndarray, " rows"] | None = None
+    """In regression, the target itself, whose range the label gives; NaN for a gap."""
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def take(self, index: np.ndarray | slice | list[int]) -> Self:
-        groups = None if self.groups is None else self.groups[index]
-        return type(self)(self.cells[index], self.labels[index], self.ids[index], groups)
+        fields: list[Any] = [None if field is None else field[index] for field in vars(self).values()]
+        return type(self)(*fields)
+
+    def class_sizes(self, classes: int) -> Int[np.ndarray, " classes"]:
+        return np.bincount(self.labels[self.labels != NO_LABEL], minlength=classes)
 
     def sample(self, most: int) -> Self:
         """All the rows or, if there are more than `most`, that many: always the same ones, in order."""
         return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:most]))
+
+    @property
+    def past(self) -> Float32[np.ndarray, "rows features"]:
+        """The cells of enough training rows to tell what is usual."""
+        return self.sample(5000).cells
 
     def sample_groups(self, most: int) -> Self:
         """As `sample`, but about `most` rows in whole groups."""
@@ -97,10 +124,9 @@ class Rows:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        groups = [part.groups for part in parts if part.groups is not None]
-        return cls(
-            np.concatenate([part.cells for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            np.concatenate([part.ids for part in parts]),
-            np.concatenate(groups) if len(groups) == len(parts) else None,
-        )
+        """A field that some of the `parts` lack is left out."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        fields: list[Any] = [
+            None if any(own is None for own in each) else np.concatenate(each) for each in columns
+        ]
+        return cls(*fields)

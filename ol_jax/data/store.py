@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Self
 
@@ -77,6 +77,19 @@ class Store:
                 file.seek(row * width)
                 content.append(file.read(width))
         return np.frombuffer(b"".join(content), CELL).reshape(len(rows), self.features)
+
+    def narrowed(self, features: Int[np.ndarray, " kept"]) -> Self:
+        """A new store of just these columns."""
+
+        def chunks() -> Iterator[Rows]:
+            (file := self._opened()).seek(0)
+            for counts in self.counts:
+                cells = np.fromfile(file, CELL, counts.sum() * self.features).reshape(-1, self.features)
+                kinds = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+                yield Rows(cells[:, features], kinds, kinds)
+
+        with self._lock:
+            return self.of(chunks(), len(self.sizes) - 1, len(features))
 
     def save(self, path: Path) -> None:
         """From then on the rows are read from `path`, and a temporary file's space is free."""

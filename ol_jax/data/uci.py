@@ -10,6 +10,15 @@ from ol_jax.data.schema import TableOptions
 from ol_jax.data.source import Source, locate, read_table
 from ol_jax.data.turney import read_turney
 
+ABALONE = TableOptions(
+    names=(
+        *("sex", "length", "diameter", "height"),
+        *("whole_weight", "shucked_weight", "viscera_weight", "shell_weight", "rings"),
+    ),
+    target="rings",
+    task="regression",
+)
+
 HEART = TableOptions(
     names=(
         *("age", "sex", "cp", "trestbps", "chol", "fbs", "restecg"),
@@ -29,6 +38,10 @@ THYROID = TableOptions(
     target="class",
     drop=("FTI",),  # Computed from TT4 and T4U, and so has no price of its own.
 )
+
+
+def abalone(data_dir: Path | None) -> Source:
+    return Source(read_table(locate("abalone/abalone.data", data_dir), ABALONE), ABALONE)
 
 
 def heart(data_dir: Path | None) -> Source:

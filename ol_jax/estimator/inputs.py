@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int32
+from jaxtyping import Float32, Int32
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from ol_jax.data.dataset import Dataset
-from ol_jax.data.features import find_feature, read_rows
+from ol_jax.data.features import find_features, read_rows
 from ol_jax.data.frames import Costs, as_prices, as_table, has_names, label_text
 from ol_jax.data.leaks import warn_if_gaps_predict_label
 from ol_jax.data.names import listing
-from ol_jax.data.roles import column
+from ol_jax.data.scale import fit_scale, strata
 from ol_jax.data.schema import NO_LABEL, Rows, Schema, TableOptions
 from ol_jax.data.split import Part, split
 from ol_jax.data.table import Table
@@ -60,6 +60,25 @@ def classes_in(y: np.ndarray) -> np.ndarray:
     return classes
 
 
+def class_names(classes: np.ndarray) -> tuple[str, ...]:
+    return tuple(str(label_text(label)) for label in classes)
+
+
+def read_numbers(y: np.ndarray) -> Float32[np.ndarray, " rows"]:
+    """A gap is NaN."""
+    try:
+        values = np.where(pd.isna(y), np.nan, y).astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError(
+            "y holds things that are not numbers. For classes, use OpportunisticClassifier."
+        ) from None
+    if np.isnan(values).all():
+        raise InputError("Input y contains NaN or None throughout. Give some rows a value.")
+    if (np.abs(values) > np.finfo(np.float32).max).any():
+        raise InputError("Input y contains infinity or a value too large for a 32-bit float. Correct it.")
+    return values.astype(np.float32)
+
+
 def read_labels(y: np.ndarray, classes: Sequence[str]) -> Labels:
     codes, labels = pd.factorize(y)
     texts = [label_text(label) for label in labels]
@@ -68,7 +87,9 @@ def read_labels(y: np.ndarray, classes: Sequence[str]) -> Labels:
     return np.array([*(classes.index(str(text)) for text in texts), NO_LABEL], np.int32)[codes]
 
 
-def table_options(table: Table, y: Any, categorical: Sequence[str | int] | None) -> TableOptions:
+def table_options(
+    table: Table, y: Any, categorical: Sequence[str | int] | None, regression: bool = False
+) -> TableOptions:
     """The target's name lets the commands read files for a saved model."""
     names, target = list(table.columns), str(getattr(y, "name", None) or "y")
     wanted = [categorical] if isinstance(categorical, str) else () if categorical is None else categorical
@@ -79,34 +100,43 @@ def table_options(table: Table, y: Any, categorical: Sequence[str | int] | None)
     )
     while target in names:
         target += "_"
-    return TableOptions(target=target, categorical=tuple(dict.fromkeys([*coded, *table.categorical])))
+    categories = tuple(dict.fromkeys([*coded, *table.categorical]))
+    return TableOptions(target=target, categorical=categories, task="regression" if regression else None)
 
 
 def rows_of(table: Table, schema: Schema, y: Any = None) -> Rows:
     rows = read_rows(table, schema, labelled=False)
-    return (
-        rows if y is None else replace(rows, labels=read_labels(label_column(y, len(rows)), schema.classes))
-    )
+    if y is None:
+        return rows
+    column = label_column(y, len(rows))
+    if not schema.scale:
+        return replace(rows, labels=read_labels(column, schema.classes))
+    return replace(rows, labels=schema.scale.labels(values := read_numbers(column)), values=values)
 
 
 def dataset_of(
     table: Table,
-    y: np.ndarray,
-    classes: tuple[str, ...],
+    y: Any,
     options: TableOptions,
     costs: Costs,
     seed: int,
-    groups: Any,
-    validation: tuple[Any, Any] | None,
-) -> Dataset:
-    """It has no test rows. Unless `validation` is given, 15% of each class is held out for that."""
-    labels, names = read_labels(y, classes), list(table.columns)
+    groups: Any = None,
+    validation: tuple[Any, Any] | None = None,
+) -> tuple[Dataset, np.ndarray]:
+    """With no test rows, and the classes in their own type. 15% is held out, or else `validation`."""
+    y, names, scale = label_column(y, len(table)), list(table.columns), None
+    if options.is_regression:
+        labels = strata(read_numbers(y))
+    else:
+        labels = read_labels(y, class_names(classes := classes_in(y)))
     held_out = [Part.VALIDATION] if validation is None else []
     parts = split(labels, _group_numbers(groups, len(labels)), held_out, seed)
-    training = table.take(np.flatnonzero(parts == Part.TRAIN))
-    features = (find_feature(column(training, name, options), name in options.categorical) for name in names)
-    schema = Schema(tuple(features), classes, options)
-    rows = replace(rows_of(table, schema), labels=labels)
+    if options.is_regression:
+        scale = fit_scale(read_numbers(y[parts == Part.TRAIN]), "y")
+        classes = np.array(scale.names, object)
+    features = find_features(table.take(np.flatnonzero(parts == Part.TRAIN)), names, options)
+    schema = Schema(features, class_names(classes), options, scale)
+    rows = rows_of(table, schema, y)
     train, judge = rows.take(parts == Part.TRAIN), rows.take(parts == Part.VALIDATION)
     warn_if_gaps_predict_label(train, schema, "X")
     if validation is not None:
@@ -115,9 +145,8 @@ def dataset_of(
         message = "No labelled row could be held out, so the training rows serve to validate too."
         warnings.warn(message, InputWarning, stacklevel=3)
         judge = train
-    return Dataset(
-        schema, as_prices(costs, names), train, judge.take(judge.labels != NO_LABEL), rows.take([])
-    )
+    judge = judge.take(judge.labels != NO_LABEL)
+    return Dataset(schema, as_prices(costs, names), train, judge, rows.take([])), classes
 
 
 def _group_numbers(groups: Any, rows: int) -> Labels:

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
+from ol_jax.anomaly.unusual import Yardstick
 from ol_jax.data import roles
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.error_costs import find_class, read_error_costs
@@ -28,6 +30,7 @@ class Limits(TypedDict, total=False):
     budget: float | None
     mean_cost: float | None
     confidence: float | None
+    width: float | None
     min_recall: Mapping[Any, float]
     error_costs: Any
     """A file, or a matrix with a row for each true class and a column for each prediction."""
@@ -49,13 +52,22 @@ class Serving:
                 f"There is no limit {min(strangers)!r}. Choose from {', '.join(Limits.__annotations__)}."
             )
         model, schema = self.model, self.model.schema
+        for name in ("min_recall", "error_costs"):
+            if limits.get(name) is not None:
+                schema.require_classes(name)
         costs, errors = limits.get("costs"), self._error_costs(limits.get("error_costs"))
         prices = None if costs is None else as_prices(costs, schema.names, roles.set_aside(schema.options))
         floors = {
             find_class(str(label_text(label)), schema.classes, "min_recall"): floor
             for label, floor in (limits.get("min_recall") or {}).items()
         }
-        wishes = Wishes(limits.get("budget"), limits.get("confidence"), limits.get("mean_cost"), floors)
+        wishes = Wishes(
+            limits.get("budget"),
+            limits.get("confidence"),
+            limits.get("mean_cost"),
+            floors,
+            limits.get("width"),
+        )
         key = repr(wishes), prices, None if errors is None else errors.tobytes()
         if key not in self._points:
             model = model if prices is None else model.with_prices(prices)
@@ -74,7 +86,11 @@ class Serving:
         return self.dataset
 
     def past(self) -> Cells:
-        return self.rows().train.sample(5000).cells
+        return self.rows().train.past
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        return Yardstick(self.model.schema, self.past())
 
     def _error_costs(self, given: Any) -> np.ndarray | None:
         classes = self.model.schema.classes
@@ -101,11 +117,12 @@ def with_ids(rows: Rows, ids: Sequence[Any] | None) -> Rows:
 
 def trace_frame(model: Model, trace: Trace, classes: np.ndarray, index: Any) -> pd.DataFrame:
     """The columns that `ol-jax predict` writes, with `acquired` as a list."""
-    columns = {
-        "prediction": classes[trace.prediction],
-        "certainty": trace.certainty,
-        "cost": trace.cost,
-        "acquired": [model.acquired(purchases) for purchases in trace.purchases],
-    }
+    spending = {"cost": trace.cost, "acquired": [model.acquired(purchases) for purchases in trace.purchases]}
+    if model.schema.scale:
+        value, spread, low, high = model.forecast(trace.belief)
+        return pd.DataFrame(
+            {"prediction": value, "certainty": spread, **spending, "low": low, "high": high}, index
+        )
+    answers = {"prediction": classes[trace.prediction], "certainty": trace.certainty}
     chances = {f"p_{name}": belief for name, belief in zip(model.schema.classes, trace.belief.T, strict=True)}
-    return pd.DataFrame(columns | chances, index=index)
+    return pd.DataFrame(answers | spending | chances, index=index)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import TypeAdapter
 
-from ol_jax.data.dataset import Dataset
+from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.frames import LabelKind, kind_of_text, label_kind, typed_label
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.estimator.serving import Serving
@@ -27,13 +27,20 @@ class Face:
     labels: LabelKind
     named: bool = True
     parameters: dict[str, Any] = field(default_factory=dict)
+    columns: tuple[str, ...] | None = None
+    """Those that `fit` was given, of which a selection leaves the model only some."""
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        limits = {key: getattr(estimator, key) for key in ("budget", "mean_cost", "confidence")}
+        limits = {key: getattr(estimator, key) for key in estimator.LIMITS}
         parameters: dict[str, Any] = {key: float(limit) for key, limit in limits.items() if limit is not None}
         named = hasattr(estimator, "feature_names_in_")
-        return cls(label_kind(estimator.classes_), named, parameters | {"recipe": estimator.recipe})
+        return cls(
+            label_kind(estimator._classes),
+            named,
+            parameters | {"recipe": estimator.recipe},
+            estimator._columns,
+        )
 
     def classes(self, schema: Schema) -> np.ndarray:
         labels = [typed_label(text, self.labels) for text in schema.classes]
@@ -66,11 +73,12 @@ def pickled(state: dict[str, Any]) -> dict[str, Any]:
         state["_serving"] = pack(state["_serving"].model)
     if (dataset := state.get("_dataset")) is not None:
         state["_dataset"] = [vars(getattr(dataset, part)) for part in PARTS]
+        state["_pruned"] = vars(dataset.pruned)
     return state
 
 
 def unpickled(state: dict[str, Any]) -> dict[str, Any]:
-    if "classes_" not in state:
+    if "_classes" not in state:
         return state
     settings = state["settings"] or {}
     code = user_code(state["reward"] or settings.get("reward"), state["stop"] or settings.get("stop"))
@@ -82,5 +90,7 @@ def unpickled(state: dict[str, Any]) -> dict[str, Any]:
     if state["_dataset"] is not None:
         trained = model or process.model  # type: ignore[union-attr]
         train, validation, test = (Rows(**part) for part in state["_dataset"])
-        dataset = Dataset(trained.schema, trained.prices, train, validation, test)
+        dataset = Dataset(
+            trained.schema, trained.prices, train, validation, test, None, Pruned(**state.pop("_pruned"))
+        )
     return state | {"_process": process, "_serving": model and Serving(model, dataset), "_dataset": dataset}

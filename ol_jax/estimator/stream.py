@@ -21,7 +21,8 @@ from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.estimator import inputs
-from ol_jax.estimator.classifier import OpportunisticClassifier, around
+from ol_jax.estimator.classifier import OpportunisticClassifier
+from ol_jax.estimator.loading import around
 from ol_jax.estimator.storage import Face
 from ol_jax.files import replacing
 from ol_jax.live.acquire import Bought, Fetch, Purse
@@ -69,6 +70,7 @@ class Stream:
         recency: bool = True,
     ) -> None:
         if model is not None:
+            model.model_.schema.require_classes("A stream", "Use `predict`, or live cases.")
             budget = model.budget if budget is None else budget
             confidence = model.confidence if confidence is None else confidence
             reward, stop = reward or model._code().reward, stop or model._code().stop

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from ol_jax.data.prices import PriceList
+from ol_jax.data.schema import Rows
 from ol_jax.evaluation import metrics
 from ol_jax.evaluation.metrics import Bin, Estimate
+from ol_jax.evaluation.rare import pr_areas
+from ol_jax.evaluation.regression import ValuePoint, value_point
+from ol_jax.model.model import Model
 from ol_jax.model.trace import Trace
 
 LADDERS = ((1, 1.5, 2, 2.5, 3, 4, 5, 8), (1, 2, 3, 5), (1, 3), (1,))
@@ -29,6 +33,7 @@ class Point:
     balanced_accuracy: Estimate
     recall: dict[str, Estimate]
     precision: dict[str, Estimate]
+    pr_auc: dict[str, float]
     calibration_error: float
     reliability: tuple[Bin, ...]
     error_cost: float | None
@@ -44,9 +49,10 @@ class Point:
 @dataclass(frozen=True)
 class Curve:
     policy: str
-    points: tuple[Point, ...]
+    points: tuple[Point | ValuePoint, ...]
     auacc: float | None
     balanced_auacc: float | None
+    """In regression, both are the area under R²."""
 
 
 def point(
@@ -66,20 +72,27 @@ def point(
         balanced_accuracy=metrics.balanced_accuracy(correct, labels),
         recall=metrics.by_class(correct, labels, classes),
         precision=metrics.by_class(correct, trace.prediction, classes),
+        pr_auc=pr_areas(trace.belief, labels, classes),
         calibration_error=metrics.calibration_error(bins),
         reliability=bins,
         error_cost=None if error_costs is None else float(error_costs[labels, trace.prediction].mean()),
     )
 
 
-def curve(policy: str, points: Sequence[Point]) -> Curve:
-    limits = [each.limit for each in points]
-    return Curve(
-        policy,
-        tuple(points),
-        auacc=metrics.area_under(limits, [each.accuracy.value for each in points]),
-        balanced_auacc=metrics.area_under(limits, [each.balanced_accuracy.value for each in points]),
-    )
+def scored(limit: float, trace: Trace, rows: Rows, model: Model) -> Point | ValuePoint:
+    if model.schema.scale:
+        return value_point(limit, trace, rows, model)
+    return point(limit, trace, rows.labels, model.schema.classes, model.own_error_costs)
+
+
+def curve(policy: str, points: Sequence[Point | ValuePoint]) -> Curve:
+    def area(balanced: bool) -> float | None:
+        plain = (replace(each, ndcg=None) if isinstance(each, Point) else each for each in points)
+        return metrics.area_under(
+            [each.limit for each in points], [each.headline(balanced).value for each in plain]
+        )
+
+    return Curve(policy, tuple(points), area(balanced=False), area(balanced=True))
 
 
 def default_budgets(prices: PriceList) -> list[float]:

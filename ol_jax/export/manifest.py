@@ -15,7 +15,7 @@ from ol_jax.model.operating import OperatingPoint
 Json = dict[str, Any]
 
 VERSION = 1
-NEVER_CERTAIN = 2.0
+NEVER_CERTAIN, NEVER_NARROW = 2.0, -1.0
 LARGEST = float(np.finfo(np.float32).max)
 """Stands for an infinite threshold, which JSON cannot spell."""
 MIX_RULE = (
@@ -27,11 +27,14 @@ MIX_RULE = (
 def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes) -> Json:
     model, wishes, threshold = point.model, point.wishes, point.threshold
     mix = {"least_worth": min(threshold.lavish, LARGEST), "share": threshold.lavish_share, "rule": MIX_RULE}
+    sure_enough = {"confidence": NEVER_CERTAIN if wishes.confidence is None else float(wishes.confidence)}
+    if scale := model.schema.scale:
+        sure_enough = {"width": NEVER_NARROW if model.width is None else model.width}
     return {
         "version": VERSION,
         "format": format,
         "jax": jax.__version__,
-        "classes": model.schema.classes,
+        **({"edges": scale.edges} if scale else {"classes": model.schema.classes}),
         "features": [_feature(feature, model.schema.options) for feature in model.schema.features],
         "actions": _actions(model),
         "unit": model.prices.money(1),
@@ -39,7 +42,7 @@ def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes
         "limits": {
             "budget": model.prices.budget(wishes.budget),
             "least_worth": min(threshold.thrifty, LARGEST),
-            "confidence": NEVER_CERTAIN if wishes.confidence is None else float(wishes.confidence),
+            **sure_enough,
         },
         "mix": mix if threshold.lavish_share else None,
         "inputs": _tensors(inputs),

@@ -8,7 +8,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.env import State
 from ol_jax.core.prices import Prices, asking_prices
+from ol_jax.core.ranges import forecast
 from ol_jax.core.stopping import StopRule
+from ol_jax.core.task import Belief
 from ol_jax.model.inference import Engine, Limits, advice
 from ol_jax.model.model import Model
 
@@ -25,7 +27,9 @@ class Inputs(NamedTuple):
     spent: Int[Array, ""]
     budget: Int[Array, ""]
     least_worth: Float[Array, ""]
-    confidence: Float[Array, ""]
+    confidence: Float[Array, ""] | None = None
+    width: Float[Array, ""] | None = None
+    """Regression takes this in place of a confidence."""
 
 
 def input_shapes(model: Model) -> Shapes:
@@ -38,7 +42,7 @@ def input_shapes(model: Model) -> Shapes:
         "spent": jax.ShapeDtypeStruct((), jnp.int32),
         "budget": jax.ShapeDtypeStruct((), jnp.int32),
         "least_worth": jax.ShapeDtypeStruct((), jnp.float32),
-        "confidence": jax.ShapeDtypeStruct((), jnp.float32),
+        "width" if model.schema.scale else "confidence": jax.ShapeDtypeStruct((), jnp.float32),
     }
 
 
@@ -46,17 +50,24 @@ def step(engine: Engine, rule: StopRule | None, arrays: Arrays) -> Arrays:
     """Inputs and outputs are plain dictionaries, since a reader of the file has none of our types."""
     inputs = Inputs(**arrays)
     state = _state(engine.agent.market.prices, inputs)
+    engine = engine._replace(width=inputs.width)
     advised = advice(engine, state, Limits(inputs.budget, inputs.least_worth, inputs.confidence), rule)
-    prediction = jnp.argmin(advised.belief @ engine.error_costs)
     return {
         "action": advised.action,
         "asking": state.asking,
-        "certainty": advised.belief[prediction],
-        "prediction": prediction,
+        **_answer(engine, advised.belief),
         "probabilities": advised.belief,
         "scores": advised.scores,
         "values": advised.values,
     }
+
+
+def _answer(engine: Engine, belief: Belief) -> Arrays:
+    if engine.ranges is not None:
+        value, spread, low, high = forecast(engine.ranges, engine.calibration.class_weights, belief)
+        return {"certainty": spread, "prediction": value, "low": low, "high": high}
+    prediction = jnp.argmin(belief @ engine.error_costs)
+    return {"certainty": belief[prediction], "prediction": prediction}
 
 
 def _state(prices: Prices, inputs: Inputs) -> State:

@@ -3,11 +3,13 @@
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ol_jax.anomaly.unusual import Yardstick
 from ol_jax.core.episode import NO_ACTION
 from ol_jax.data.names import did_you_mean, listing, match
 from ol_jax.data.schema import UNSEEN
@@ -45,7 +47,7 @@ class Case:
 
     Args:
         classes: the labels to answer with, in the model's order. Default: their text.
-        past: gives rows that the model was trained on, which only `panel` needs.
+        past: gives rows that the model was trained on, which only `panel` and `unusual` need.
     """
 
     def __init__(
@@ -123,10 +125,8 @@ class Case:
         slow = np.zeros(len(prices.actions), bool)
         slow[prices.on_host.action_of[[price.delayed for price in prices.entries]]] = True
         if self.next() is not None and len(ledger.ordered) == 1 and slow[ledger.ordered[0]]:
-            if self._past is None:
-                raise InputError("A panel is worked out from training rows, and this model has none.")
             chances = chances_of_purchase(
-                self.model, ledger, self._least_worth, self._confidence, self._past()
+                self.model, ledger, self._least_worth, self._confidence, self._past_rows()
             )
             likely = slow & ledger.on_sale & (chances >= chance)
             for action in np.argsort(-chances, kind="stable").tolist():
@@ -141,16 +141,36 @@ class Case:
 
     @property
     def prediction(self) -> Any:
-        return self._classes[int(self.model.decide(np.asarray(self._advised().belief)))]
+        belief = np.asarray(self._advised().belief)
+        if self.model.schema.scale:
+            return float(self.model.forecast(belief).value)
+        return self._classes[int(self.model.decide(belief))]
 
     @property
     def probabilities(self) -> dict[Any, float]:
+        """Of each class, or of each range of a number."""
         return dict(zip(self._classes, self._advised().belief.tolist(), strict=True))
 
     @property
     def certainty(self) -> float:
-        """The probability of the predicted class."""
+        """The probability of the predicted class, or the spread of a number: its standard deviation."""
+        if self.model.schema.scale:
+            return float(self.model.forecast(np.asarray(self._advised().belief)).spread)
         return self.probabilities[self.prediction]
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 90% interval of a number."""
+        if not self.model.schema.scale:
+            raise InputError("This model predicts classes, which have no interval. Read `probabilities`.")
+        _, _, low, high = self.model.forecast(np.asarray(self._advised().belief))
+        return float(low), float(high)
+
+    @property
+    def unusual(self) -> bool:
+        """Whether what is known so far is unlike the training rows."""
+        known = self._ledger.answered & ~self._ledger.unavailable
+        return bool(self._yardstick.unusual(self._ledger.cells[None], known[None])[0])
 
     @property
     def cost(self) -> float:
@@ -195,6 +215,15 @@ class Case:
             f"Case(prediction={self.prediction!r}, certainty={self.certainty:.3f}, cost={self.cost:g}, "
             f"acquired={self.acquired}, awaited={self.awaited})"
         )
+
+    @cached_property
+    def _yardstick(self) -> Yardstick:
+        return Yardstick(self.model.schema, self._past_rows())
+
+    def _past_rows(self) -> Cells:
+        if self._past is None:
+            raise InputError("This is worked out from training rows, and this model has none.")
+        return self._past()
 
     def _advised(self) -> Advice:
         if self._advice is None:

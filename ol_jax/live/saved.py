@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,7 @@ class SavedCase:
     paid: dict[str, float]
     """In the order bought. A bundle goes by its first feature, here and in `ordered`."""
     ordered: list[str]
+    width: float | None = None
 
     @property
     def limits(self) -> Limits:
@@ -67,6 +68,7 @@ def dump(model: Model, id: str | None, limits: Limits, ledger: Ledger, unseen: M
         unavailable=[names[at] for at in np.flatnonzero(ledger.unavailable)],
         paid={prices.actions[action][0]: prices.money(units) for action, units in ledger.paid.items()},
         ordered=[prices.actions[action][0] for action in ledger.ordered],
+        width=model.width,
     )
     return _ADAPTER.dump_json(record, indent=1).decode() + "\n"
 
@@ -89,7 +91,7 @@ def parse(text: str | bytes, source: str) -> SavedCase:
 
 
 def model_for(record: SavedCase, model: Model, source: str) -> Model:
-    """`model`, under the case's own error costs. What was bought holds for a retrained model too."""
+    """`model`, under the case's own error costs or width. What was bought holds for a retrained model too."""
     mentioned = [*record.values, *record.unavailable, *record.paid, *record.ordered]
     if strangers := [name for name in dict.fromkeys(mentioned) if name not in model.schema.names]:
         raise InputError(f"{source} has {listing(strangers)}, which this model lacks. Open it with its own.")
@@ -101,7 +103,7 @@ def model_for(record: SavedCase, model: Model, source: str) -> Model:
             stacklevel=3,
         )
     if record.error_costs is None:
-        return model
+        return replace(model, width=None).with_width(record.width) if record.width != model.width else model
     classes = len(model.schema.classes)
     if [len(row) for row in record.error_costs] != [classes] * classes:
         raise InputError(f"{source} has error costs for other classes. Open it with its own model.")

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from ol_jax.core.settings import Settings
-from ol_jax.data.dataset import Dataset
+from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.data.store import Store
@@ -34,6 +34,7 @@ class RunFolder:
         self.estimator_file = self.path / "estimator.json"
         self.rows_file = self.path / "rows.npz"
         self.store_file = self.path / "rows.bin"
+        self.pruned_file = self.path / "pruned.json"
         self.model_folder = self.path / "model"
         self.checkpoints = self.path / "checkpoints"
         self.evaluation_file = self.path / "evaluation.json"
@@ -76,6 +77,9 @@ class RunFolder:
         if (store := dataset.store) is not None:
             store.save(self.store_file)
             arrays |= {"store_counts": store.counts, "store_checksum": np.array(store.checksum)}
+        if dataset.pruned != Pruned():
+            with replacing(self.pruned_file) as file:
+                file.write(TypeAdapter(Pruned).dump_json(dataset.pruned, indent=1))
         with replacing(self.rows_file) as file:
             np.savez_compressed(file, allow_pickle=False, **arrays)
 
@@ -88,7 +92,7 @@ class RunFolder:
         with self.reading(self.rows_file), self.rows_file.open("rb") as file:
             arrays = np.load(file, allow_pickle=False)
             cells, labels, ids = (arrays[f"{part}_{name}"] for name in ("cells", "labels", "ids"))
-            rows = Rows(cells, labels, ids, arrays.get(f"{part}_groups"))
+            rows = Rows(cells, labels, ids, arrays.get(f"{part}_groups"), arrays.get(f"{part}_values"))
             if rows.cells.shape != (len(rows.labels), len(self.manifest.schema.features)):
                 raise DamagedArrays("its rows do not fit the features")
             return rows
@@ -102,7 +106,11 @@ class RunFolder:
 
     def dataset(self) -> Dataset:
         train, validation, test = map(self.rows, PARTS)
-        return Dataset(self.manifest.schema, self.manifest.prices, train, validation, test, self.store())
+        manifest, pruned = self.manifest, Pruned()
+        if self.pruned_file.exists():
+            with self.reading(self.pruned_file):
+                pruned = TypeAdapter(Pruned).validate_json(self.pruned_file.read_bytes())
+        return Dataset(manifest.schema, manifest.prices, train, validation, test, self.store(), pruned)
 
     def write_model(self, model: Model) -> None:
         save_arrays(self.model_folder, arrays_of(model))

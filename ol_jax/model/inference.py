@@ -18,7 +18,8 @@ from ol_jax.core.episode import Episode, Stop, decide, play_episode, ranked
 from ol_jax.core.networks import Networks
 from ol_jax.core.planner import Planner, plan_worth, wasteful
 from ol_jax.core.policy import Policy, Scores, as_cost
-from ol_jax.core.stopping import StopRule, any_of, by_rule, when_certain, when_not_worth
+from ol_jax.core.ranges import Ranges
+from ol_jax.core.stopping import StopRule, any_of, by_rule, when_certain, when_narrow, when_not_worth
 from ol_jax.core.task import Belief
 
 
@@ -31,6 +32,9 @@ class Engine(NamedTuple):
     calibration: Calibration
     error_costs: Float[ArrayLike, "truth prediction"]
     planner: Planner | None
+    ranges: Ranges | None = None
+    width: Float[ArrayLike, ""] | None = None
+    """These two are for regression."""
 
 
 class Limits(NamedTuple):
@@ -115,6 +119,8 @@ def conduct(engine: Engine, limits: Limits, rule: StopRule | None = None) -> tup
     stops = [when_not_worth(jnp.where(thrifty, 0.0, -jnp.inf))]
     if limits.confidence is not None:
         stops.append(when_certain(certainty_in, limits.confidence))
+    if engine.ranges is not None and engine.width is not None:
+        stops.append(when_narrow(engine.ranges, partial(_belief_in, engine), engine.width))
     if rule is not None:
         stops.append(by_rule(rule, partial(_belief_in, engine)))
     return policy, any_of(*stops)

@@ -20,13 +20,14 @@ from ol_jax.core.env import Market
 from ol_jax.core.episode import NO_ACTION
 from ol_jax.core.networks import Networks
 from ol_jax.core.planner import Planner
+from ol_jax.core.ranges import COVERAGE, Forecast, forecast
 from ol_jax.core.rewards import REWARDS
 from ol_jax.core.settings import Settings
 from ol_jax.core.stopping import StopRule
-from ol_jax.core.task import Classification
+from ol_jax.core.task import Classification, Regression
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList
-from ol_jax.data.schema import Schema
+from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.model import inference
 from ol_jax.model.trace import Receipts, Trace
@@ -41,7 +42,8 @@ def new_agent(schema: Schema, prices: PriceList, settings: Settings, encoder: En
     market = Market(prices.arrays(), sells_gaps=settings.gaps == "charged", overshoot=settings.overshoot)
     # A reward of the user's is only named here. All that predicting needs of it is the bound, the entropy.
     reward = REWARDS["kl" if ":" in settings.reward else settings.reward]
-    return Agent(settings, market, encoder, reward, Classification(len(schema.classes)))
+    task = (Regression if schema.scale else Classification)(len(schema.classes))
+    return Agent(settings, market, encoder, reward, task)
 
 
 def check_confidence(confidence: float | None) -> None:
@@ -64,6 +66,8 @@ class Model:
     own_error_costs: Float[np.ndarray, "truth prediction"] | None = None
     rule: StopRule | None = None
     """A stopping rule of the user's, which holds beside any limit."""
+    width: float | None = None
+    """In regression, stop once the 90% interval is this narrow."""
 
     @cached_property
     def class_weights(self) -> Float[np.ndarray, " classes"]:
@@ -71,10 +75,16 @@ class Model:
 
     @cached_property
     def error_costs(self) -> Float[np.ndarray, "truth prediction"]:
-        """What each mistake costs. Unless the user has said, it is the true class's weight."""
+        """What each mistake costs. Unless the user has said, it is the true class's weight.
+
+        In regression that is multiplied by the squared error, as a share of the target's span.
+        """
         if self.own_error_costs is not None:
             return self.own_error_costs.astype(np.float32)
-        return self.class_weights[:, None] * (1 - np.eye(len(self.class_weights), dtype=np.float32))
+        wrong = 1 - np.eye(len(self.class_weights))
+        if scale := self.schema.scale:
+            wrong = (np.subtract.outer(scale.means, scale.means) / (scale.highest - scale.lowest)) ** 2
+        return self.class_weights[:, None] * wrong.astype(np.float32)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -157,6 +167,17 @@ class Model:
         """The prediction with the least expected cost."""
         return np.argmin(belief.astype(np.float64) @ self.error_costs, axis=-1)
 
+    def forecast(self, belief: Float[np.ndarray, "*rows ranges"], coverage: float = COVERAGE) -> Forecast:
+        """In regression: the prediction, its spread, and an interval."""
+        assert self.schema.scale is not None
+        return forecast(self.schema.scale.ranges, self.class_weights, belief.astype(np.float64), coverage)
+
+    def errors(self, trace: Trace, rows: Rows) -> Float[np.ndarray, " rows"]:
+        """1 for a wrong class, or the squared error of a number."""
+        if self.schema.scale:
+            return (self.forecast(trace.belief).value - rows.values) ** 2
+        return (trace.prediction != rows.labels).astype(float)
+
     def log_loss(
         self, belief: Float[np.ndarray, "rows classes"], labels: Int[np.ndarray, " rows"]
     ) -> Float[np.ndarray, " rows"]:
@@ -206,13 +227,34 @@ class Model:
         """The same networks, predicting and buying so as to lower these costs."""
         return replace(self, own_error_costs=costs, settings=replace(self.settings, stakes=True))
 
+    def with_width(self, width: float | None) -> Self:
+        if width is None:
+            return self
+        if not self.schema.scale:
+            raise InputError(
+                "A width is that of a number's interval, and this model predicts classes. Give a confidence."
+            )
+        if not 0 <= width < np.inf:
+            raise InputError(
+                f"No interval has a width of {width}. Give a number from 0 up, in the target's unit."
+            )
+        return replace(self, width=float(width))
+
     @cached_property
     def engine(self) -> inference.Engine:
         agent = new_agent(self.schema, self.prices, self.settings, self.encoder)
         samples_dropout = self.settings.certainty == "dropout"
         narrowed = inference.narrow_members(self.members, self.bank) if samples_dropout else None
+        ranges = self.schema.scale.ranges if self.schema.scale else None
         engine = inference.Engine(
-            agent, self.members, narrowed, self.calibration, self.error_costs, self.planner
+            agent,
+            self.members,
+            narrowed,
+            self.calibration,
+            self.error_costs,
+            self.planner,
+            ranges,
+            self.width,
         )
         return jax.device_put(engine)
 

@@ -26,6 +26,7 @@ class Wishes:
     mean_cost: float | None = None
     min_recall: Mapping[int, float] = field(default_factory=dict)
     """For some classes, by their number."""
+    width: float | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class OperatingPoint:
 
 def operating_point(model: Model, wishes: Wishes, validation: Callable[[], Rows]) -> OperatingPoint:
     """A floor on recall or a mean cost settles the spending; without either, the user's error costs do."""
+    if wishes.confidence is not None:
+        model.schema.require_classes("A confidence", "Give a width for its interval.")
+    model = model.with_width(wishes.width)
     if wishes.min_recall and wishes.mean_cost is not None:
         raise InputError("--min-recall and --mean-cost each decide how much to spend. Give one of them.")
     if wishes.min_recall:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ol_jax.core.episode import NO_ACTION
 from ol_jax.data.schema import UNSEEN, Feature, Rows
@@ -31,10 +31,18 @@ class Opinion(NamedTuple):
     """The probability given to the true class."""
 
 
+class Guess(NamedTuple):
+    """An opinion of a number."""
+
+    value: float
+    low: float
+    high: float
+
+
 class Step(NamedTuple):
     action: int
     paid: float
-    opinion: Opinion
+    opinion: Opinion | Guess
 
 
 class Outcome(NamedTuple):
@@ -44,16 +52,17 @@ class Outcome(NamedTuple):
     """It made the first `purchases` of this one of its routes."""
     purchases: int
     cost: float
-    opinion: Opinion
+    opinion: Opinion | Guess
 
 
 @dataclass(frozen=True)
 class Case:
     id: str
-    truth: int
+    truth: float
+    """A class, or the number itself."""
     values: dict[int, str | None]
     """By feature, of only the cells that are shown. A gap is `None`."""
-    at_first: Opinion
+    at_first: Opinion | Guess
     routes: list[list[Step]]
     outcomes: list[Outcome]
     """One for each trace."""
@@ -62,7 +71,14 @@ class Case:
 def sample_cases(model: Model, rows: Rows, traces: Sequence[Trace], opening: int) -> list[Case]:
     """Right and wrong ones of each class, as they turn out in the `opening` trace."""
     cases: list[Case] = []
-    for row in islice(_drawn(rows.labels, traces[opening].prediction), MOST_CASES):
+    kinds, is_right = rows.labels, traces[opening].prediction == rows.labels
+    if model.schema.scale:  # Rare and common values, within their intervals and not.
+        _, _, low, high = model.forecast(traces[opening].belief)
+        kinds, is_right = (
+            model.schema.scale.is_rare[rows.labels],
+            (low <= rows.values) & (rows.values <= high),
+        )
+    for row in islice(_drawn(kinds, is_right), MOST_CASES):
         if sum(len(route) for case in cases for route in case.routes) < STEPS_A_PAGE:
             cases.append(_case(model, rows, traces, row))
     return sorted(cases, key=lambda case: case.truth)
@@ -77,12 +93,12 @@ def shown_features(model: Model) -> tuple[list[int], list[list[int]]]:
     ]
 
 
-def _drawn(labels: Int[np.ndarray, " rows"], prediction: Int[np.ndarray, " rows"]) -> Iterator[int]:
+def _drawn(labels: Int[np.ndarray, " rows"], is_right: Bool[np.ndarray, " rows"]) -> Iterator[int]:
     """A right and a wrong row of each class at random, the most frequent class first; then more if few."""
     shuffled = np.random.default_rng(0).permutation(len(labels))
     classes, counts = np.unique(labels, return_counts=True)
     kinds = [
-        shuffled[((labels == label) & ((prediction == label) == right))[shuffled]]
+        shuffled[((labels == label) & (is_right == right))[shuffled]]
         for label in classes[np.argsort(-counts, kind="stable")][:MOST_CASES]
         for right in (True, False)
     ]
@@ -100,7 +116,10 @@ def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> Case:
         if _leading(route, routes) is None:
             routes.append(route[:MOST_STEPS])
 
-    def opinion(belief: Float[np.ndarray, " classes"]) -> Opinion:
+    def opinion(belief: Float[np.ndarray, " classes"]) -> Opinion | Guess:
+        if model.schema.scale:
+            value, _, low, high = map(float, model.forecast(belief))
+            return Guess(value, low, high)
         prediction = int(model.decide(belief))
         return Opinion(prediction, round(float(belief[prediction]), 4), round(float(belief[truth]), 4))
 
@@ -118,7 +137,14 @@ def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> Case:
     free, by_action = shown_features(model)
     seen = {*free, *(feature for route in routes for action in route for feature in by_action[action])}
     values = {feature: _spelled(model.schema.features[feature], cells[feature]) for feature in sorted(seen)}
-    return Case(str(rows.ids[row]), truth, values, at_first, steps, outcomes)
+    return Case(
+        str(rows.ids[row]),
+        truth if rows.values is None else float(rows.values[row]),
+        values,
+        at_first,
+        steps,
+        outcomes,
+    )
 
 
 def _leading(route: Route, routes: Sequence[Route]) -> int | None:

@@ -1,7 +1,7 @@
 """All that the page shows, as plain data. Classes, features and actions go by their numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import Int
 from ol_jax.core.episode import NO_ACTION
 from ol_jax.evaluation.curves import Curve, Point
 from ol_jax.evaluation.metrics import Bin, Estimate
+from ol_jax.evaluation.regression import Errors, ValuePoint
 from ol_jax.model.trace import Trace
 from ol_jax.report.cases import Case, sample_cases, shown_features
 from ol_jax.report.evaluation import LEARNED, Chosen, Study
@@ -50,6 +51,8 @@ class ClassResult(NamedTuple):
     truth: int
     rows: int
     recall: Percent
+    precision: Percent | None
+    pr_auc: float | None
     answers: list[tuple[int, int]]
     """A predicted class, and the number of rows that got it."""
 
@@ -61,13 +64,15 @@ class Detail:
     limit: float
     max_cost: float
     mean_purchases: float
-    accuracy: Percent
-    balanced_accuracy: Percent
     calibration_error: float
     reliability: tuple[Bin, ...]
     outlays: Outlays
     timing: Timing
-    classes: list[ClassResult]
+    accuracy: Percent | None = None
+    balanced_accuracy: Percent | None = None
+    classes: list[ClassResult] | None = None
+    errors: dict[str, Errors] | None = None
+    """In regression, in place of the three above: on all, common and rare values."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,8 @@ class Content:
     """Where the rows came from, unless they are the run's test rows."""
     rows: int
     balanced: bool
+    regression: bool
+    warning: str | None
     total_cost: float
     features: tuple[str, ...]
     classes: tuple[str, ...]
@@ -141,11 +148,13 @@ def content_of(study: Study, title: str, source: str | None, chosen: Chosen | No
         source=source,
         rows=evaluation.rows,
         balanced=evaluation.balanced,
+        regression=model.schema.scale is not None,
+        warning=evaluation.warning,
         total_cost=model.prices.total,
         features=model.schema.names,
         classes=model.schema.classes,
         classes_present=len(np.unique(study.rows.labels)),
-        matrix=len(model.schema.classes) <= MATRIX_CLASSES,
+        matrix=len(model.schema.classes) <= MATRIX_CLASSES or model.schema.scale is not None,
         free=free,
         free_count=sum(price.cost == 0 for price in model.prices.entries),
         actions=actions,
@@ -168,26 +177,32 @@ def _opening(learned: Policy) -> int:
 
 
 def _policy(curve: Curve, balanced: bool) -> Policy:
-    def score(point: Point) -> Score:
-        headline = _percent(point.balanced_accuracy if balanced else point.accuracy)
-        return Score(headline, point.mean_cost, point.error_cost, point.learned_lead)
+    def score(point: Point | ValuePoint) -> Score:
+        error_cost = point.error_cost if isinstance(point, Point) else None
+        return Score(_percent(point.headline(balanced)), point.mean_cost, error_cost, point.learned_lead)
 
     return Policy(
         curve.policy, [*map(score, curve.points)], curve.balanced_auacc if balanced else curve.auacc
     )
 
 
-def _detail(study: Study, point: Point, trace: Trace) -> Detail:
-    return Detail(
+def _detail(study: Study, point: Point | ValuePoint, trace: Trace) -> Detail:
+    detail = Detail(
         limit=point.limit,
         max_cost=point.max_cost,
         mean_purchases=float(np.mean(np.sum(trace.purchases != NO_ACTION, axis=1))),
-        accuracy=_percent(point.accuracy),
-        balanced_accuracy=_percent(point.balanced_accuracy),
         calibration_error=point.calibration_error,
         reliability=point.reliability,
         outlays=outlays(study.model.prices, trace.purchases),
         timing=timing(trace.purchases),
+    )
+    if isinstance(point, ValuePoint):
+        parts = {"All": point.overall, "Common": point.common, "Rare": point.rare}
+        return replace(detail, errors={name: part for name, part in parts.items() if part})
+    return replace(
+        detail,
+        accuracy=_percent(point.accuracy),
+        balanced_accuracy=_percent(point.balanced_accuracy),
         classes=_confusion(point, study.rows.labels, trace.prediction, study.model.schema.classes),
     )
 
@@ -203,7 +218,11 @@ def _confusion(
         answers, counts = np.unique(given if few else given[given != truth], return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[: None if few else MOST_MISTAKES]
         pairs = [(int(answers[each]), int(counts[each])) for each in commonest]
-        return ClassResult(truth, len(given), _percent(point.recall[names[truth]]), pairs)
+        name = names[truth]
+        precision = _percent(point.precision[name]) if name in point.precision else None
+        return ClassResult(
+            truth, len(given), _percent(point.recall[name]), precision, point.pr_auc.get(name), pairs
+        )
 
     present = np.unique(labels).tolist()
     hardest = sorted(present, key=lambda truth: point.recall[names[truth]].value)[:MOST_CLASSES]

@@ -1,7 +1,7 @@
 """A model beside its baselines on labelled rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -13,9 +13,11 @@ from ol_jax.baselines.suite import at_random, baseline_names, run_baselines
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.comparison import mean_of, paired_lead
-from ol_jax.evaluation.curves import Curve, Point, curve, point
+from ol_jax.evaluation.curves import Curve, Point, curve, point, scored
 from ol_jax.evaluation.metrics import Estimate
 from ol_jax.evaluation.ranking import Ndcg
+from ol_jax.evaluation.rare import accuracy_warning
+from ol_jax.evaluation.regression import ValuePoint, share_of_variance
 from ol_jax.model.mean_cost import Spending
 from ol_jax.model.model import Model
 from ol_jax.model.operating import Wishes, operating_point
@@ -42,9 +44,14 @@ class Evaluation:
     by_mean_cost: tuple[Curve, ...]
     chosen: Chosen | None = None
     ndcg_at: int | None = None
+    class_sizes: dict[str, int] = field(default_factory=dict)
+    """Of these rows. In regression it is empty."""
+    warning: str | None = None
 
     @property
     def measure(self) -> str:
+        if not self.class_sizes:
+            return "R²"
         return (
             f"NDCG@{self.ndcg_at}" if self.ndcg_at else "balanced accuracy" if self.balanced else "accuracy"
         )
@@ -70,12 +77,21 @@ class Study:
         by_budget = {name: own.by_budget for name, own in self.traces.items()}
         by_mean_cost = {name: own.by_mean_cost for name, own in self.traces.items()}
         ndcg = Ndcg(self.rows, self.model.schema.classes, self.ndcg_at) if self.ndcg_at else None
-        return Evaluation(
-            len(self.rows),
-            _balanced(self.model),
-            _curves(self.model, self.rows, self.budgets, by_budget, ndcg),
-            _curves(self.model, self.rows, self.mean_costs, by_mean_cost, ndcg),
-            ndcg_at=self.ndcg_at,
+        budgets = _curves(self.model, self.rows, self.budgets, by_budget, ndcg)
+        mean_costs = _curves(self.model, self.rows, self.mean_costs, by_mean_cost, ndcg)
+        evaluation = Evaluation(
+            len(self.rows), _balanced(self.model), budgets, mean_costs, ndcg_at=self.ndcg_at
+        )
+        if (schema := self.model.schema).scale:
+            return evaluation
+        counts = zip(schema.classes, self.rows.class_sizes(len(schema.classes)).tolist(), strict=True)
+        sizes = {name: count for name, count in counts if count}
+        learned = [
+            each for own in (*mean_costs[:1], *budgets[:1]) for each in own.points if isinstance(each, Point)
+        ]
+        points = [(each.limit, each.accuracy, each.recall) for each in learned if not ndcg]
+        return replace(
+            evaluation, class_sizes=sizes, warning=accuracy_warning(sizes, points, evaluation.balanced)
         )
 
     def beside(self, policy: str, priorities: Float[ArrayLike, "#rows actions"]) -> Self:
@@ -96,8 +112,9 @@ def run_study(
     ndcg_at: int | None = None,
 ) -> Study:
     """On `rows`, beside a random order and any `baselines`. Every choice is made on `dataset`."""
-    names = baseline_names(baselines)
+    names = baseline_names(baselines, model.schema)
     if ndcg_at:  # Refuse rows that cannot be ranked before the time is spent.
+        model.schema.require_classes("--ndcg")
         Ndcg(rows, model.schema.classes, ndcg_at)
     traces = {LEARNED: learned_traces(model, dataset.validation, rows, budgets, mean_costs)}
     if names:
@@ -131,24 +148,29 @@ def learned_traces(
 
 def choose(model: Model, wishes: Wishes, validation: Rows, rows: Rows) -> Chosen:
     chosen = operating_point(model, wishes, lambda: validation)
-    return Chosen(*(_point(model, wishes.budget, chosen.run(part), part) for part in (validation, rows)))
+    limit = model.prices.total if wishes.budget is None else wishes.budget
+    classes, costs = model.schema.classes, model.own_error_costs
+    return Chosen(
+        *(point(limit, chosen.run(part), part.labels, classes, costs) for part in (validation, rows))
+    )
 
 
 def _curves(
     model: Model, rows: Rows, limits: Sequence[float], traces: Mapping[str, list[Trace]], ndcg: Ndcg | None
 ) -> tuple[Curve, ...]:
-    def scored(policy: str, limit: float, trace: Trace, learned: Trace) -> Point:
+    def judged(policy: str, limit: float, trace: Trace, learned: Trace) -> Point | ValuePoint:
+        own = scored(limit, trace, rows, model)
+        if ndcg and isinstance(own, Point):
+            own = replace(own, ndcg=mean_of(ndcg(trace.belief)))
+        if policy == LEARNED:
+            return own
         lead = (
             mean_of(ndcg(learned.belief) - ndcg(trace.belief)) if ndcg else _lead(model, learned, trace, rows)
         )
-        return replace(
-            _point(model, limit, trace, rows),
-            learned_lead=None if policy == LEARNED else lead,
-            ndcg=mean_of(ndcg(trace.belief)) if ndcg else None,
-        )
+        return replace(own, learned_lead=lead)
 
     return tuple(
-        curve(policy, [scored(policy, *each) for each in zip(limits, own, traces[LEARNED], strict=True)])
+        curve(policy, [judged(policy, *each) for each in zip(limits, own, traces[LEARNED], strict=True)])
         for policy, own in traces.items()
         if own
     )
@@ -158,14 +180,13 @@ def _lead(model: Model, trace: Trace, rival: Trace, rows: Rows) -> Estimate:
     if (costs := model.own_error_costs) is not None:
         saved = costs[rows.labels, rival.prediction] - costs[rows.labels, trace.prediction]
         return paired_lead(saved, rows.labels, balanced=False)
-    difference = (trace.prediction == rows.labels).astype(float) - (rival.prediction == rows.labels)
-    return paired_lead(difference, rows.labels, _balanced(model))
-
-
-def _point(model: Model, limit: float | None, trace: Trace, rows: Rows) -> Point:
-    limit = model.prices.total if limit is None else limit
-    return point(limit, trace, rows.labels, model.schema.classes, model.own_error_costs)
+    saved = model.errors(rival, rows) - model.errors(trace, rows)
+    return (
+        share_of_variance(saved, rows)
+        if model.schema.scale
+        else paired_lead(saved, rows.labels, _balanced(model))
+    )
 
 
 def _balanced(model: Model) -> bool:
-    return model.settings.balance != "none"
+    return model.settings.balance != "none" and not model.schema.scale

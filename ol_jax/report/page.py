@@ -21,7 +21,7 @@ from ol_jax.report.content import Content, content_of
 from ol_jax.report.evaluation import Chosen, Study, run_study
 
 STYLES = ("page.css", "figures.css", "narrow.css")
-SCRIPTS = ("elements.js", "charts.js", "tables.js", "cases.js", "page.js")
+SCRIPTS = ("elements.js", "charts.js", "tables.js", "answers.js", "cases.js", "page.js")
 """Each list is joined in its order, so the scripts are one module."""
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ol_jax.errors import InputError
 from ol_jax.evaluation.curves import Curve
+from ol_jax.evaluation.regression import ValuePoint
 from ol_jax.files import replacing
 from ol_jax.report.evaluation import Evaluation
 
@@ -24,6 +26,15 @@ def plot_evaluation(evaluation: Evaluation, title: str, path: Path) -> None:
         _draw_curves(axes, curves, evaluation, limit)
     learned = (evaluation.by_budget or evaluation.by_mean_cost)[0]
     _draw_calibration(right, learned, "budget" if evaluation.by_budget else "mean cost")
+    save_plot(figure, path)
+
+
+def check_plot_path(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"--plot {path} names no format. End it with .png, .pdf or .svg.")
+
+
+def save_plot(figure: Figure, path: Path) -> None:
     for axes in figure.axes:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
@@ -68,5 +79,9 @@ def _draw_calibration(axes: Axes, curve: Curve, limit: str) -> None:
         axes.plot(
             [each.certainty for each in bins], [each.accuracy for each in bins], marker="o", ms=4, label=label
         )
-    axes.set(xlabel="Certainty", ylabel="Share predicted rightly", xlim=(0, 1.02), ylim=(0, 1.02))
+    is_number = isinstance(curve.points[0], ValuePoint)
+    axes.set_xlabel("Level of the interval" if is_number else "Certainty")
+    axes.set(
+        ylabel="Share covered" if is_number else "Share predicted rightly", xlim=(0, 1.02), ylim=(0, 1.02)
+    )
     axes.legend(loc="upper left", frameon=False)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TextIO
 
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Bool, Float, Shaped
 
 from ol_jax.model.model import Model
 from ol_jax.model.trace import Trace
@@ -14,25 +14,41 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def write_predictions(file: TextIO, model: Model, traces: Iterable[Trace]) -> None:
-    """Nothing is written until the first of the `traces` has come."""
-    header = ["prediction", "certainty", "cost", "acquired", *(f"p_{name}" for name in model.schema.classes)]
-    for number, trace in enumerate(traces):
+def write_predictions(
+    file: TextIO, model: Model, traces: Iterable[tuple[Trace, Bool[np.ndarray, " rows"] | None]]
+) -> None:
+    """Each trace may come with flags for unusual rows. Nothing is written until the first has come."""
+    for number, (trace, unusual) in enumerate(traces):
+        columns = _columns(model, trace) | (
+            {} if unusual is None else {"unusual": np.where(unusual, "1", "0")}
+        )
         if not number:
-            file.write(",".join(map(_quoted, header)) + "\n")
-        file.write("\n".join(map(",".join, zip(*_columns(model, trace), strict=True))) + "\n")
+            file.write(",".join(map(_quoted, columns)) + "\n")
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+        file.write("\n".join(map(",".join, rows)) + "\n")
 
 
-def _columns(model: Model, trace: Trace) -> list[list[str]]:
-    chances = np.array([[f"{chance:.6g}" for chance in column] for column in trace.belief.T.tolist()], object)
-    columns = (
-        _spelled(trace.prediction, lambda label: _quoted(as_text(model.schema.classes[label]))),
-        chances[trace.prediction, np.arange(len(trace.prediction))],
-        _spelled(trace.cost, money),
-        _spelled(trace.purchases, lambda purchases: _quoted(as_text(joined(model.acquired(purchases))))),
-        *chances,
-    )
-    return [column.tolist() for column in columns]
+def _columns(model: Model, trace: Trace) -> dict[str, np.ndarray]:
+    spending = {
+        "cost": _spelled(trace.cost, money),
+        "acquired": _spelled(
+            trace.purchases, lambda purchases: _quoted(as_text(joined(model.acquired(purchases))))
+        ),
+    }
+    if model.schema.scale:
+        value, spread, low, high = _figures(np.array(model.forecast(trace.belief)), ".8g")
+        return {"prediction": value, "certainty": spread, **spending, "low": low, "high": high}
+    chances, classes = _figures(trace.belief.T, ".6g"), model.schema.classes
+    return {
+        "prediction": _spelled(trace.prediction, lambda label: _quoted(as_text(classes[label]))),
+        "certainty": chances[trace.prediction, np.arange(len(trace.prediction))],
+        **spending,
+        **{f"p_{name}": column for name, column in zip(classes, chances, strict=True)},
+    }
+
+
+def _figures(columns: Float[np.ndarray, "columns rows"], form: str) -> Shaped[np.ndarray, "columns rows"]:
+    return np.array([[format(number, form) for number in column] for column in columns.tolist()], object)
 
 
 def _spelled(

@@ -1,11 +1,8 @@
 """Runs and scores, made once and then reused. All of them lie under one folder."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from threading import Event
 from typing import NamedTuple
 
 import jax
@@ -21,9 +18,7 @@ from ol_jax.reproduce import training
 from ol_jax.reproduce.arms import ARMS
 from ol_jax.reproduce.problems import Problem
 from ol_jax.reproduce.scores import Scores, load_scores, scores_of
-from ol_jax.training.devices import usable_cores
-
-Task = Callable[[], None]
+from ol_jax.reproduce.workers import Workers
 
 FORMAT = 1
 """Raise it when a change to a method makes older runs or scores unfit for reuse."""
@@ -38,7 +33,7 @@ class Want(NamedTuple):
 
 class Lab:
     def __init__(self, folder: Path, seeds: int, note: Callable[[str], None] = lambda text: None) -> None:
-        self.folder, self.seeds, self._note, self._stop = folder, range(seeds), note, Event()
+        self.folder, self.seeds, self._note = folder, range(seeds), note
 
     def prepare(self, wants: Sequence[Want]) -> None:
         """Make whatever is missing. Baselines borrow the networks, or the prices, of `paper`."""
@@ -48,8 +43,15 @@ class Lab:
         scored = dict.fromkeys((problem, name) for problem, name, is_scored in wants if is_scored)
         # A CPU is fastest with a run on each core, and an accelerator with all seeds in one call.
         batches = [[seed] for seed in self.seeds] if jax.default_backend() == "cpu" else [list(self.seeds)]
-        self._run([partial(self._train, *arm, seeds) for seeds in batches for arm in arms])
-        self._run([partial(self._score, *each, seed) for each in scored for seed in self._seeds_of(each[1])])
+        with Workers() as workers:
+            workers.run_all([partial(self._train, workers, *arm, seeds) for seeds in batches for arm in arms])
+            workers.run_all(
+                [
+                    partial(self._score, workers, *each, seed)
+                    for each in scored
+                    for seed in self._seeds_of(each[1])
+                ]
+            )
 
     def run(self, problem: Problem, arm: str, seed: int) -> RunFolder:
         return RunFolder(self._home(problem) / f"{arm}-seed{seed}")
@@ -66,41 +68,33 @@ class Lab:
     def _scores_file(self, problem: Problem, name: str, seed: int) -> Path:
         return self._home(problem) / f"{name}-seed{seed}.npz"
 
-    def _train(self, problem: Problem, arm: str, seeds: list[int]) -> None:
+    def _train(self, workers: Workers, problem: Problem, arm: str, seeds: list[int]) -> None:
         folders = {seed: self.run(problem, arm, seed) for seed in seeds}
-        with self._claimed(folders[seeds[0]].path):
+        with _claimed(folders[seeds[0]].path):
             if not all(run.finished for run in folders.values()):
                 self._note(f"Training {arm} on {problem.name}, seed {', '.join(map(str, seeds))}.")
                 for seed in (seed for seed, run in folders.items() if not run.finished):
                     for name in (arm, *BASELINES) if arm == "paper" else (arm,):
                         self._scores_file(problem, name, seed).unlink(missing_ok=True)
-                recipe = "tuned" if arm == "tuned" else "paper"
-                training.train(problem, recipe, ARMS[arm](problem), folders, self._stop)
+                workers.call(training.train, problem, arm, folders)
 
-    def _score(self, problem: Problem, name: str, seed: int) -> None:
-        with self._claimed(file := self._scores_file(problem, name, seed)):
+    def _score(self, workers: Workers, problem: Problem, name: str, seed: int) -> None:
+        with _claimed(file := self._scores_file(problem, name, seed)):
             if not file.exists():
                 self._note(f"Scoring {name} on {problem.name}, seed {seed}.")
-                model = self.run(problem, name if name in ARMS else "paper", seed).model()
-                limits = [each for each in problem.limits if each <= (model.settings.budget or each)]
-                scores_of(problem, limits, _traces(problem, name, model, limits)).save(file)
+                run = self.run(problem, name if name in ARMS else "paper", seed)
+                workers.call(_save_scores, problem, name, run, file)
 
-    @contextmanager
-    def _claimed(self, path: Path) -> Iterator[None]:
-        """Several commands may share the folder: one waits for what another has begun."""
-        with FileLock(path.with_name(f".{path.name}.lock")):
-            if self._stop.is_set():
-                raise KeyboardInterrupt
-            yield
 
-    def _run(self, tasks: Sequence[Task]) -> None:
-        with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
-            try:
-                for future in [pool.submit(task) for task in tasks]:
-                    future.result()
-            except BaseException:
-                self._stop.set()  # Runs save a checkpoint, and end.
-                raise
+def _claimed(path: Path) -> FileLock:
+    """Several commands may share the folder: one waits for what another has begun."""
+    return FileLock(path.with_name(f".{path.name}.lock"))
+
+
+def _save_scores(problem: Problem, name: str, run: RunFolder, file: Path) -> None:
+    model = run.model()
+    limits = [each for each in problem.limits if each <= (model.settings.budget or each)]
+    scores_of(problem, limits, _traces(problem, name, model, limits)).save(file)
 
 
 def _traces(problem: Problem, name: str, model: Model, limits: Sequence[float]) -> list[Trace]:

@@ -134,5 +134,6 @@ class Problem:
             f"episodes, with {cuts}. `tuned` has one learner and no planner. It and the baselines' networks "
             f"make {effort.updates:.0%} of their updates. Baselines get at most {effort.rows:,} rows, "
             f"{effort.trees} rounds of boosting and {effort.trade_offs:.0%} of their trade-offs, or three. "
-            f"{len(self.dataset.test):,} of {len(self.whole.test):,} test rows are scored, at {len(self.limits)} costs."
+            f"{len(self.dataset.test):,} of {len(self.whole.test):,} test rows are scored, "
+            f"at {len(self.limits)} costs."
         )

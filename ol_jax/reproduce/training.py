@@ -4,23 +4,24 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from threading import Event
 
 import jax
 import numpy as np
 
-from ol_jax.core.settings import Settings
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.metrics import area_under
 from ol_jax.files import remove, replacing
+from ol_jax.imbalance.remedies import class_weights
 from ol_jax.model.folder import RunFolder
 from ol_jax.model.model import Model
+from ol_jax.reproduce import workers
+from ol_jax.reproduce.arms import ARMS
 from ol_jax.reproduce.problems import Problem
 from ol_jax.sweep.batch import Batch
 from ol_jax.training import runs
 from ol_jax.training.checkpoints import restore, rounds_saved
 from ol_jax.training.config import Config
-from ol_jax.training.draws import Draws, class_weights, row_weights
+from ol_jax.training.draws import Draws, row_weights
 from ol_jax.training.loop import Alone, take_rounds
 from ol_jax.training.trainer import Trainer
 
@@ -28,10 +29,9 @@ CHECK_ROWS, CHECK_PREFIXES = 1024, 12
 CHECKPOINT_EVERY = 60
 
 
-def train(
-    problem: Problem, recipe: str, settings: Settings, folders: dict[int, RunFolder], stop: Event
-) -> None:
+def train(problem: Problem, arm: str, folders: dict[int, RunFolder]) -> None:
     """`folders` has one for each seed. Those that stand at the same round are trained side by side."""
+    recipe, settings = "tuned" if arm == "tuned" else "paper", ARMS[arm](problem)
     levels: dict[int, dict[int, RunFolder]] = {}
     for seed, run in folders.items():
         if not runs.holds_run(run):
@@ -41,7 +41,7 @@ def train(
         if not run.finished:
             levels.setdefault(rounds_saved(run), {})[seed] = run
     for level in levels.values():
-        _side_by_side(problem, [*level.values()], recipe == "paper" and not problem.spec.ndcg_at, stop)
+        _side_by_side(problem, [*level.values()], recipe == "paper" and not problem.spec.ndcg_at)
 
 
 def progress(run: RunFolder) -> dict[int, dict[str, float]]:
@@ -50,14 +50,16 @@ def progress(run: RunFolder) -> dict[int, dict[str, float]]:
     return {int(key): value for key, value in json.loads(file.read_bytes()).items()} if file.exists() else {}
 
 
-def _side_by_side(problem: Problem, folders: Sequence[RunFolder], is_watched: bool, stop: Event) -> None:
+def _side_by_side(problem: Problem, folders: Sequence[RunFolder], is_watched: bool) -> None:
     trainers = [
         Trainer(problem.dataset, run.manifest.settings, devices=jax.local_devices()[:1]) for run in folders
     ]
     for run, trainer in zip(folders, trainers, strict=True):
         restore(run, trainer)
     lockstep, settings = Batch(trainers) if len(trainers) > 1 else Alone(trainers[0]), trainers[0].settings
-    due = {round(settings.rounds * (check + 1) / problem.checks) for check in range(problem.checks * is_watched)}
+    due = {
+        round(settings.rounds * (check + 1) / problem.checks) for check in range(problem.checks * is_watched)
+    }
     rows = _check_rows(problem)
 
     def go_on() -> bool:
@@ -68,7 +70,7 @@ def _side_by_side(problem: Problem, folders: Sequence[RunFolder], is_watched: bo
                 scores = progress(run) | {done * settings.envs: _scores(problem, trainer.model(), rows)}
                 with replacing(_progress_file(run)) as file:
                     file.write(json.dumps(scores).encode())
-        return not stop.is_set()
+        return not workers.stop.is_set()
 
     if not take_rounds(folders, lockstep, go_on, CHECKPOINT_EVERY):
         raise KeyboardInterrupt
@@ -79,7 +81,7 @@ def _side_by_side(problem: Problem, folders: Sequence[RunFolder], is_watched: bo
 
 def _check_rows(problem: Problem) -> Rows:
     rows = problem.dataset.validation
-    weights = class_weights(rows.labels, len(problem.dataset.schema.classes), problem.spec.balance)
+    weights = class_weights(rows.class_sizes(len(problem.dataset.schema.classes)), problem.spec.balance)
     return rows.take(
         Draws(row_weights(rows.labels, weights), (0,))(0, CHECK_ROWS // (1 + 3 * problem.is_reduced))
     )

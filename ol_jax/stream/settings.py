@@ -50,6 +50,9 @@ def new_settings(terms: Terms, classes: int = 2) -> Settings:
 
 def adapted(model: Model, terms: Terms) -> Model:
     """A trained model, set to go on learning."""
+    model.schema.require_classes("A stream", "Use `predict`, or live cases.")
+    if model.settings.balance in ("undersample", "smote"):  # Its class weights carry on the same tilt.
+        model = replace(model, settings=replace(model.settings, balance="weights", ratio=None))
     stored = asdict(model.settings)
     settings = resolve(
         "tuned", _shape(terms, len(model.schema.classes)), stored | _changes(model.settings, terms)
@@ -60,7 +63,9 @@ def adapted(model: Model, terms: Terms) -> Model:
 
 
 def _shape(terms: Terms, classes: int) -> Shape:
-    return Shape((NOMINAL_ROWS // classes,) * classes, len(terms.names), len(terms.prices.actions))
+    return Shape(
+        (NOMINAL_ROWS // classes,) * classes, len(terms.names), len(terms.prices.actions), streamed=True
+    )
 
 
 def _changes(settings: Settings, terms: Terms) -> dict[str, Any]:

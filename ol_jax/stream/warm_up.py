@@ -27,13 +27,13 @@ from ol_jax.data.schema import NO_LABEL, Feature, Rows, Schema
 from ol_jax.data.spelling import decimal_mark
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.imbalance.remedies import class_weights
 from ol_jax.model.model import Cells, Model, in_tiles, new_agent
 from ol_jax.stream.learner import Played
 from ol_jax.stream.memory import Held
 from ol_jax.stream.settings import ROUND, new_settings
 from ol_jax.stream.terms import Terms
 from ol_jax.training.calibrate import KNOTS
-from ol_jax.training.draws import class_weights
 
 
 def play_at_random(
@@ -84,7 +84,7 @@ def first_model(terms: Terms, samples: Sequence[Held]) -> tuple[Model, list[Held
     networks_key, bank_key = jax.random.split(jax.random.key(settings.seed))
     members = stack([jax.jit(new_networks)(new_agent(schema, terms.prices, settings, encoder), networks_key)])
     bank = draw_bank(bank_key, settings.p_widths, settings.dropout, settings.predict_samples)
-    weights = class_weights(np.append(labels, range(len(classes))), len(classes), settings.balance)
+    weights = class_weights(rows.class_sizes(len(classes)) + 1, settings.balance)
     calibration = Calibration(weights.astype(np.float32), np.ones(KNOTS, np.float32))
     read = [
         replace(sample, values=as_values(cells, list(sample.values)))

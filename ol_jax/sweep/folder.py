@@ -14,8 +14,10 @@ from ol_jax.data.price_files import read_prices
 from ol_jax.errors import InputError
 from ol_jax.files import PARTIAL, remove, replacing
 from ol_jax.model.folder import RunFolder
+from ol_jax.model.user_code import NO_CODE, UserCode
 from ol_jax.sweep.grid import Grid, Point
 from ol_jax.training import runs
+from ol_jax.training.balancing import with_ratio
 from ol_jax.training.config import read_fields, write_config
 from ol_jax.training.resolve import resolve, shape_of
 
@@ -52,7 +54,7 @@ class SweepFolder:
                 f"{self.path} is not empty, and is not a sweep. Choose another folder with --out."
             )
 
-    def jobs(self, grid: Grid, resuming: bool) -> list[Job]:
+    def jobs(self, grid: Grid, resuming: bool, code: UserCode = NO_CODE) -> list[Job]:
         """Every setting and price list is checked here, before anything is written."""
         points = list(grid.points())
         folders = [RunFolder(self.runs / point.name) for point in points]
@@ -67,8 +69,9 @@ class SweepFolder:
                 prices, schema = table.prices, table.schema
                 if point.config.costs and "costs" in point.variant:
                     prices = read_prices(point.config.costs, schema.names, roles.set_aside(schema.options))
-                shape = shape_of(replace(table, prices=prices))
-                settings = resolve(point.config.recipe, shape, point.config.settings)
+                priced = replace(table, prices=prices)
+                settings = resolve(point.config.recipe, shape_of(priced), point.config.settings)
+                settings = with_ratio(priced, settings, code)
             jobs.append(Job(point, run, replace(table, prices=prices), settings))
         return jobs
 

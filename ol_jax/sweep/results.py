@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ol_jax.evaluation.curves import default_budgets, point
+from ol_jax.evaluation.curves import Point, default_budgets, scored
+from ol_jax.evaluation.regression import ValuePoint
 from ol_jax.files import replacing
 from ol_jax.model.user_code import UserCode, with_rule
 from ol_jax.report.predictions import as_text
 from ol_jax.sweep.folder import Job
 
-MEASURES = ["accuracy", "balanced_accuracy", "mean_cost", "calibration_error"]
+MEASURES = ["accuracy", "balanced_accuracy", "r2", "rmse", "coverage", "mean_cost", "calibration_error"]
 
 
 def results(jobs: Sequence[Job], budgets: Sequence[float], code: UserCode) -> pd.DataFrame:
@@ -32,8 +33,7 @@ def results(jobs: Sequence[Job], budgets: Sequence[float], code: UserCode) -> pd
         for part in ("validation", "test"):
             rows = getattr(dataset, part)
             for budget, trace in zip(within, model.run_budgets(rows.cells, within), strict=True):
-                scored = vars(point(budget, trace, rows.labels, model.schema.classes))
-                figures = {key: getattr(scored[key], "value", scored[key]) for key in MEASURES}
+                figures = _figures(scored(budget, trace, rows, model))
                 records.append(about | {"rows": part, "at_budget": budget} | figures)
     return pd.DataFrame(records)
 
@@ -41,7 +41,9 @@ def results(jobs: Sequence[Job], budgets: Sequence[float], code: UserCode) -> pd
 def summary(table: pd.DataFrame) -> pd.DataFrame:
     """Each variant's mean over seeds, and its difference from the first variant, paired by seed."""
     keys = ["rows", "at_budget", "measure"]
-    long = table.melt(["variant", "seed", *keys[:2]], MEASURES, "measure", "figure")
+    long = table.melt(
+        ["variant", "seed", *keys[:2]], [name for name in MEASURES if name in table], "measure", "figure"
+    )
     reference = long[long["variant"] == long["variant"].iloc[0]].drop(columns="variant")
     long = long.merge(reference, "left", [*keys, "seed"], suffixes=("", "_of_reference"))
     long["difference"] = long["figure"] - long["figure_of_reference"]
@@ -57,6 +59,11 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     text = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
     with replacing(path) as file:
         file.write(text.to_csv(index=False, float_format=lambda x: f"{x:.6g}", lineterminator="\n").encode())
+
+
+def _figures(point: Point | ValuePoint) -> dict[str, float]:
+    fields = vars(point) | (vars(point.overall) if isinstance(point, ValuePoint) else {})
+    return {name: getattr(fields[name], "value", fields[name]) for name in MEASURES if name in fields}
 
 
 def _shown(key: str, value: Any, price_files: Sequence[Path]) -> Any:

@@ -15,6 +15,7 @@ from ol_jax.data.named import is_named
 from ol_jax.data.schema import TableOptions
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
+from ol_jax.training.pruning import Pruning, prune
 
 SETTINGS = {field.name for field in dataclasses.fields(Settings)}
 
@@ -29,6 +30,7 @@ class Config:
     test: Path | None = None
     split_seed: int = 0
     table: TableOptions = field(default_factory=TableOptions)
+    pruning: Pruning = field(default_factory=Pruning)
     recipe: str = "tuned"
     settings: dict[str, Any] = field(default_factory=dict)
     """Those that override the recipe. A run stores all of them."""
@@ -42,6 +44,8 @@ class Config:
         if stored.get("trials") and settings.keys() & Trial._fields:
             # The stored trials would overrule the new setting, so the recipe makes them anew around it.
             stored = {key: value for key, value in stored.items() if key not in ("trials", *Trial._fields)}
+        if settings.get("balance", "undersample") != "undersample":
+            stored = stored | {"ratio": None} if "ratio" in stored else stored
         return replace(self, **fields, table=replace(self.table, **table), settings=stored | settings)
 
     def anchored(self) -> Self:
@@ -56,7 +60,7 @@ class Config:
     def load(self) -> Dataset:
         if self.data is None:
             raise InputError("There is nothing to train on. Give a file or a named data set, such as digits.")
-        return load_dataset(
+        dataset = load_dataset(
             self.data,
             self.table,
             costs=self.costs,
@@ -65,6 +69,7 @@ class Config:
             split_seed=self.split_seed,
             data_dir=self.data_dir,
         )
+        return prune(dataset, self.pruning)
 
 
 def read_config(path: Path) -> Config:

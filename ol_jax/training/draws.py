@@ -16,17 +16,6 @@ UNLABELLED_SHARE = 0.5
 _reader = ThreadPoolExecutor(1, "rows")
 
 
-def class_weights(
-    labels: Int[np.ndarray, " rows"], classes: int, balance: str
-) -> Float[np.ndarray, " classes"]:
-    """Inverse class frequency, n / (k n_c), when balancing; otherwise 1."""
-    return weights_of_sizes(np.bincount(labels[labels != NO_LABEL], minlength=classes), balance)
-
-
-def weights_of_sizes(sizes: Int[np.ndarray, " classes"], balance: str) -> Float[np.ndarray, " classes"]:
-    return np.ones(len(sizes)) if balance == "none" else sizes.sum() / (len(sizes) * np.maximum(sizes, 1))
-
-
 def row_weights(
     labels: Int[np.ndarray, " rows"], weights: Float[np.ndarray, " classes"]
 ) -> Float[np.ndarray, " rows"]:

@@ -2,27 +2,30 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core import learner as core
 from ol_jax.core.learner import Learner, LearnerState, RoundInfo
 from ol_jax.core.networks import Networks
 from ol_jax.core.rewards import REWARDS, one_of
-from ol_jax.core.settings import Trial
+from ol_jax.core.settings import Settings, Trial
 from ol_jax.core.spread import replicated
 from ol_jax.core.task import NO_LABEL
 from ol_jax.core.validation import path_losses
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
+from ol_jax.imbalance.remedies import Rebalanced, rebalance
 from ol_jax.training.devices import arranged
 from ol_jax.training.draws import Draws, StoredDraws, row_weights
 
 MOST_HELD_OUT = 2048
+HOST_ONLY: dict[str, Any] = {"trials": (), "folds": 1, "balance": "none", "ratio": None}
+"""A round reads none of these, so runs that differ in them share its compilation."""
 
 _path_losses = jax.jit(path_losses)
 
@@ -98,19 +101,28 @@ def new_members(
     trials = settings.trials or (Trial(settings.reward, settings.sparsity, settings.weight_decay),)
     rewards = sorted({trial.reward for trial in trials} & REWARDS.keys())
     for trial, (reward, sparsity, weight_decay) in enumerate(trials):
-        own = replace(settings, sparsity=sparsity, weight_decay=weight_decay, trials=())
+        own = replace(settings, sparsity=sparsity, weight_decay=weight_decay, **HOST_ONLY)
         agent = replace(
             learner.agent,
             settings=own,
             reward=one_of(rewards, reward) if reward in REWARDS else learner.agent.reward,
         )
         for fold in range(settings.folds):
-            weights = row_weights(rows.labels, class_weights) * (fold_of != fold)
-            draws = Draws(weights, seed := (settings.seed, len(members)))
+            seed = settings.seed, len(members)
+            taught, weights = _taught(dataset, settings, fold_of != fold, np.random.default_rng(seed))
+            draws = Draws(row_weights(taught.labels, weights), seed)
             stored = StoredDraws(dataset.store, class_weights, seed) if dataset.store else None
             seeded = learner._replace(agent=agent, key=jax.random.fold_in(learner.key, len(members)))
-            members.append(Member(trial, jax.device_put(seeded), rows, draws, held_out[fold], stored))
+            members.append(Member(trial, jax.device_put(seeded), taught, draws, held_out[fold], stored))
     return members
+
+
+def _taught(
+    dataset: Dataset, settings: Settings, is_taught: Bool[np.ndarray, " rows"], rng: np.random.Generator
+) -> Rebalanced:
+    """The remedy comes after a fold is set aside, lest a synthetic row give one of its rows away."""
+    rows = dataset.train if is_taught.all() else dataset.train.take(is_taught)
+    return rebalance(rows, dataset.schema, dataset.class_sizes, settings.balance, settings.ratio, rng)
 
 
 def _folds(labels: Int[np.ndarray, " rows"], folds: int, seed: int) -> Int[np.ndarray, " rows"]:

@@ -22,6 +22,8 @@ class Shape(NamedTuple):
     grouped: bool = False
     """Whether rows belong together, as a patient's do. Folds would part them."""
     streamed: bool = False
+    regression: bool = False
+    """Whether the classes are ranges of a number."""
 
 
 Recipe = Callable[[Shape, Mapping[str, Any]], Choices]
@@ -97,7 +99,7 @@ def paper(shape: Shape, given: Mapping[str, Any]) -> Choices:
         "rounds": math.ceil(40_000 / envs),
         "envs": envs,
         "horizon": horizon,
-        "balance": "weights",
+        "balance": "none" if shape.regression else "weights",
         "warm_up": 0.1,
         "exploration": 1.0,
         "epsilon": 0.1,
@@ -126,7 +128,7 @@ def paper(shape: Shape, given: Mapping[str, Any]) -> Choices:
 
 
 def _kernel(shape: Shape, choices: Choices) -> Kernel:
-    if choices["certainty"] != "dropout":
+    if choices["certainty"] != "dropout" or shape.regression:
         return "xla"
     widths, dropout, samples = choices["p_widths"], choices["dropout"], choices["samples"]
     states = choices["envs"] * (choices["horizon"] + 1)
@@ -182,11 +184,12 @@ def tuned(shape: Shape, given: Mapping[str, Any]) -> Choices:
 def _small(shape: Shape) -> Choices:
     """Rows are the limit: several small learners, each regularised differently, and the best of them kept."""
     rows = sum(shape.class_sizes)
-    scarce = (rows < 1000 or min(shape.class_sizes) < 100) and not shape.grouped and rows >= 20
+    has_small_class = min(shape.class_sizes) < 100 and not shape.regression
+    scarce = (rows < 1000 or has_small_class) and not shape.grouped and rows >= 20
     return {
         "p_widths": (128, 64),
         "q_widths": (64, 64),
-        "dropout": 0.2,
+        "dropout": 0.05 if shape.regression else 0.2,
         "rounds": _clip(round(1.3 * math.sqrt(rows)), 30, 120) * _clip(shape.actions // 100, 1, 3),
         "envs": _clip(rows // 50, 128, 512),
         "horizon": 32,

@@ -37,6 +37,7 @@ def shape_of(dataset: Dataset) -> Shape:
         len(dataset.prices.actions),
         schema.options.split_by is not None,
         dataset.store is not None,
+        schema.scale is not None,
     )
 
 
@@ -89,6 +90,12 @@ def _check_together(settings: Settings, shape: Shape) -> None:
         "Folds would part the rows that --split-by keeps together. Give --folds 1.": settings.folds > 1
         and shape.grouped,
         "A table that is streamed has no folds. Give --folds 1.": settings.folds > 1 and shape.streamed,
+        f"--balance {settings.balance} needs all rows in memory. Give --balance weights for streamed ones.": (
+            settings.balance in ("undersample", "smote") and shape.streamed
+        ),
+        "A ratio is for --balance undersample alone. Add that, or leave the ratio out.": (
+            settings.ratio is not None and settings.balance != "undersample"
+        ),
         "A discount above 0 needs bootstrap=true.": settings.discount > 0 and not settings.bootstrap,
         "A discounted sum has no bound and no candidates. Set bounded=false and candidates=0.": (
             settings.bootstrap and (settings.bounded or settings.candidates > 0)

@@ -98,6 +98,7 @@ def clear(run: RunFolder) -> None:
         run.checkpoints,
         run.rows_file,
         run.store_file,
+        run.pruned_file,
         run.config_file,
         run.estimator_file,
         run.evaluation_file,

@@ -21,11 +21,12 @@ from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.encoding import fit_encoder, inputs_of_actions
 from ol_jax.errors import InputError
+from ol_jax.imbalance.remedies import class_weights
 from ol_jax.model.model import Model, new_agent
 from ol_jax.model.user_code import NO_CODE, UserCode, with_code
 from ol_jax.training.calibrate import KNOTS, calibrate
 from ol_jax.training.devices import Devices, Placement, usable_cores
-from ol_jax.training.draws import row_weights, weights_of_sizes
+from ol_jax.training.draws import row_weights
 from ol_jax.training.members import Member, MemberState, new_members
 from ol_jax.training.planning import add_planner
 
@@ -51,17 +52,14 @@ def new_learner(
     schema, prices, rows = dataset.schema, dataset.prices, dataset.train
     encoding = settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
     encoders = {} if encoders is None else encoders
-    if (key := (settings.balance, encoding)) not in encoders:
-        weights = row_weights(rows.labels, _class_weights(dataset, settings))
+    balance = "none" if settings.balance == "none" else "weights"
+    if (key := (balance, encoding)) not in encoders:
+        weights = row_weights(rows.labels, class_weights(dataset.class_sizes, balance, scale=schema.scale))
         encoders[key] = fit_encoder(schema, rows, weights, *encoding)
     encoder = encoders[key]
     agent = with_code(new_agent(schema, prices, settings, encoder), code)
     budget = jnp.int32(prices.units(math.inf if settings.budget is None else settings.budget))
     return Learner(agent, inputs_of_actions(encoder, agent.market.prices), budget, _keys(settings)[0])
-
-
-def _class_weights(dataset: Dataset, settings: Settings) -> Float[np.ndarray, " classes"]:
-    return weights_of_sizes(dataset.class_sizes, settings.balance)
 
 
 def _keys(settings: Settings) -> PRNGKeyArray:
@@ -89,7 +87,8 @@ class Trainer:
         self.dataset, self.settings, self.rounds_done = dataset, settings, 0
         self._placement = Placement(devices)
         learner = new_learner(dataset, settings, code, encoders)
-        self._encoder, self._class_weights = learner.agent.encoder, _class_weights(dataset, settings)
+        self._encoder, scale = learner.agent.encoder, dataset.schema.scale
+        self._class_weights = class_weights(dataset.class_sizes, settings.balance, settings.ratio, scale)
         self.members = new_members(dataset, learner, self._class_weights)
 
     @cached_property
@@ -140,19 +139,21 @@ class Trainer:
         losses = np.array(self.best_losses)
         return losses.reshape(-1, self.settings.folds).mean(1).tolist()
 
-    def model(self) -> Model:
-        """The best members as one model, calibrated, and with a planner if that helps."""
+    def ensemble(self) -> Model:
+        """The best members as one model."""
         settings, members = self.settings, stack(self._chosen())
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(members)):
             raise Diverged("Training diverged. Train again with a lower --set learning_rate.")
-        bank, planner_key = draw_masks(settings, settings.predict_samples), _keys(settings)[2]
+        bank, dataset = draw_masks(settings, settings.predict_samples), self.dataset
         calibration = Calibration(self._class_weights.astype(np.float32), np.ones(KNOTS, np.float32))
-        model = Model(
-            self.dataset.schema, self.dataset.prices, settings, self._encoder, members, bank, calibration
-        )
+        return Model(dataset.schema, dataset.prices, settings, self._encoder, members, bank, calibration)
+
+    def model(self) -> Model:
+        """The ensemble, calibrated, and with a planner if that helps."""
+        settings, model = self.settings, self.ensemble()
         if settings.calibrate:
             model = calibrate(model, self.dataset.validation)
-        return add_planner(model, self.dataset, planner_key) if settings.planner_updates else model
+        return add_planner(model, self.dataset, _keys(settings)[2]) if settings.planner_updates else model
 
     def _chosen(self) -> list[Networks]:
         if not self.settings.checks:

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,12 +21,6 @@ PRICES = "feature,cost\n" + "".join(
     f"{name},{cost}\n" for name, cost in zip(NAMES, [1, 1, 2.2, 3.3, 4, 4, 1, 9.41], strict=True)
 )
 QUICK = [f"--set={key}={json.dumps(value)}" for key, value in (probes.QUICK | {"folds": 1}).items()]
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
 
 
 @pytest.fixture(scope="module")
@@ -53,18 +46,10 @@ def home(tmp_path_factory, clinic):
 
 
 @pytest.fixture
-def ol_jax(home, tmp_path, monkeypatch, capsys):
+def ol_jax(home, tmp_path, command):
     """Runs a command in a copy of `home`."""
     shutil.copytree(home, tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, *more):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main([*command.split(), *more])
-        return Outcome(stopped.value.code, *capsys.readouterr())
-
-    return run
+    return command
 
 
 def test_config_repeats_a_run_and_train_ends_with_a_table_and_a_plot(ol_jax, tmp_path):

@@ -14,7 +14,8 @@ from ol_jax.data.dataset import load_dataset, load_rows, load_test_rows
 from ol_jax.data.schema import NO_LABEL, TableOptions
 from ol_jax.data.source import open_table, read_table
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.training.draws import StoredDraws, weights_of_sizes
+from ol_jax.imbalance.remedies import class_weights
+from ol_jax.training.draws import StoredDraws
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*looks like an identifier")
 
@@ -140,7 +141,7 @@ def test_draws_follow_the_class_weights_and_the_round_alone(frame, save):
     with pytest.warns(InputWarning, match="no label"):
         dataset = load_dataset(save(frame), OPTIONS)
     assert dataset.store.sizes[-1] == 2601
-    weights = weights_of_sizes(dataset.class_sizes, "weights")
+    weights = class_weights(dataset.class_sizes, "weights")
     draws = StoredDraws(dataset.store, weights, (0, 0))
     cells, labels = [draws(round, 3000) for round in range(3)][-1]
     assert np.bincount(labels + 1) / 3000 == pytest.approx([1 / 3] + [2 / 9] * 3, abs=0.03)

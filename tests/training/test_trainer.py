@@ -5,12 +5,13 @@ import pytest
 
 from ol_jax.core.task import NO_LABEL
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.imbalance.remedies import class_weights
 from ol_jax.model.arrays import flatten
 from ol_jax.model.folder import RunFolder
 from ol_jax.training import loop, runs, time_limit
 from ol_jax.training.checkpoints import restore
 from ol_jax.training.config import Config
-from ol_jax.training.draws import Draws, class_weights, row_weights
+from ol_jax.training.draws import Draws, row_weights
 from ol_jax.training.planning import money_levels
 from ol_jax.training.trainer import Trainer, fit
 from tests.probes import price_list, quick
@@ -81,7 +82,7 @@ def test_a_check_keeps_the_best_networks_and_not_the_latest(clinic):
 
 def test_balancing_draws_each_class_as_often_and_unlabelled_rows_do_not_crowd_them_out():
     labels = np.repeat([0, 1, 2, NO_LABEL], [900, 90, 10, 50_000])
-    weights = class_weights(labels, 3, "weights")
+    weights = class_weights(np.bincount(labels[labels >= 0]), "weights")
     np.testing.assert_allclose(weights, 1000 / (3 * np.array([900, 90, 10])))
     drawn = labels[Draws(row_weights(labels, weights), (0,))(0, 30_000)]
     np.testing.assert_allclose(np.bincount(drawn + 1) / 30_000, [1 / 3, 2 / 9, 2 / 9, 2 / 9], atol=0.01)

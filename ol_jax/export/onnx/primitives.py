@@ -90,6 +90,10 @@ def _sum(graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, **_: Any) 
     return graph.node("ReduceSum", operand, integers(*axes) + 1, keepdims=0) if axes else operand.name
 
 
+def _running_sum(graph: Graph, shape: Shape, operand: Tensor, *, axis: int, reverse: bool) -> str:
+    return graph.node("CumSum", operand, np.array(axis + 1, np.int64), reverse=int(reverse))
+
+
 def _extreme(operator: str, graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, **_: Any) -> str:
     if not axes:
         return operand.name
@@ -167,6 +171,7 @@ RULES: dict[str, Rule] = {
     "concatenate": _concatenate,
     "convert_element_type": _convert,
     "copy": _same,
+    "cumsum": _running_sum,
     "dot_general": product,
     "reduce_max": partial(_extreme, "ReduceMax"),
     "reduce_min": partial(_extreme, "ReduceMin"),

@@ -1,14 +1,11 @@
 // Sample cases. The same rows stay under every limit, so that one can be followed along the slider.
 
-const mark = (right) => html("span", { class: right ? "good" : "bad" }, right ? "✓ right" : "✗ wrong");
-
 function listCases(choose) {
   const { kind, details, opening } = content.scales[0];
-  const classes = new Set(content.cases.map(({ truth }) => truth)).size;
   fill(
     "cases-note",
-    `Drawn at random from the right and the wrong answers at a ${kind} of ${exact(details[opening].limit)}, for `,
-    classes < content.classes_present ? `the ${classes} most frequent classes` : "each class",
+    `Drawn at random from ${ANSWERS.drawnFrom} at a ${kind} of ${exact(details[opening].limit)}, for `,
+    ANSWERS.drawnFor(),
     ", so mistakes may be far more common here than overall. Move the slider to see the same case with more or less money.",
     content.balanced &&
       " The model weighs each class alike, so it may answer with a rare class that is not the most probable.",
@@ -25,7 +22,7 @@ function listCases(choose) {
         "case",
         number === 0,
         () => choose(number),
-        html("span", {}, muted("Class "), className(truth)),
+        html("span", {}, muted(`${capital(ANSWERS.noun)} `), named(ANSWERS.truth(truth))),
         muted("row ", named(id)),
         html("span", {}),
       ),
@@ -36,8 +33,7 @@ function listCases(choose) {
 /** `outcome` counts the slider's positions through every scale. */
 function showCase(number, outcome) {
   content.cases.forEach(({ truth, outcomes }, each) => {
-    const [, , , [answer]] = outcomes[outcome];
-    byId("case-list").children[each].lastChild.replaceWith(mark(answer === truth));
+    byId("case-list").children[each].lastChild.replaceWith(ANSWERS.mark(outcomes[outcome].at(-1), truth));
   });
 
   const { id, truth, values, at_first, routes, outcomes } = content.cases[number];
@@ -50,14 +46,7 @@ function showCase(number, outcome) {
     ...features.map((feature) => [part(named(content.features[feature])), value(feature), "", "", ""]),
     ...(size > features.length ? [[part(`and ${exact(size - features.length)} more`), "", "", "", ""]] : []),
   ];
-  const opinion = ([answer, certainty, inTruth]) => [
-    [bar(inTruth), figure(chance(inTruth))],
-    cell(
-      "text",
-      html("span", { class: answer === truth ? "" : "bad" }, className(answer)),
-      muted(` (${chance(certainty)})`),
-    ),
-  ];
+  const opinion = (own) => ANSWERS.cells(own, truth);
   const purchase = ([action, paid, after], step) => {
     const { name, size, features } = content.actions[action];
     const single = size === 1 && name === content.features[features[0]];
@@ -80,32 +69,21 @@ function showCase(number, outcome) {
     rows.push([muted(`${exact(purchases - steps.length)} more`), "", price(rest), ...opinion(atLast)]);
   }
 
-  const [answer, certainty] = atLast;
   fill(
     "case-title",
     "Row ",
     html("bdi", {}, id),
-    muted(", whose true class is "),
-    html("bdi", {}, content.classes[truth]),
+    muted(`, whose true ${ANSWERS.noun} is `),
+    html("bdi", {}, ANSWERS.truth(truth)),
   );
   fill(
     "case-summary",
     `After ${counted(purchases, "purchase")} costing ${price(cost)}, it answers `,
-    html("strong", {}, html("bdi", {}, content.classes[answer])),
-    `, ${chance(certainty)} certain. `,
-    mark(answer === truth),
+    ANSWERS.said(atLast),
+    ANSWERS.mark(atLast, truth),
   );
   fill(
     "case-steps",
-    table(
-      [
-        "Feature",
-        heading("text", "Value"),
-        "Price",
-        "Belief in the true class",
-        heading("text", "Answer so far"),
-      ],
-      rows,
-    ),
+    table(["Feature", heading("text", "Value"), "Price", ...ANSWERS.headings()], rows),
   );
 }

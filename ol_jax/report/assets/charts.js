@@ -11,7 +11,7 @@ const label = (x, y, anchor, text, more = {}) => svg("text", { x, y, "text-ancho
 
 /** Round percentages that enclose `low` to `high`. */
 function roundTicks(low, high) {
-  const step = [1, 2, 5, 10, 20].find((each) => high - low <= 6 * each);
+  const step = [1, 2, 5, 10, 20].find((each) => high - low <= 6 * each) ?? 10 ** Math.ceil(Math.log10((high - low) / 6));
   const first = Math.min(Math.floor(low / step), 100 / step - 1);
   const count = Math.max(Math.ceil(high / step) - first, 1) + 1;
   return Array.from({ length: count }, (_, number) => (first + number) * step);
@@ -98,16 +98,16 @@ function drawCurve(scale, position, moveTo) {
 }
 
 function drawCalibration({ reliability }) {
-  const ticks = roundTicks(0, 100);
+  const [ticks, { claimed, found }] = [roundTicks(0, 100), ANSWERS.calibration];
   const { x, y, draw } = frame("calibration", 290, ticks, ticks, {
-    across: "Certainty (%)",
-    upward: "Right answers",
-    whole: "The share of right answers against certainty. The table below has every group.",
+    across: `${claimed} (%)`,
+    upward: found,
+    whole: `${found} against ${claimed.toLowerCase()}. The table below has every group.`,
   });
   const place = (bin) => [x(100 * bin.certainty), y(100 * bin.accuracy)];
   const dot = (bin) => {
     const [cx, cy] = place(bin);
-    const [r, opacity] = [3.5 + 8 * Math.sqrt(bin.rows / content.rows), bin.rows < FEW_SAMPLES ? 0.4 : 1];
+    const [r, opacity] = [content.regression ? 4 : 3.5 + 8 * Math.sqrt(bin.rows / content.rows), bin.rows < FEW_SAMPLES ? 0.4 : 1];
     const words = `${counted(bin.rows, "sample")}: ${chance(bin.certainty)} certain, ${hundredths(bin.accuracy)}% right`;
     return svg("circle", { class: "dot", cx, cy, r, opacity }, svg("title", {}, words));
   };

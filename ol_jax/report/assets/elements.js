@@ -1,7 +1,7 @@
 // Elements and numbers. Text only ever enters the page as text nodes and attribute values, never as markup.
 
 const content = JSON.parse(document.getElementById("content").textContent);
-const measure = content.balanced ? "Balanced accuracy" : "Accuracy";
+const measure = content.regression ? "R²" : content.balanced ? "Balanced accuracy" : "Accuracy";
 
 const byId = (id) => document.getElementById(id);
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);
@@ -60,6 +60,8 @@ const exact = spelled({ maximumSignificantDigits: 10 });
 const short = spelled({ maximumSignificantDigits: 4, notation: "compact" });
 const small = spelled({ maximumSignificantDigits: 3 });
 
+const quantity = spelled({ maximumSignificantDigits: 5 });
+
 const tiny = content.total_cost < 1 ? 1 : 0.005;
 const money = (amount) => (amount && Math.abs(amount) < tiny ? small(amount) : twoPlaces(amount));
 const listed = content.actions.flatMap(({ cost, discounted }) => [cost, discounted]);
@@ -71,7 +73,7 @@ const price = pricePlaces === undefined ? exact : decimals(pricePlaces);
 const counted = (count, one, many = `${one}s`) => `${exact(count)} ${count === 1 ? one : many}`;
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const percent = ([value]) => `${onePlace(value)}%`;
-const range = ([, low, high]) => `${onePlace(low)}–${onePlace(high)}`;
+const range = ([, low, high]) => `${onePlace(low)}${low < 0 ? " to " : "–"}${onePlace(high)}`;
 const estimate = (score) => [percent(score), " ", html("small", {}, range(score))];
 
 /** In percent. Only all is 100, and only none is 0. */

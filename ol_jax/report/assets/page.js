@@ -14,7 +14,8 @@ function show(change = {}) {
   showOutlays(detail, score);
   showTiming(detail);
   showBins(detail);
-  (content.matrix ? showMatrix : showHardest)(detail);
+  (content.regression ? showErrors : content.matrix ? showMatrix : showHardest)(detail);
+  if (!content.regression) showClasses(detail);
   drawCharts();
   const before = scale === content.scales[0] ? 0 : content.scales[0].details.length;
   if (content.cases.length) showCase(view.case, before + position);
@@ -44,6 +45,7 @@ function showControls(scale, position) {
       ? "No sample may cost more than the budget."
       : "Hard samples get more money and easy ones less, so as to meet the limit on average.",
     " The band is the learned policy's 95% interval.",
+    content.regression && " R² is the share of the target's variance that the predictions explain.",
     content.balanced &&
       " Balanced accuracy is the mean of the classes' recalls, which the model was trained for.",
   );
@@ -57,7 +59,7 @@ function start() {
     "about",
     "It is scored here on ",
     rows,
-    `, with ${counted(content.classes.length, "class", "classes")} and `,
+    `, with ${content.regression ? "a number to predict" : counted(content.classes.length, "class", "classes")} and `,
     `${counted(content.features.length, "feature")}. Buying everything costs ${price(content.total_cost)} a sample.`,
   );
   document.querySelector(".measure").append(measure);
@@ -75,6 +77,11 @@ function start() {
   );
 
   document.body.classList.toggle("many-classes", !content.matrix);
+  fill("warning", content.warning);
+  fill("calibration-note", ANSWERS.calibration.note);
+  fill("confusion-title", content.regression ? "Common and rare values" : "Which classes it confuses");
+  byId("warning").hidden = !content.warning;
+  byId("classes-section").hidden = content.regression;
   byId("kinds").hidden = content.scales.length === 1;
   byId("chosen-section").hidden = !content.chosen.length;
   byId("cases-section").hidden = !content.cases.length;

@@ -2,6 +2,7 @@
 
 const limitName = (scale) => (scale.kind === "budget" ? "budget for each sample" : "mean cost of a sample");
 const actionName = (number) => named(content.actions[number].name);
+const inPercent = ({ value, low, high }) => [100 * value, 100 * low, 100 * high];
 const nothingBought = () => html("p", {}, "Nothing is bought at this limit. Move the slider to the right.");
 
 function showTiles(detail, score) {
@@ -9,8 +10,27 @@ function showTiles(detail, score) {
     html("div", {}, html("dt", {}, title), html("dd", {}, value), html("dd", {}, note));
   const scored = (title, own) =>
     tile(title, percent(own), ["95% interval ", html("span", { class: "unbroken" }, range(own))]);
-  const scores = [scored("Accuracy", detail.accuracy), scored("Balanced accuracy", detail.balanced_accuracy)];
-  const [headline, other] = content.balanced ? scores.reverse() : scores;
+  const [headline, other, last] = content.regression
+    ? [
+        scored(measure, score.headline),
+        tile("Typical error", quantity(detail.errors.All.rmse.value), "The root of the mean squared error"),
+        tile(
+          "90% intervals cover",
+          percent(inPercent(detail.errors.All.coverage)),
+          `Their mean width is ${quantity(detail.errors.All.width)}`,
+        ),
+      ]
+    : [
+        scored(measure, score.headline),
+        content.balanced
+          ? scored("Accuracy", detail.accuracy)
+          : scored("Balanced accuracy", detail.balanced_accuracy),
+        tile(
+          "Calibration error",
+          threePlaces(detail.calibration_error),
+          "The mean gap between certainty and accuracy",
+        ),
+      ];
   const share = content.total_cost ? hundredths(score.spent / content.total_cost) : 0;
   fill(
     "tiles",
@@ -27,11 +47,7 @@ function showTiles(detail, score) {
         `${money(score.spent + score.error_cost)} with the spend`,
       ),
     other,
-    tile(
-      "Calibration error",
-      threePlaces(detail.calibration_error),
-      "The mean gap between certainty and accuracy",
-    ),
+    last,
   );
 }
 
@@ -129,7 +145,7 @@ function showBins({ reliability }) {
     `${onePlace(100 * bin.accuracy)}%`,
     exact(bin.rows),
   ]);
-  fill("bins", table(["Mean certainty", "Right", "Samples"], rows));
+  fill("bins", table([ANSWERS.calibration.claimed, ANSWERS.calibration.found, "Samples"], rows));
 }
 
 function showMatrix({ classes }) {
@@ -138,7 +154,7 @@ function showMatrix({ classes }) {
     "Samples by their true class (down) and the answer given (across). ",
     "Recall is the share of a class that was found.",
   );
-  const rows = classes.map(([truth, count, recall, answers]) => {
+  const rows = classes.map(([truth, count, recall, , , answers]) => {
     const given = new Map(answers);
     const cells = content.classes.map((_, answer) => {
       const hits = given.get(answer) ?? 0;
@@ -160,7 +176,7 @@ function showHardest({ classes }) {
     "the hardest first. Recall is the share of a class that was found.",
   );
   const mistake = ([answer, count]) => html("span", {}, className(answer), muted(` (${exact(count)})`));
-  const rows = classes.map(([truth, count, recall, answers]) => [
+  const rows = classes.map(([truth, count, recall, , , answers]) => [
     className(truth),
     exact(count),
     estimate(recall),
@@ -170,6 +186,35 @@ function showHardest({ classes }) {
     "confusion",
     table(["True class", "Samples", "Recall", heading("text", "Most often taken for")], rows),
   );
+}
+
+function showClasses({ classes }) {
+  const rows = classes.map(([truth, count, recall, precision, area]) => [
+    className(truth),
+    exact(count),
+    estimate(recall),
+    precision ? estimate(precision) : muted("never given"),
+    area !== null && threePlaces(area),
+  ]);
+  fill("classes", table(["Class", "Samples", "Recall", "Precision", "PR-AUC"], rows));
+}
+
+function showErrors({ errors }) {
+  fill(
+    "confusion-note",
+    "Rare values are those in the sparsest ranges, which hold up to a tenth of the training rows. ",
+    "A negative bias means that predictions are too low.",
+  );
+  const row = (title, show) => [title, ...Object.values(errors).map(show)];
+  const rows = [
+    row("Samples", (part) => exact(part.rows)),
+    row("Root mean squared error", (part) => quantity(part.rmse.value)),
+    row("Mean absolute error", (part) => quantity(part.mae)),
+    row("Bias", (part) => quantity(part.bias)),
+    row("90% intervals cover", (part) => percent(inPercent(part.coverage))),
+    row("Their mean width", (part) => quantity(part.width)),
+  ];
+  fill("confusion", table(["True values", ...Object.keys(errors)], rows));
 }
 
 function showChosen() {

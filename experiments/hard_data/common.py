@@ -1,0 +1,33 @@
+"""What the scripts on hard data share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ol_jax.cache import use_compilation_cache
+from ol_jax.data.dataset import Dataset
+from ol_jax.model.model import Model
+from ol_jax.training.balancing import with_ratio
+from ol_jax.training.resolve import resolve, shape_of
+from ol_jax.training.trainer import fit
+
+BALANCES = ("none", "weights", "undersample", "smote")
+
+
+def parser(description: str | None, seeds: int) -> argparse.ArgumentParser:
+    use_compilation_cache()
+    own = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    own.add_argument("--data-dir", type=Path, help="Default: $OL_JAX_DATA")
+    own.add_argument("--seeds", type=int, default=seeds)
+    return own
+
+
+def trained(dataset: Dataset, seed: int, **overrides: Any) -> Model:
+    """As `ol-jax train` does it. Seeds change the training, not the split."""
+    return fit(dataset, with_ratio(dataset, resolve("tuned", shape_of(dataset), overrides | {"seed": seed})))
+
+
+def spread(figures: Any, places: int = 1) -> str:
+    return f"{np.mean(figures):.{places}f} ± {np.std(figures):.{places}f}"

@@ -1,0 +1,1 @@
+"""Scoring how strange a row is."""

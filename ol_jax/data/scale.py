@@ -1,0 +1,106 @@
+"""A target that is a number, cut into ranges. To the learner these are classes, in order."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from jaxtyping import Bool, Float, Int32
+
+from ol_jax.core.ranges import Ranges
+from ol_jax.core.task import NO_LABEL
+from ol_jax.errors import InputError
+
+Values = Float[np.ndarray, " rows"]
+
+FEWEST_RANGES, MOST_RANGES = 8, 32
+STRATA = 10
+RARE_SHARE = 0.1
+"""The sparsest ranges are rare, up to this share of the training rows."""
+MOST_CROWDING = 20.0
+"""One value that fills much of the column has no bound to its density."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The fields of `Ranges`, and the training rows in each range."""
+
+    edges: tuple[float, ...]
+    means: tuple[float, ...]
+    spreads: tuple[float, ...]
+    lowest: float
+    highest: float
+    sizes: tuple[int, ...]
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(*(np.array(getattr(self, name), np.float64) for name in Ranges._fields))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{low:.8g} to {high:.8g}" for low, high in pairwise(self.edges))
+
+    @cached_property
+    def is_rare(self) -> Bool[np.ndarray, " ranges"]:
+        order = np.argsort(self._density, kind="stable")
+        shares = np.cumsum(np.array(self.sizes)[order]) / sum(self.sizes)
+        return shares[np.argsort(order)] <= RARE_SHARE
+
+    @property
+    def crowding(self) -> Float[np.ndarray, " ranges"]:
+        """How many times denser each range is than the sparsest common one, and at least 1."""
+        return np.clip(self._density / self._density[~self.is_rare].min(), 1, MOST_CROWDING)
+
+    def labels(self, values: Values) -> Int32[np.ndarray, " rows"]:
+        """A value beyond the training rows' belongs to the outermost range."""
+        return _labels(self.ranges.edges[1:-1], values)
+
+    @property
+    def _density(self) -> Float[np.ndarray, " ranges"]:
+        return np.array(self.sizes) / np.diff(self.edges)
+
+
+def fit_scale(values: Values, place: str) -> Scale:
+    """From the training rows. `place` names their target in a message."""
+    values = np.sort(values[~np.isnan(values)]).astype(np.float64)
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 2:
+        found = f"only the value {distinct[0]:g}" if len(distinct) else "no value"
+        raise InputError(
+            f"{place} has {found} in its {len(values):,} samples for training. "
+            "Regression needs values that differ."
+        )
+    starts = _starts(counts, int(np.clip(np.sqrt(len(values)), FEWEST_RANGES, MOST_RANGES)))
+    margins = (distinct[starts] - distinct[starts - 1]) / 2
+    edges = [distinct[0] - margins[0], *(distinct[starts] - margins), distinct[-1] + margins[-1]]
+    parts = np.split(values, np.cumsum(counts)[starts - 1])
+    return Scale(
+        tuple(map(float, edges)),
+        tuple(float(part.mean()) for part in parts),
+        tuple(float(part.std()) for part in parts),
+        float(distinct[0]),
+        float(distinct[-1]),
+        tuple(map(len, parts)),
+    )
+
+
+def strata(values: Values) -> Int32[np.ndarray, " rows"]:
+    """Labels to split by, so that each part has low and high values alike."""
+    present = values[~np.isnan(values)].astype(np.float64)
+    levels = np.linspace(0, 1, min(len(present) // 20, STRATA) + 1)[1:-1]
+    return _labels(np.quantile(present, levels) if len(levels) else levels, values)
+
+
+def _starts(counts: np.ndarray, ranges: int) -> np.ndarray:
+    """The distinct values that begin a new range: quantiles, closer in the tails, where errors are large."""
+    if len(counts) <= ranges:
+        return np.arange(1, len(counts))
+    is_heavy = counts > 2 * counts.sum() / ranges  # Such a value is a range of its own.
+    heavy, light = np.flatnonzero(is_heavy), np.cumsum(counts * ~is_heavy)
+    levels = np.sin(np.linspace(0, np.pi / 2, max(ranges - len(heavy), 2) + 1)[1:-1]) ** 2
+    starts = np.unique([*(np.searchsorted(light, levels * light[-1]) + 1), *heavy, *(heavy + 1)])
+    return starts[(starts > 0) & (starts < len(counts))]
+
+
+def _labels(cuts: Float[np.ndarray, " cuts"], values: Values) -> Int32[np.ndarray, " rows"]:
+    return np.where(np.isnan(values), NO_LABEL, np.searchsorted(cuts, values, side="right")).astype(np.int32)

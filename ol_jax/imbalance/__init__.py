@@ -1,0 +1,1 @@
+"""Remedies for rare classes, and for rare values of a number."""

@@ -1,0 +1,1 @@
+"""Choosing one set of features for all samples."""

@@ -1,0 +1,43 @@
+"""Chooses how far to undersample, by short runs that are judged on the validation rows."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from ol_jax.core.encoder import Encoder
+from ol_jax.core.settings import Settings
+from ol_jax.data.dataset import Dataset
+from ol_jax.evaluation.curves import default_budgets
+from ol_jax.imbalance.remedies import class_weights, ratios
+from ol_jax.model.user_code import NO_CODE, UserCode
+from ol_jax.training.trainer import Trainer
+
+PILOT_SHARE = 0.5
+MOST_JUDGING_ROWS = 5000
+
+
+def with_ratio(dataset: Dataset, settings: Settings, code: UserCode = NO_CODE) -> Settings:
+    """The ratio that leaves the least balanced error over the default budgets, unless one is set."""
+    if settings.balance != "undersample" or settings.ratio is not None:
+        return settings
+    sizes, scale = dataset.class_sizes, dataset.schema.scale
+    rows, budgets = dataset.validation.sample(MOST_JUDGING_ROWS), default_budgets(dataset.prices)
+    weights = class_weights(sizes, "weights", scale=scale)[rows.labels]
+    pilot = replace(
+        settings, trials=settings.trials[:1], folds=1, rounds=math.ceil(PILOT_SHARE * settings.rounds)
+    )
+    encoders: dict[Hashable, Encoder] = {}
+
+    def error(ratio: float) -> float:
+        trainer = Trainer(dataset, replace(pilot, ratio=ratio), code, jax.local_devices()[:1], encoders)
+        while not trainer.done:
+            trainer.step()
+        model = trainer.ensemble()
+        traces = model.run_budgets(rows.cells, budgets)
+        return float(np.mean([model.errors(trace, rows) * weights for trace in traces]))
+
+    tried = ratios(sizes, scale)
+    return replace(settings, ratio=min(tried, key=error) if len(tried) > 1 else tried[0])
