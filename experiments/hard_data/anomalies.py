@@ -20,7 +20,7 @@ from ol_jax.anomaly.forest import SUBSAMPLE, TREES
 from ol_jax.anomaly.methods import METHODS, iforest
 from ol_jax.data.schema import Rows, Schema, TableOptions
 from ol_jax.data.source import locate
-from ol_jax.data.unsplit import load_unsplit
+from ol_jax.data.unsplit import Unsplit
 
 SETS = ("annthyroid", "mammography")
 
@@ -51,7 +51,8 @@ def race(name: str, schema: Schema, rows: Rows, seeds: int) -> None:
 def main() -> None:
     flags = parser(__doc__, seeds=3).parse_args()
     files = {name: locate(f"anomaly/{name}.npz", flags.data_dir) for name in SETS}
-    tables = {name: load_unsplit(str(file), TableOptions(target="y")) for name, file in files.items()}
+    opened = {name: Unsplit.open(str(file), TableOptions(target="y")) for name, file in files.items()}
+    tables = {name: (own.schema, own.sample()) for name, own in opened.items()}
 
     header("Set", "Forest", "ROC-AUC", "Fit (ms)", "Score (ms)", "Both, the first time (ms)")
     for name, table in tables.items():

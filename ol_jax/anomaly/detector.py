@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Int32
 from sklearn.exceptions import ConvergenceWarning
 
 from ol_jax.anomaly.methods import METHODS, Cells, Scores
@@ -58,16 +57,17 @@ def check_share(share: float | None) -> None:
         )
 
 
+def flagged(rows: Rows, anomalous: int) -> Rows:
+    """Labelled 1 for an anomaly, and 0 for a normal row."""
+    flags = np.where(rows.labels == NO_LABEL, NO_LABEL, rows.labels == anomalous)
+    return replace(rows, labels=flags.astype(np.int32))
+
+
 def anomalous_class(schema: Schema, rows: Rows) -> int:
     """The positive class or, if none was named, the rarer of two."""
-    if len(schema.classes) != 2:
+    if len(schema.classes) > 2:
         raise InputError(
             f"The target has the values {listing(schema.classes)}. Say which are anomalies with --positive."
         )
     sizes = rows.class_sizes(2)
     return 1 if schema.options.positive else int(sizes[1] <= sizes[0])
-
-
-def as_flags(labels: Int32[np.ndarray, " rows"], anomalous: int) -> Int32[np.ndarray, " rows"]:
-    """1 for an anomaly, 0 for a normal row, or `NO_LABEL`."""
-    return np.where(labels == NO_LABEL, NO_LABEL, labels == anomalous).astype(np.int32)

@@ -33,11 +33,13 @@ ROWS_A_TILE = 512
 
 def iforest(schema: Schema, rows: Rows, seed: int) -> Callable[[Cells], Scores]:
     forest = jax.block_until_ready(grow_forest(jax.random.key(seed), rows.cells, schema.is_category))
+    is_closed = schema.is_category & ~np.any(rows.cells == UNSEEN, axis=0)
 
     def score(cells: Cells) -> Scores:
         padded = np.pad(cells, [(0, -len(cells) % ROWS_A_TILE), (0, 0)])
         tiles = [forest_scores(forest, tile) for tile in padded.reshape(-1, ROWS_A_TILE, cells.shape[1])]
-        return np.concatenate(tiles)[: len(cells)]
+        is_novel = np.any((cells == UNSEEN) & is_closed, axis=1)  # No split could single out a new category.
+        return np.where(is_novel, 1, np.concatenate(tiles)[: len(cells)])
 
     return score
 
@@ -141,7 +143,9 @@ def supervised(schema: Schema, rows: Rows, seed: int) -> Callable[[Cells], Score
         )
         return model.fit(readable(taught.cells), taught.labels)
 
-    has_values = ~np.isnan(rows.cells).all(0)
+    has_values = np.all(
+        [np.any(~np.isnan(rows.cells[folds != fold]), axis=0) for fold in range(FOLDS)], axis=0
+    )
     models = [fit(rows.take(folds != fold)) for fold in range(FOLDS)]
 
     def score(cells: Cells) -> Scores:

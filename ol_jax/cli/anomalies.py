@@ -1,7 +1,6 @@
 """`ol-jax anomalies`"""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
@@ -50,10 +49,9 @@ def anomalies(
     import numpy as np
     import pandas as pd
 
-    from ol_jax.anomaly.detector import anomalous_class, as_flags, check_method, fit_detector
-    from ol_jax.data.dataset import stream_rows
+    from ol_jax.anomaly.detector import anomalous_class, check_method, fit_detector, flagged
     from ol_jax.data.schema import TableOptions
-    from ol_jax.data.unsplit import load_unsplit
+    from ol_jax.data.unsplit import Unsplit
     from ol_jax.report.anomalies import Findings, plot_anomalies
     from ol_jax.report.plots import check_plot_path
     from ol_jax.report.predictions import as_text
@@ -67,20 +65,23 @@ def anomalies(
         check_plot_path(plot)
     table = options.table(names, drop, categorical, missing, positive, target=target, id=id_)
     flags = TableOptions(**table, **given(separator=separator, decimal=decimal, encoding=encoding))
-    schema, rows = load_unsplit(data, flags, data_dir)
-    anomalous = anomalous_class(schema, rows) if schema.classes else 1
-    if schema.classes:
-        note(f"Anomalies are the rows of class {schema.classes[anomalous]!r}.")
-    detector = fit_detector(
-        method, schema, replace(rows, labels=as_flags(rows.labels, anomalous)), share, seed
-    )
+    known = Unsplit.open(data, flags, data_dir)
+    new = known.alike(score, data_dir) if score else known
+    if target and not (known.has_target or new.has_target):
+        raise InputError(f"{score or data} has no column {target!r} (named by --target).")
+    judge = known if known.schema.classes else new
+    anomalous = anomalous_class(judge.schema, judge.sample()) if judge.schema.classes else 1
+    if judge.schema.classes:
+        note(f"Anomalies are the rows of class {judge.schema.classes[anomalous]!r}.")
+    detector = fit_detector(method, known.schema, flagged(known.sample(), anomalous), share, seed)
 
-    chunks = stream_rows(score or data, schema, labelled=None if schema.classes else False, data_dir=data_dir)
-    scored = [(detector.scores(own.cells), as_flags(own.labels, anomalous), own.ids) for own in chunks]
+    scored = [
+        (detector.scores(rows.cells), flagged(rows, anomalous).labels, rows.ids) for rows in new.chunks()
+    ]
     scores, truth, ids = map(np.concatenate, zip(*scored, strict=True))
     findings = Findings(scores, truth, detector.threshold if threshold is None else threshold)
     frame = pd.DataFrame({"score": scores, "anomaly": (scores > findings.threshold).astype(int)})
-    if schema.options.id:
+    if id_:
         frame.insert(0, "id", [*map(as_text, ids)])
     text = frame.to_csv(index=False, float_format="%.7g", lineterminator="\n")
     if out:
@@ -95,9 +96,9 @@ def anomalies(
 
 
 def _summarise(findings: "Findings", file: TextIO) -> None:
-    flagged = int((findings.scores > findings.threshold).sum())
+    count = int((findings.scores > findings.threshold).sum())
     print(
-        f"{flagged:,} of {len(findings.scores):,} rows score above the threshold, {findings.threshold:.7g}.",
+        f"{count:,} of {len(findings.scores):,} rows score above the threshold, {findings.threshold:.7g}.",
         file=file,
     )
     if labelled := findings.labelled:

@@ -53,7 +53,7 @@ Task = Annotated[
 Width = Annotated[float | None, Option(help="Stop once a number's 90% interval is this narrow.", metavar="W")]
 Unusual = Annotated[bool, Option("--unusual", help="Flag samples that are unlike the training rows.")]
 Keep = Annotated[
-    int | None, Option(help="How many to keep. Default: as validation rows advise.", metavar="K")
+    int | None, Option(help="How many to keep. Default: as validation rows advise.", metavar="K", min=1)
 ]
 PriceWeight = Annotated[
     float | None, Option(help="Divide a feature's merit by its price to this power. Default: 0.", metavar="W")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -36,6 +36,7 @@ def stream(
     confidence: options.Confidence = None,
     classes: Annotated[list[str] | None, Option(help="Default: those of the warm-up.", metavar="A,B")] = None,
     recipe: options.Recipe = None,
+    balance: Annotated[Literal["none", "weights"] | None, Option(help="Weight each class alike.")] = None,
     set_: options.Set = None,
     seed: Annotated[int | None, Option(help="Seeds learning and exploring. Default: 0.", metavar="N")] = None,
     memory: Annotated[
@@ -78,7 +79,7 @@ def stream(
 
     flags = options.table(names, drop, categorical, missing, positive, target=target, id=id_)
     flags |= given(separator=separator, decimal=decimal, encoding=encoding)
-    settings = given(seed=seed) | parse_assignments(set_ or ())
+    settings = given(seed=seed, balance=balance) | parse_assignments(set_ or ())
     asked = given(budget=budget, confidence=confidence, classes=listed(classes), recipe=recipe, memory=memory)
     asked |= given(
         warm_up=warm_up, label_delay=label_delay, label_share=label_share, settings=settings or None

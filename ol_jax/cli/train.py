@@ -81,7 +81,7 @@ def train(
     from ol_jax.model.folder import RunFolder
     from ol_jax.model.user_code import check, require, user_code
     from ol_jax.training import hosts, runs
-    from ol_jax.training.balancing import with_ratio
+    from ol_jax.training.balancing import ratios_to_try, with_ratio
     from ol_jax.training.config import Config, read_config
     from ol_jax.training.devices import first_devices
     from ol_jax.training.resolve import parse_assignments, resolve, shape_of
@@ -129,11 +129,12 @@ def train(
     require(code, settings.reward, settings.stop)
     check(code, dataset.prices.arrays(), len(dataset.schema.classes))
     _describe(dataset)
-    settings = with_ratio(dataset, settings, code)
-    if settings.ratio:
-        note(f"Undersampling at a ratio of {settings.ratio:g} to 1.")
     if time_limit is not None and not resuming:
         settings = within(time_limit, dataset, settings, began, code, mesh)
+    if tried := ratios_to_try(dataset, settings):
+        note(f"Trying to undersample at ratios of {', '.join(map('{:g}'.format, tried))} to 1.")
+        settings = with_ratio(dataset, settings, code)
+        note(f"The validation rows prefer {settings.ratio:g}.")
     hosts.wait_for_all()
     with runs.claimed(run.path) if hosts.is_leader() else nullcontext():
         if hosts.is_leader() and not resuming:

@@ -48,6 +48,10 @@ _SPAMBASE_DATA = (
     "b1ef93de71f97714d3d7d4f58fc9f718da7bbc8ac8a150eff2778616a8097b12",
     "ebec58cfca94ea61c77df632314acae15bad410f4769d38b1a66cb41050e3431",  # With Unix line ends.
 )
+_ABALONE = (
+    "de37cdcdcaaa50c309d514f248f7c2302a5f1f88c168905eba23fe2fbc78449f",
+    "eb2de13be807e9bb9ec4128b9c89b98ab23d7739121cfd17b7dde69b46ba7bf6",  # With no last line end.
+)
 _NHANES = {
     "BMX_H": "fd5e9fc6e6aab0a4aee6e699f51497bbc9b62101f7f43aee924c473e38fd9442",
     "BPX_H": "b6641efc30ac9b9de328dfbf4110d0d120439aadca2c2bc89f2e77310d1a0c8e",
@@ -67,6 +71,7 @@ ADDRESSES = {
     **_folder("heart", f"{UCI}/heart-disease", _HEART),
     **_folder("heart", f"{UCI}/heart-disease/costs", _HEART_PRICES),
     **_folder("spambase", f"{UCI}/spambase", _SPAMBASE),
+    "abalone/abalone.data": Address(f"{UCI}/abalone/abalone.data", _ABALONE),
     "spambase/spambase.data": Address(f"{UCI}/spambase/spambase.data", _SPAMBASE_DATA),
     **{
         nhanes_book.xpt_path(stem): Address(

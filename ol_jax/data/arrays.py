@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -59,7 +60,8 @@ def _table(stored: Mapping[str, np.ndarray], request: Request) -> Table:
         raise _misfit(arrays, request.source)
     check_shape(request.source, len(columns[0][1]), len(columns))
     names, cells = [name for name, _ in columns], [_cells(array) for _, array in columns]
-    return Table.from_typed(request.source, names, cells, request.options.decimal)
+    label = request.label_name if {"x", "y"} <= {name.lower() for name in stored} else None
+    return replace(Table.from_typed(request.source, names, cells, request.options.decimal), label=label)
 
 
 def _fields(arrays: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:

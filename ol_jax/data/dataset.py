@@ -1,7 +1,7 @@
 """Loading a file or a named data set: split and priced for training, or as new rows for a trained model."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -130,22 +130,24 @@ def stream_rows(
     source: str,
     schema: Schema,
     *,
-    labelled: bool | None,
+    labelled: bool,
     options: TableOptions | None = None,
     data_dir: Path | None = None,
 ) -> Iterator[Rows]:
-    """As `load_rows`, in chunks if the table is large. Each is read while the one before it is in use.
+    """As `load_rows`, in chunks if the table is large. Each is read while the one before it is in use."""
+    return read_tables(
+        open_tables(source, schema, options or NO_FLAGS, data_dir, labelled), schema, labelled=labelled
+    )
 
-    With `labelled` None, labels are read if the table has them.
-    """
-    tables = _tables(source, schema, options or NO_FLAGS, data_dir, bool(labelled))
+
+def read_tables(tables: Iterable[Table | Chunks], schema: Schema, *, labelled: bool) -> Iterator[Rows]:
     readers = (map(large.ChunkReader(schema, labelled=labelled), chunks_of(table)) for table in tables)
     return prefetched(chain.from_iterable(readers))
 
 
 def load_test_rows(source: str, schema: Schema, options: TableOptions, data_dir: Path | None) -> Rows:
     """As `load_rows`, but only those that have a label and, of a large table, only a sample."""
-    tables = _tables(source, schema, options, data_dir, labelled=True)
+    tables = open_tables(source, schema, options, data_dir, labelled=True)
     if is_named(source) and SPLIT_MARK not in source:
         warnings.warn(
             f"{source} stands for all its rows, those trained on too. Leave it out to use the test rows.",
@@ -155,8 +157,12 @@ def load_test_rows(source: str, schema: Schema, options: TableOptions, data_dir:
     return Rows.concatenate([_labelled_rows(table, schema) for table in tables])
 
 
-def _tables(
-    source: str, schema: Schema, flags: TableOptions, data_dir: Path | None, labelled: bool
+def open_tables(
+    source: str,
+    schema: Schema,
+    flags: TableOptions = NO_FLAGS,
+    data_dir: Path | None = None,
+    labelled: bool = False,
 ) -> list[Table | Chunks]:
     if named := named_set(source, data_dir):
         return [table for table in (named.table, named.validation, named.test) if table is not None]

@@ -68,12 +68,9 @@ def find_feature(column: Column, categorical: bool) -> Feature:
 
 
 def read_rows(
-    table: Table, schema: Schema, *, labelled: bool | None, first: int = 1, warned: set[str] | None = None
+    table: Table, schema: Schema, *, labelled: bool, first: int = 1, warned: set[str] | None = None
 ) -> Rows:
-    """For a chunk, `first` is its first row's number, and `warned` collects the columns warned of so far.
-
-    With `labelled` None, labels are read if the table has them.
-    """
+    """For a chunk, `first` is its first row's number, and `warned` collects the columns warned of so far."""
     options = schema.options
     table = table.respelled([*schema.names, *roles.set_aside(options)])
     cells = np.empty((len(table), len(schema.features)), np.float32)
@@ -82,7 +79,7 @@ def read_rows(
             raise table.lacks(feature.name, "a feature of the model")
         cells[:, position] = read_cells(roles.column(table, feature.name, options), feature, warned)
     labels, values = np.full(len(table), NO_LABEL, np.int32), None
-    if labelled or (labelled is None and options.target in table.columns):
+    if labelled:
         target = roles.column(table, table.find(options.target or "", "the target"), options)
         if schema.scale:
             labels = schema.scale.labels(values := read_numbers(target))

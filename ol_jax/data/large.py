@@ -94,7 +94,7 @@ def labelled_sample(chunks: Iterable[Table], schema: Schema) -> tuple[Rows, int]
 class ChunkReader:
     """Reads the chunks of one table in turn, so that ids count on and no warning is repeated."""
 
-    def __init__(self, schema: Schema, *, labelled: bool | None) -> None:
+    def __init__(self, schema: Schema, *, labelled: bool) -> None:
         self._schema, self._labelled, self._first = schema, labelled, 1
         self._warned: set[str] = set()
 

@@ -15,6 +15,7 @@ TELLING_DIFFERENCE = 0.5
 def warn_if_gaps_predict_label(train: Rows, schema: Schema, source: str) -> None:
     gaps = np.isnan(train.cells)
     members = {name: train.labels == label for label, name in enumerate(schema.classes)}
+    kind = "the range" if schema.scale else "class"
     classes = [name for name, rows in members.items() if rows.sum() >= MIN_CLASS_ROWS]
     if len(classes) < 2 or not gaps.any():
         return
@@ -24,8 +25,8 @@ def warn_if_gaps_predict_label(train: Rows, schema: Schema, source: str) -> None
     if np.ptp(share) >= TELLING_DIFFERENCE:
         warnings.warn(
             f"{source}: gaps alone predict the label. {schema.names[feature]!r} is empty in "
-            f"{share.max():.0%} of the training rows of class {classes[share.argmax()]!r}, and in "
-            f"{share.min():.0%} of class {classes[share.argmin()]!r}. Unless new samples will have such "
+            f"{share.max():.0%} of the training rows of {kind} {classes[share.argmax()]!r}, and in "
+            f"{share.min():.0%} of {kind} {classes[share.argmin()]!r}. Unless new samples will have such "
             "gaps too, accuracy is overstated: find out why they differ, or --drop the column.",
             InputWarning,
             stacklevel=3,

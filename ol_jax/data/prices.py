@@ -117,7 +117,13 @@ class PriceList:
                 f"There is no price for {listing(unpriced)}. "
                 "Give each a price (0 if it is free), or leave it out with --drop."
             )
-        price_list = cls(tuple(replace(priced[spelling[name]], feature=name) for name in names))
+        kept = [replace(priced[spelling[name]], feature=name) for name in names]
+        lost = _discounting(prices) - _discounting(
+            kept
+        )  # Such a group's discounts all went with the ignored.
+        price_list = cls(
+            tuple(replace(each, group=None, discounted=None) if each.group in lost else each for each in kept)
+        )
         price_list._warn_of_rounding()
         return price_list
 
@@ -212,17 +218,6 @@ class PriceList:
         amount = np.asarray(units, np.float64) * float(self._unit.numerator) / float(self._unit.denominator)
         return amount if amount.ndim else float(amount)
 
-    def narrowed(self, names: Collection[str]) -> Self:
-        """The prices of just these features. A group that is left with no discount is dissolved."""
-        kept = [price for price in self.entries if price.feature in names]
-        groups = {price.group for price in kept if price.later_cost < price.cost}
-        return type(self)(
-            tuple(
-                price if price.group in groups else replace(price, group=None, discounted=None)
-                for price in kept
-            )
-        )
-
     def without_discounts(self) -> Self:
         return type(self)(tuple(replace(price, group=None, discounted=None) for price in self.entries))
 
@@ -309,6 +304,10 @@ class PriceList:
     @cached_property
     def _unit(self) -> Fraction:
         return Fraction(10) ** -self._decimals
+
+
+def _discounting(prices: Iterable[Price]) -> set[str | None]:
+    return {price.group for price in prices if price.later_cost < price.cost}
 
 
 def exact(amount: object, what: str) -> Decimal:

@@ -49,7 +49,9 @@ class Scale:
     @property
     def crowding(self) -> Float[np.ndarray, " ranges"]:
         """How many times denser each range is than the sparsest common one, and at least 1."""
-        return np.clip(self._density / self._density[~self.is_rare].min(), 1, MOST_CROWDING)
+        common, rare = self._density[~self.is_rare], self._density[self.is_rare]
+        is_lone = len(common) == 1 and len(rare)  # As where nine values in ten are zero.
+        return np.clip(self._density / (rare.max() if is_lone else common.min()), 1, MOST_CROWDING)
 
     def labels(self, values: Values) -> Int32[np.ndarray, " rows"]:
         """A value beyond the training rows' belongs to the outermost range."""
@@ -85,10 +87,11 @@ def fit_scale(values: Values, place: str) -> Scale:
 
 
 def strata(values: Values) -> Int32[np.ndarray, " rows"]:
-    """Labels to split by, so that each part has low and high values alike."""
+    """Labels to split by, so that each part has low and high values alike. A frequent one stands apart."""
     present = values[~np.isnan(values)].astype(np.float64)
     levels = np.linspace(0, 1, min(len(present) // 20, STRATA) + 1)[1:-1]
-    return _labels(np.quantile(present, levels) if len(levels) else levels, values)
+    cuts, counts = np.unique(np.quantile(present, levels) if len(levels) else levels, return_counts=True)
+    return _labels(np.union1d(cuts, np.nextafter(cuts[counts > 1], np.inf)), values.astype(np.float64))
 
 
 def _starts(counts: np.ndarray, ranges: int) -> np.ndarray:

@@ -49,7 +49,7 @@ def parse_svmlight(text: str, request: Request) -> Table:
     matrix.resize(len(lines), max(names, default=0) + 1)
     dense = matrix.toarray(order="F")
     columns |= {name: pa.array(dense[:, index], from_pandas=True) for index, name in names.items()}
-    return Table(request.source, columns, np.array([number for number, _ in lines]))
+    return Table(request.source, columns, np.array([number for number, _ in lines]), label=request.label_name)
 
 
 def _load(lines: Sequence[Line], source: str) -> Any:

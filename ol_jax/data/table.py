@@ -32,6 +32,8 @@ class Table:
     """What messages call one of `lines`."""
     categorical: tuple[str, ...] = ()
     """The columns whose type says that they hold categories, even if those are numbers."""
+    label: str | None = None
+    """The column that its format keeps apart from the features, if the format does."""
 
     @classmethod
     def from_arrays(cls, source: str, arrays: Mapping[str, np.ndarray]) -> Self:

@@ -1,40 +1,87 @@
-"""Loading a table whole, with or without a target."""
+"""A table that is read whole, and may have no target."""
 
-import re
 import warnings
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from ol_jax.data import roles
 from ol_jax.data.chunks import Chunks, chunks_of, joined
+from ol_jax.data.dataset import open_tables, read_tables
 from ol_jax.data.features import find_features, read_rows
 from ol_jax.data.labels import find_classes
 from ol_jax.data.named import open_source
+from ol_jax.data.names import match
 from ol_jax.data.samples import Sample
 from ol_jax.data.schema import Rows, Schema, TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputWarning
 
 
-def load_unsplit(source: str, flags: TableOptions, data_dir: Path | None = None) -> tuple[Schema, Rows]:
-    """Of a large table, a sample. A named set's own target is read only if a flag asks for it."""
-    origin = open_source(source, flags, data_dir)
-    table, options = _in_memory(origin.table), origin.options
-    if not (flags.target or flags.positive):
-        label = options.target or _label_apart(table)
-        options = replace(options, target=None, positive=(), drop=(*options.drop, *filter(None, [label])))
-    options = roles.resolve(replace(options, task=None), table, needs_target=bool(options.positive))
-    features = find_features(table, roles.feature_names(options, table), options, origin.categories)
-    classes = (
-        find_classes(roles.column(table, options.target, options), options.positive) if options.target else ()
-    )
-    schema = Schema(features, classes, options)
-    return schema, read_rows(table, schema, labelled=bool(classes))
+@dataclass(frozen=True, eq=False)
+class Unsplit:
+    """Its schema has classes only if the table has the target, with more than one value."""
+
+    tables: Sequence[Table | Chunks]
+    base: Schema
+    """Its classes, if it has any, hold for this table too."""
+
+    @classmethod
+    def open(cls, source: str, flags: TableOptions, data_dir: Path | None = None) -> Self:
+        """A named set's own target, or a label that a format keeps apart, is read only if a flag asks."""
+        origin = open_source(source, flags, data_dir)
+        head, options = next(chunks_of(origin.table)), replace(origin.options, task=None)
+        if not (flags.target or flags.positive):
+            labels = [options.target] if options.target else _labels_apart(head)
+            options = replace(options, target=None, positive=(), drop=(*options.drop, *labels))
+        found = options.target if match([options.target or ""], head.columns) else None
+        resolved = roles.resolve(
+            replace(options, target=found), head, bool(options.positive and not options.target)
+        )
+        options = replace(resolved, target=resolved.target or options.target)
+        features = find_features(
+            _sample(origin.table), roles.feature_names(options, head), options, origin.categories
+        )
+        tables = [table for table in (origin.table, origin.validation, origin.test) if table is not None]
+        return cls(tables, Schema(features, (), options))
+
+    def alike(self, source: str, data_dir: Path | None = None) -> Self:
+        """Another table, read as this one is."""
+        return replace(self, tables=open_tables(source, self.base, data_dir=data_dir), base=self.schema)
+
+    @cached_property
+    def schema(self) -> Schema:
+        if not self.has_target:
+            return replace(self.base, classes=())
+        if self.base.classes:
+            return self.base
+        options = self.base.options
+        target = roles.column(self._head.respelled([options.target or ""]), options.target or "", options)
+        return replace(
+            self.base, classes=find_classes(target, options.positive) if len(target.counts()) > 1 else ()
+        )
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.base.options.target and match([self.base.options.target], self._head.columns))
+
+    def sample(self) -> Rows:
+        """All rows, or a sample of a large table. A set's test rows are left out."""
+        return read_rows(self._head, self.schema, labelled=bool(self.schema.classes))
+
+    def chunks(self) -> Iterator[Rows]:
+        return read_tables(self.tables, self.schema, labelled=bool(self.schema.classes))
+
+    @cached_property
+    def _head(self) -> Table:
+        return _sample(self.tables[0])
 
 
-def _in_memory(table: Table | Chunks) -> Table:
+def _sample(table: Table | Chunks) -> Table:
     if not isinstance(table, Chunks):
         return table
     sample = Sample(len(next(chunks_of(table)).columns), joined)
@@ -43,12 +90,13 @@ def _in_memory(table: Table | Chunks) -> Table:
     return sample.taken()
 
 
-def _label_apart(table: Table) -> str | None:
-    """Formats that keep a label apart call it y, beside x0, x1... It must not pass for a feature."""
-    if [name for name in table.columns if not re.fullmatch(r"x[0-9]+", name)] != [
-        "y"
-    ] or "x0" not in table.columns:
-        return None
-    message = f"{table.source}: 'y' is left out, as a label. To measure against it, add --target y."
-    warnings.warn(message, InputWarning, stacklevel=3)
-    return "y"
+def _labels_apart(table: Table) -> list[str]:
+    if table.label not in table.columns:
+        return []
+    warnings.warn(
+        f"{table.source}: {table.label!r} is left out, as a label. "
+        f"To measure against it, add --target {table.label}.",
+        InputWarning,
+        stacklevel=3,
+    )
+    return [str(table.label)]

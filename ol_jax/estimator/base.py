@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from ol_jax.core.settings import Balance
 from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.frames import Costs
+from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.estimator import inputs, storage
@@ -49,6 +50,8 @@ class Buyer(TableEstimator):
     reward: Named
     stop: Named
     settings: Mapping[str, Any] | None
+    _prices: tuple[Price, ...] | None = None
+    """Of all the columns that `fit` was given."""
     _serving: Serving | None
     _process: Process | None
     """The stream behind `partial_fit`. While it has news, `_serving` is None."""
@@ -60,6 +63,7 @@ class Buyer(TableEstimator):
         dataset, classes = inputs.dataset_of(
             table, y, options, self.costs, overrides["seed"], groups, validation
         )
+        self._prices = dataset.prices.entries
         dataset = prune(
             dataset, Pruning(**{field.name: getattr(self, field.name) for field in fields(Pruning)})
         )
@@ -103,7 +107,7 @@ class Buyer(TableEstimator):
 
     def resume(self, saved: Path | str, *, costs: Costs = None) -> Case:
         """Go on with a case, from its file or its JSON. Give `costs` again if it began with new prices."""
-        model = self._served.point({"costs": costs}).model
+        model = self._served.point({"costs": costs}, self._columns).model
         is_json = isinstance(saved, str) and saved.lstrip().startswith("{")
         text, source = (str(saved), "The saved case") if is_json else (Path(saved).read_bytes(), str(saved))
         return Case.from_json(text, model, self._classes.tolist(), self._served.past, source)
@@ -197,7 +201,7 @@ class Buyer(TableEstimator):
 
     def _point(self, limits: Limits) -> OperatingPoint:
         own: Any = {name: getattr(self, name) for name in self.LIMITS}
-        return self._served.point(own | limits)
+        return self._served.point(own | limits, self._columns)
 
     def _run(self, X: Any, ids: Sequence[Any] | None, limits: Limits) -> Trace:
         return self._point(limits).run(with_ids(self._rows(X), ids))

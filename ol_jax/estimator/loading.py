@@ -18,17 +18,17 @@ def load(path: Path | str, *, stop: Named = None) -> Any:
 
 
 def around(model: Model, dataset: Dataset | None, face: storage.Face) -> Any:
-    settings, schema = model.settings, model.schema
+    settings, schema, columns = model.settings, model.schema, face.columns or model.schema.names
     estimator = (OpportunisticRegressor if schema.scale else OpportunisticClassifier)(
-        model.prices.entries,
+        face.prices or model.prices.entries,
         balance=settings.balance,
         gaps=settings.gaps,
-        categorical=[name for name in schema.options.categorical if name in schema.names] or None,
+        categorical=[name for name in schema.options.categorical if name in columns] or None,
         stop=model.rule,
         random_state=settings.seed,
         **face.parameters,
     )
     estimator._adopt(model, dataset, face.classes(schema))
-    columns = face.columns or schema.names
+    estimator._prices = face.prices
     estimator._expect(columns, columns if face.named else None)
     return estimator

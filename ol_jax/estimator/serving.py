@@ -45,8 +45,11 @@ class Serving:
     """The rows that the model was fitted on, if it came from a table."""
     _points: dict[Any, OperatingPoint] = field(default_factory=dict)
 
-    def point(self, limits: Limits) -> OperatingPoint:
-        """Setting a threshold takes many passes over the validation rows, so the latest few are kept."""
+    def point(self, limits: Limits, columns: Sequence[str] = ()) -> OperatingPoint:
+        """Setting a threshold takes many passes over the validation rows, so the latest few are kept.
+
+        Prices by position may be for all the `columns` that `fit` was given.
+        """
         if strangers := limits.keys() - Limits.__annotations__.keys():
             raise TypeError(
                 f"There is no limit {min(strangers)!r}. Choose from {', '.join(Limits.__annotations__)}."
@@ -56,6 +59,8 @@ class Serving:
             if limits.get(name) is not None:
                 schema.require_classes(name)
         costs, errors = limits.get("costs"), self._error_costs(limits.get("error_costs"))
+        if isinstance(costs, list | tuple | np.ndarray) and len(costs) == len(columns) > len(schema.names):
+            costs = as_prices(costs, columns)
         prices = None if costs is None else as_prices(costs, schema.names, roles.set_aside(schema.options))
         floors = {
             find_class(str(label_text(label)), schema.classes, "min_recall"): floor

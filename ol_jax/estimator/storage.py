@@ -1,7 +1,7 @@
 """An estimator in a run folder or a pickle. Both hold its model in the versioned format."""
 
 import io
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.frames import LabelKind, kind_of_text, label_kind, typed_label
+from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.estimator.serving import Serving
 from ol_jax.model.folder import PARTS, RunFolder
@@ -18,6 +19,7 @@ from ol_jax.model.packing import pack, unpack
 from ol_jax.model.user_code import user_code
 from ol_jax.stream.snapshot import read_snapshot, write_snapshot
 from ol_jax.training import runs
+from ol_jax.training.pruning import Pruning
 
 
 @dataclass(frozen=True)
@@ -29,18 +31,19 @@ class Face:
     parameters: dict[str, Any] = field(default_factory=dict)
     columns: tuple[str, ...] | None = None
     """Those that `fit` was given, of which a selection leaves the model only some."""
+    prices: tuple[Price, ...] | None = None
+    """For all of those."""
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
         limits = {key: getattr(estimator, key) for key in estimator.LIMITS}
         parameters: dict[str, Any] = {key: float(limit) for key, limit in limits.items() if limit is not None}
         named = hasattr(estimator, "feature_names_in_")
-        return cls(
-            label_kind(estimator._classes),
-            named,
-            parameters | {"recipe": estimator.recipe},
-            estimator._columns,
-        )
+        parameters |= {
+            field.name: np.asarray(getattr(estimator, field.name)).item() for field in fields(Pruning)
+        }
+        face = cls(label_kind(estimator._classes), named, parameters | {"recipe": estimator.recipe})
+        return replace(face, columns=estimator._columns, prices=estimator._prices)
 
     def classes(self, schema: Schema) -> np.ndarray:
         labels = [typed_label(text, self.labels) for text in schema.classes]

@@ -91,6 +91,7 @@ class Stream:
             prices, options, budget, confidence, names, recipe, given, memory, warm_up, frozen, recency
         )
         self._process = Process.begin(terms, start, code)
+        self._columns = terms.names if model is None else model._columns
         self._kind: LabelKind | None = label_kind(classes) if names else None
 
     def predict(self, X: Any, ids: Iterable[Hashable] | None = None) -> pd.DataFrame:
@@ -107,7 +108,7 @@ class Stream:
     def run(self, X: Any, y: Any, ids: Iterable[Hashable] | None = None) -> pd.DataFrame:
         """`predict` each row, then `label` it, one after another. A gap in `y` is a label yet to come."""
         X = inputs.checked(X)
-        table = as_table(X, None if has_names(X) else self._process.terms.names)
+        table = as_table(X, None if has_names(X) else self._columns)
         labels = [None] * len(table) if y is None else self._texts(y, len(table))
         return self._take(table, None if ids is None else list(ids), labels)
 
@@ -151,7 +152,7 @@ class Stream:
     def save(self, path: Path | str) -> None:
         """Write the whole state to one file, at once or not at all."""
         with replacing(Path(path)) as file:
-            write_snapshot(file, self._process, {"labels": self._kind})
+            write_snapshot(file, self._process, {"labels": self._kind, "columns": self._columns})
 
     @classmethod
     def load(cls, path: Path | str, *, reward: Named = None, stop: Named = None) -> Self:
@@ -160,6 +161,7 @@ class Stream:
         with Path(path).open("rb") as file:
             stream._process, keeper = read_snapshot(file, str(path), user_code(reward, stop))
         stream._kind = keeper.get("labels")
+        stream._columns = tuple(keeper.get("columns", stream._process.terms.names))
         return stream
 
     def _texts(self, labels: Any, count: int) -> list[str | None]:

@@ -51,8 +51,8 @@ class RunFolder:
 
     @property
     def row_files(self) -> list[Path]:
-        """Those that exist, in the order to write them. Only a streamed table has the first."""
-        return [path for path in (self.store_file, self.rows_file) if path.exists()]
+        """Those that exist, in the order to write them."""
+        return [path for path in (self.store_file, self.pruned_file, self.rows_file) if path.exists()]
 
     @cached_property
     def manifest(self) -> Manifest:

@@ -4,7 +4,6 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.metrics import mutual_info_score
 
-from ol_jax.data.scale import strata
 from ol_jax.selection.pool import Pool, Worth
 from ol_jax.trees import extra_package
 
@@ -20,15 +19,12 @@ def correlation(pool: Pool) -> Worth:
 
 def mutual_information(pool: Pool) -> Worth:
     """In nats, less what chance would give. Numbers are cut into quantile bins, and gaps are one more."""
-    labels = pool.rows.labels if pool.rows.values is None else strata(pool.rows.values)
+    labels = pool.rows.labels if pool.rows.values is None else _binned(pool.rows.values)
 
     def information(column: Float[np.ndarray, " rows"], is_category: bool) -> float:
-        if not is_category and len(present := column[~np.isnan(column)]):
-            bins = np.searchsorted(_cuts(present), column, side="right")
-            column = np.where(np.isnan(column), np.nan, bins)
-        levels, codes = np.unique(column, return_inverse=True)
+        levels, codes = np.unique(column if is_category else _binned(column), return_inverse=True)
         by_chance = (len(levels) - 1) * (len(np.unique(labels)) - 1) / (2 * len(labels))
-        return mutual_info_score(labels, codes) - by_chance
+        return mutual_info_score(labels.astype(int), codes) - by_chance
 
     merits = map(information, pool.rows.cells.T, pool.dataset.schema.is_category)
     return pool.best_feature(np.fromiter(merits, float)) / pool.penalty
@@ -36,7 +32,7 @@ def mutual_information(pool: Pool) -> Worth:
 
 def communities(pool: Pool) -> Worth:
     """Louvain's, in the graph of high correlations. Each keeps its feature with the most information."""
-    networkx = extra_package("networkx", "select")
+    networkx = extra_package("networkx")
     points = pool.points * ~pool.standard.is_flag  # Tests that are ordered together are not thereby alike.
     alike = pool.best_input(pool.best_input(np.abs(points.T @ points) / len(points)).T)
     np.fill_diagonal(alike, 0)
@@ -48,10 +44,10 @@ def communities(pool: Pool) -> Worth:
     return np.where(worth > 0, worth, merits - merits.max())
 
 
-def _cuts(values: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " cuts"]:
+def _binned(column: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
     """A value that fills most of the column, such as the zero of a count, leaves bins for the others."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= BINS:
-        return distinct
-    shares = np.cumsum(np.minimum(counts, (len(values) - counts.max()) / BINS))
-    return distinct[np.searchsorted(shares, np.linspace(0, shares[-1], BINS + 1)[1:-1])]
+    distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    if len(distinct) > BINS:
+        shares = np.cumsum(np.minimum(counts, (counts.sum() - counts.max()) / BINS))
+        distinct = distinct[np.searchsorted(shares, np.linspace(0, shares[-1], BINS + 1)[1:-1])]
+    return np.where(np.isnan(column), -1, np.searchsorted(distinct, column))

@@ -44,6 +44,8 @@ class Grid:
             )
         if "stop" in self.vary or any(":" in str(reward) for reward in self.vary.get("reward", ())):
             raise InputError("A sweep cannot vary functions of your own. Run one for each, named with --set.")
+        if "costs" in self.vary and self.base.pruning.select:
+            raise InputError("A selection depends on the prices, so they cannot vary. Run a sweep for each.")
         count = 1
         for key, values in (self.vary | {"seeds": self.seeds}).items():
             if not values or len({json.dumps(value) for value in values}) < len(values):

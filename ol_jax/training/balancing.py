@@ -19,9 +19,14 @@ PILOT_SHARE = 0.5
 MOST_JUDGING_ROWS = 5000
 
 
+def ratios_to_try(dataset: Dataset, settings: Settings) -> list[float]:
+    is_open = settings.balance == "undersample" and settings.ratio is None
+    return ratios(dataset.class_sizes, dataset.schema.scale) if is_open else []
+
+
 def with_ratio(dataset: Dataset, settings: Settings, code: UserCode = NO_CODE) -> Settings:
     """The ratio that leaves the least balanced error over the default budgets, unless one is set."""
-    if settings.balance != "undersample" or settings.ratio is not None:
+    if not (tried := ratios_to_try(dataset, settings)):
         return settings
     sizes, scale = dataset.class_sizes, dataset.schema.scale
     rows, budgets = dataset.validation.sample(MOST_JUDGING_ROWS), default_budgets(dataset.prices)
@@ -39,5 +44,4 @@ def with_ratio(dataset: Dataset, settings: Settings, code: UserCode = NO_CODE) -
         traces = model.run_budgets(rows.cells, budgets)
         return float(np.mean([model.errors(trace, rows) * weights for trace in traces]))
 
-    tried = ratios(sizes, scale)
     return replace(settings, ratio=min(tried, key=error) if len(tried) > 1 else tried[0])

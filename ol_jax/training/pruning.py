@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, with_config
 
 from ol_jax.data.dataset import Dataset
+from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, Rows, Schema
 from ol_jax.errors import InputError, InputWarning
 
@@ -54,7 +55,7 @@ def narrowed(dataset: Dataset, names: Collection[str]) -> Dataset:
     )
     return Dataset(
         replace(schema, features=tuple(schema.features[at] for at in kept), options=options),
-        dataset.prices.narrowed(names),
+        PriceList.for_features([schema.names[at] for at in kept], dataset.prices.entries, dropped),
         train,
         validation,
         test,

@@ -11,6 +11,7 @@ from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputWarning
 from ol_jax.model.user_code import NO_CODE, UserCode
+from ol_jax.training.balancing import PILOT_SHARE, ratios_to_try
 from ol_jax.training.devices import Devices
 from ol_jax.training.trainer import Trainer
 
@@ -34,7 +35,10 @@ def within(
 
     The pace is measured on a trainer that is thrown away. What it compiled is kept.
     """
-    trainer = Trainer(dataset, replace(settings, rounds=2**30), code, devices)
+    pilots = ratios_to_try(dataset, settings)
+    trainer = Trainer(
+        dataset, replace(settings, rounds=2**30, ratio=max(pilots, default=settings.ratio)), code, devices
+    )
 
     def timed(work: Callable[[], object]) -> float:
         start = monotonic()
@@ -43,6 +47,7 @@ def within(
 
     round_seconds = [timed(trainer.step) for _ in range(2)][-1]
     check_seconds = [timed(trainer.check) for _ in range(2)][-1] if settings.checks else 0.0
+    round_seconds *= 1 + len(pilots) * PILOT_SHARE / len(trainer.members)
     spent = monotonic() - began
     left = seconds - spent * (1 + FINISHING) - settings.checks * check_seconds
     if settings.planner_updates and PLANNING * spent > left / 2:

@@ -117,3 +117,11 @@ def test_unusual_reads_only_known_cells_and_is_seldom_a_false_alarm():
     odd = np.float32([[1.5, -1.5, 0, 0, 0], [40, 0, 0, 0, 0], [0, 0, 0, 0, UNSEEN], [np.nan, 0, 0, 0, 0]])
     assert yardstick.unusual(odd, np.tile([True, True, False, False, True], (4, 1))).all()
     assert not yardstick.unusual(odd, np.tile([False, True, False, False, False], (4, 1))).any()
+
+
+def test_a_new_category_is_an_anomaly_and_a_sparse_column_is_no_trouble():
+    X, is_odd = plant()
+    with pytest.warns(InputWarning, match="outside the categories"):
+        assert (AnomalyDetector().fit(X).predict(X[30:40].assign(shift="dusk")) == -1).all()
+    X["note"] = np.where(X.index == 50, 1.5, np.nan)
+    assert roc_auc_score(is_odd, AnomalyDetector("supervised").fit(X, is_odd).anomaly_score(X)) > 0.9

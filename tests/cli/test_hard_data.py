@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import average_precision_score
 
 from tests import probes
@@ -101,10 +102,23 @@ def test_anomalies_scores_its_own_rows_or_new_ones(command, visits):
     pd.testing.assert_frame_equal(pd.read_csv("scores.csv"), scores[:30])
 
 
+def test_anomalies_fits_on_clean_rows_and_is_measured_on_labelled_ones(command, visits):
+    visits[visits.y == "well"].to_csv("labelled.csv", index=False)
+    visits[visits.y == "well"].drop(columns="y").to_csv("bare.csv", index=False)
+    labelled, bare = (
+        command(f"anomalies {name}.csv --score visits.csv --target y --method gmm")
+        for name in ("labelled", "bare")
+    )
+    assert labelled == bare
+    assert f"{average_precision_score(visits.y == 'ill', csv(bare).score):.3f}" in bare.err
+
+
 def test_a_label_that_a_format_keeps_apart_is_no_feature(command, visits):
     X = visits.drop(columns="y").to_numpy()
     np.savez("with.npz", X=X, y=visits.y == "ill")
     np.savez("without.npz", X=X)
+    dump_svmlight_file(X, visits.y == "ill", "rows.txt", zero_based=False)
+    assert "'y' is left out" in command("anomalies rows.txt --method pca").err
     assert csv(command("anomalies with.npz --method pca")).equals(
         csv(command("anomalies without.npz --method pca"))
     )
@@ -117,6 +131,7 @@ def test_a_label_that_a_format_keeps_apart_is_no_feature(command, visits):
         ("anomalies visits.csv --out visits.csv", "would be lost"),
         ("anomalies visits.csv --share 0.1 --threshold 1", "either"),
         ("anomalies visits.csv --positive ill", "--target"),
+        ("anomalies visits.csv --target z", "no column 'z'"),
         ("select visits.csv", "--target"),
         ("select visits.csv --target y --plot p.jpeg", "names no format"),
         ("train visits.csv --target y --task regression", "holds text"),
@@ -127,3 +142,13 @@ def test_bad_input_is_told(command, visits, line, cause):
     done = command(line)
     assert done.status == 2
     assert cause in done.err
+
+
+def test_a_ranking_is_scored_by_ndcg(command):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1000, 5)), columns=list("abcde"))
+    table.assign(query=np.arange(1000) // 10, y=np.digitize(table.a, [0, 1])).to_csv("rows.csv", index=False)
+    assert command("train rows.csv --target y --split-by query --out run", *QUICK).status == 0
+    curves = json.loads(command("evaluate run --ndcg 3 --budget 1 --json").out)["by_budget"]
+    learned, random = (curve["points"][0]["ndcg"]["value"] for curve in curves)
+    assert random + 0.2 < learned <= 1

@@ -6,7 +6,7 @@ from scipy import stats
 
 from ol_jax.core.ranges import forecast
 from ol_jax.data.dataset import load_dataset
-from ol_jax.data.scale import fit_scale
+from ol_jax.data.scale import fit_scale, strata
 from ol_jax.data.schema import NO_LABEL, TableOptions
 from ol_jax.errors import InputError, InputWarning
 
@@ -89,3 +89,9 @@ def test_a_streamed_table_can_have_a_number_to_predict(write, monkeypatch):
 def test_a_target_that_does_not_suit_the_task_is_refused(write, values, options, cause):
     with pytest.raises(InputError, match=cause):
         load_dataset(str(write(table(values))), options)
+
+
+def test_a_target_that_is_nearly_always_zero_is_still_crowded_there_and_split_evenly():
+    values = np.maximum(np.random.default_rng(0).normal(-1.6, size=2000), 0).astype(np.float32)
+    assert fit_scale(values, "y").crowding[0] > 5
+    assert not set(strata(values)[values == 0]) & set(strata(values)[values > 0])

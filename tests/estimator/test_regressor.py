@@ -102,10 +102,11 @@ def test_a_selection_survives_saving_and_pickling_with_all_columns_by_position(t
     model.save(tmp_path / "run")
     for copy in (load(tmp_path / "run"), pickle.loads(pickle.dumps(model))):
         assert isinstance(copy, OpportunisticRegressor)
+        assert (copy.select, copy.keep) == ("mi", 2)
         assert copy.pruned_ == model.pruned_
         pd.testing.assert_frame_equal(copy.trace(X), model.trace(X), check_exact=True)
     assert model.pruned_.features == ("x2", "x3", "x4")
-    assert model.trace(X, costs={f"x{at}": 2 for at in range(5)}, width=None).cost.max() == 4
+    assert model.trace(X, costs=[2] * 5, width=None).cost.max() == 4
 
 
 def test_the_stored_sample_still_predicts():

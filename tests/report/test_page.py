@@ -13,6 +13,8 @@ from ol_jax.model.trace import Trace
 from ol_jax.report import cases
 from ol_jax.report.evaluation import LEARNED, Study, run_study
 from ol_jax.report.page import write_page, write_report
+from ol_jax.training.trainer import fit
+from tests import probes
 
 FIGURES = ("tiles", "curve", "policies", "outlays", "timing", "calibration", "confusion", "case-steps")
 
@@ -171,3 +173,26 @@ def test_many_classes_and_no_purchases_make_a_small_page(model, clinic, visit, t
     assert "100 of 150 classes" in page.text_content("#confusion-note")
     assert "Nothing is bought" in page.text_content("#outlays")
     assert fits_a_phone(page)
+
+
+def test_each_class_has_its_precision_and_pr_auc(model, clinic, visit, tmp_path):
+    study = run_study(model, clinic, clinic.test, [clinic.prices.total])
+    write_page(study, path := tmp_path / "page.html", "Classes")
+    page, point = visit(path), study.evaluation.by_budget[0].points[0]
+    expected = [[spelled(point.precision[name]), f"{point.pr_auc[name]:.3f}"] for name in point.recall]
+    assert [row[3:] for row in cells(page, "classes")] == expected
+    assert page.locator("#warning").text_content() == study.evaluation.warning
+
+
+def test_a_number_is_shown_with_its_errors_and_intervals(visit, tmp_path):
+    data = probes.skewed()
+    study = run_study(fit(data, probes.quick(data, folds=1)), data, data.test, [0, 2])
+    write_page(study, path := tmp_path / "page.html", "Numbers")
+    page, point = visit(path), study.evaluation.by_budget[0].points[1]
+    assert tiles(page)["R²"] == f"{100 * point.r2.value:.1f}%"
+    errors = [float(cell) for cell in cells(page, "confusion")[1][1:]]
+    assert errors == pytest.approx(
+        [part.rmse.value for part in (point.overall, point.common, point.rare)], 1e-4
+    )
+    assert "with a 90% interval of" in page.locator("#case-summary").text_content()
+    assert not any(word in page.locator("body").inner_text() for word in ("class", "undefined", "NaN"))

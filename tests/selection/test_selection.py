@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from ol_jax import FeatureSelector
+from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Feature
 from ol_jax.data.store import Store
 from ol_jax.errors import InputError
@@ -127,3 +128,9 @@ def test_the_selector_keeps_frames_and_works_in_a_pipeline():
     rows = probes.bargain().train
     pipeline = make_pipeline(FeatureSelector("lasso", keep=1), LogisticRegression())
     assert pipeline.fit(rows.cells, rows.labels).score(rows.cells, rows.labels) == 1
+
+
+def test_the_training_prices_still_serve_when_a_groups_only_discount_is_left_out():
+    prices = probes.price_list([5] * 12, group={0: "blood", 4: "blood"}, discounted={4: 1})
+    data = prune(haystack(prices), Pruning("mi", keep=3))
+    assert PriceList.for_features(data.schema.names, prices.entries, data.pruned.features) == data.prices

@@ -108,7 +108,7 @@ function drawCalibration({ reliability }) {
   const dot = (bin) => {
     const [cx, cy] = place(bin);
     const [r, opacity] = [content.regression ? 4 : 3.5 + 8 * Math.sqrt(bin.rows / content.rows), bin.rows < FEW_SAMPLES ? 0.4 : 1];
-    const words = `${counted(bin.rows, "sample")}: ${chance(bin.certainty)} certain, ${hundredths(bin.accuracy)}% right`;
+    const words = `${counted(bin.rows, "sample")}: ${chance(bin.certainty)} expected, ${hundredths(bin.accuracy)}% found`;
     return svg("circle", { class: "dot", cx, cy, r, opacity }, svg("title", {}, words));
   };
   const trusted = reliability.filter((bin) => bin.rows >= FEW_SAMPLES);
