@@ -9,7 +9,7 @@ from ol_jax.errors import InputWarning
 
 
 def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(f"{text}\n", end="", file=sys.stderr, flush=True)  # In one write, as threads may share the stream.
 
 
 def show_warning(

@@ -22,7 +22,7 @@ def draw(title: str, panel: Panel, problems: Sequence[Problem], table: pd.DataFr
     figure = Figure(figsize=(max(6.4 * len(problems), 7.5), 6.0), layout="constrained")
     figure.suptitle(title)
     for axes, problem in zip(figure.subplots(1, len(problems), squeeze=False)[0], problems, strict=True):
-        reduced = f"\nREDUCED to {problem.share:.0%} of the effort" if problem.is_reduced else ""
+        reduced = f"\nREDUCED to {100 * problem.share:g}% of the effort" if problem.is_reduced else ""
         axes.set_title(problem.spec.title + reduced, fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
         panel(axes, problem, table[table["data"] == problem.name])

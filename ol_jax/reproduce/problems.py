@@ -130,7 +130,7 @@ class Problem:
     def reductions(self) -> str:
         effort, cuts = self.effort, ", ".join(f"{key}={value}" for key, value in self.cuts.items())
         return (
-            f"{self.name} is reduced to {self.share:.0%} of the effort. `paper` plays {self.episodes:,} "
+            f"{self.name} is reduced to {100 * self.share:g}% of the effort. `paper` plays {self.episodes:,} "
             f"episodes, with {cuts}. `tuned` has one learner and no planner. It and the baselines' networks "
             f"make {effort.updates:.0%} of their updates. Baselines get at most {effort.rows:,} rows, "
             f"{effort.trees} rounds of boosting and {effort.trade_offs:.0%} of their trade-offs, or three. "
