@@ -14,6 +14,7 @@ from ol_jax.data.schema import TableOptions
 from ol_jax.data.source import locate
 from ol_jax.evaluation.curves import point
 from ol_jax.model.model import Model
+from ol_jax.training.resolve import parse_assignments
 
 BUDGETS = {"thyroid": (25, 40), "mammography": (2, 6)}
 
@@ -41,12 +42,14 @@ def figures(model: Model, dataset: Dataset, budget: float) -> list[float]:
 def main() -> None:
     arguments = parser(__doc__, seeds=5)
     arguments.add_argument("names", nargs="*", default=list(BUDGETS))
+    arguments.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     flags = arguments.parse_args()
+    overrides = parse_assignments(flags.set)
     header("Table", "`--balance`", "Budget", "Accuracy", "Balanced", "Recall", "Precision", "PR-AUC")
     for name in flags.names:
         dataset = load(name, flags.data_dir)
         for balance in BALANCES:
-            models = [trained(dataset, seed, balance=balance) for seed in range(flags.seeds)]
+            models = [trained(dataset, seed, balance=balance, **overrides) for seed in range(flags.seeds)]
             ratios = "".join(f", {model.settings.ratio:g}" for model in models if model.settings.ratio)
             for budget in BUDGETS[name]:
                 columns = 100 * np.transpose([figures(model, dataset, budget) for model in models])

@@ -1,7 +1,7 @@
 """Selection on MNIST, and on spambase with 500 columns of noise. Prints Markdown.
 
 python -m experiments.hard_data.selection noise
-python -m experiments.hard_data.selection mnist --run RUN  # after `ol-jax train mnist --out RUN`
+python -m experiments.hard_data.selection mnist [--run RUN]
 """
 
 import time
@@ -24,20 +24,18 @@ from ol_jax.training.pruning import Pruning, prune
 PIXELS, NOISE, BUDGETS = 100, 500, (10, 30)
 
 
-def mnist(run: RunFolder) -> None:
-    dataset, model = run.dataset(), run.model()
+def mnist(dataset: Dataset, run: Path | None) -> None:
     pool, rows = Pool(dataset), dataset.test
-    header("Method", "Pixels read", "Trees", "The run's P", "Seconds to rank")
+    header("Method", "Pixels read", "Accuracy", "Seconds to rank")
     for method in METHODS:
         choice, start = Choice(pool, method, keep=PIXELS), time.process_time()
-        known, seconds = np.broadcast_to(choice.kept, rows.cells.shape), time.process_time() - start
-        by_p = np.mean(model.decide(model.believe(rows.cells, known)) == rows.labels)
-        row(f"`{method}`", PIXELS, f"{100 * choice.verdict.test:.1f}", f"{100 * by_p:.1f}", f"{seconds:.0f}")
+        pixels, seconds = choice.kept.sum(), time.process_time() - start
+        row(f"`{method}`", pixels, f"{100 * choice.verdict.test:.1f}", f"{seconds:.0f}")
     (components,) = judge_components(pool, [PIXELS])
-    row(f"`pca`, {PIXELS} components", f"{components.cost:g}", f"{100 * components.test:.1f}", "", "")
-    budgets = (20, 50, PIXELS)
+    row(f"`pca`, {PIXELS} components", f"{components.cost:g}", f"{100 * components.test:.1f}", "")
+    model, budgets = RunFolder(run).model() if run else trained(dataset, 0), (20, 50, PIXELS)
     for budget, trace in zip(budgets, model.run_budgets(rows.cells, budgets), strict=True):
-        row("Buying adaptively", budget, "", f"{100 * np.mean(trace.prediction == rows.labels):.1f}", "")
+        row("Buying adaptively", budget, f"{100 * np.mean(trace.prediction == rows.labels):.1f}", "")
 
 
 def with_noise(dataset: Dataset) -> Dataset:
@@ -64,11 +62,11 @@ def noise(clean: Dataset, methods: list[str], seeds: int) -> None:
 def main() -> None:
     arguments = parser(__doc__, seeds=3)
     arguments.add_argument("part", choices=["mnist", "noise"])
-    arguments.add_argument("--run", type=Path, default=Path("runs/mnist"))
-    arguments.add_argument("--methods", nargs="+", default=["trees", "mi"])
+    arguments.add_argument("--run", type=Path, help="a finished run on MNIST, to train nothing")
+    arguments.add_argument("--methods", nargs="+", default=["trees"])
     flags = arguments.parse_args()
     if flags.part == "mnist":
-        mnist(RunFolder(flags.run))
+        mnist(load_dataset("mnist", data_dir=flags.data_dir), flags.run)
     else:
         noise(load_dataset("spambase", data_dir=flags.data_dir), flags.methods, flags.seeds)
 

@@ -1,6 +1,6 @@
 """Running tasks side by side: on a CPU in a process for each core, and on an accelerator in threads.
 
-Small networks that share a process also share XLA's threads, which slows all of them.
+A small network cannot keep two cores busy, and threads would wait for each other whenever they trace.
 """
 
 import multiprocessing
