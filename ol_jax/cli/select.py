@@ -74,7 +74,7 @@ def select(
         chosen[name], curves[name] = choice.verdict, choice.curve() if plot else []
     if PCA in methods:
         curves[PCA] = judge_components(pool, [keep] if keep else sizes_up_to(1, len(dataset.schema.features)))
-        chosen[PCA] = min(curves[PCA], key=lambda verdict: verdict.losses.mean())
+        chosen[PCA] = min(curves[PCA], key=lambda verdict: verdict.loss)
 
     print(f"The {measure} of boosted trees on each set, in percent.\n")
     print_table(

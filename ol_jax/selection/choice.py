@@ -24,6 +24,7 @@ METHODS: dict[str, Callable[[Pool], Worth]] = {
 }
 PCA = "pca"
 SIZES_TRIED = 12
+NEARLY_BEST = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +94,9 @@ class Choice:
         return self._verdicts[size]
 
     def _enough(self) -> int:
-        """The smallest size whose loss is within a standard error of the least, paired by row."""
-        curve = self.curve()
-        best = min(curve, key=lambda verdict: verdict.losses.mean())
-        extras = ((verdict.size, verdict.losses - best.losses) for verdict in curve)
-        return next(size for size, extra in extras if extra.mean() <= extra.std() / np.sqrt(len(extra)))
+        """The smallest size whose loss is within 5% of the least."""
+        losses = {verdict.size: verdict.loss for verdict in self.curve()}
+        return min(size for size, loss in losses.items() if loss <= (1 + NEARLY_BEST) * min(losses.values()))
 
     def _within(self, budget: float) -> Bool[np.ndarray, " actions"]:
         """What does not fit is passed over for something cheaper."""

@@ -22,8 +22,8 @@ class Verdict:
     cost: float
     validation: float
     test: float | None
-    losses: Float[np.ndarray, " rows"]
-    """Of each validation row: its log loss or squared error."""
+    loss: float
+    """The log loss or squared error on the validation rows."""
 
 
 def measure_of(dataset: Dataset) -> str:
@@ -70,25 +70,25 @@ def _judge(
 ) -> Verdict:
     dataset, booster = pool.dataset, pool.boost(columns(pool.rows), is_category)
 
-    def scored(rows: Rows) -> tuple[float, Float[np.ndarray, " rows"]]:
+    def scored(rows: Rows) -> tuple[float, float]:
         rows = rows.sample(MOST_JUDGING_ROWS)
         said = booster.predict(columns(rows), num_threads=1)
         if (taught := pool.rows.values) is not None:
             said = taught.mean(dtype=np.float64) + taught.std(dtype=np.float64) * said
-            return r2_score(rows.values, said), (said - rows.values) ** 2
+            return r2_score(rows.values, said), np.mean((said - rows.values) ** 2)
         belief = np.c_[1 - said, said] if said.ndim == 1 else said
-        losses = -np.log(belief[np.arange(len(rows)), rows.labels] + 1e-4)
+        loss = -np.log(belief[np.arange(len(rows)), rows.labels] + 1e-4).mean()
         if measure_of(dataset) == "accuracy":
-            return float(np.mean(belief.argmax(1) == rows.labels)), losses
+            return float(np.mean(belief.argmax(1) == rows.labels)), loss
         return balanced_accuracy_score(
             rows.labels, np.argmax(belief / np.maximum(dataset.class_sizes, 1), axis=1)
-        ), losses
+        ), loss
 
-    validation, losses = scored(dataset.validation)
+    validation, loss = scored(dataset.validation)
     return Verdict(
         size,
         cost_of(pool, actions),
         validation,
         scored(dataset.test)[0] if len(dataset.test) else None,
-        losses,
+        loss,
     )
