@@ -18,12 +18,12 @@ class Examples(NamedTuple):
     weights: Float[np.ndarray, " rows"] | None = None
 
 
-def extra_package(name: str) -> Any:
+def extra_package(name: str, extras: str) -> Any:
     try:
         return import_module(name)
     except (ImportError, OSError):
         raise InputError(
-            f"This needs {name}. Install it with the `select` extra, or `pip install {name}`."
+            f"This needs {name}. Install it with the {extras} extra, or `pip install {name}`."
         ) from None
 
 
@@ -36,7 +36,7 @@ def fit_trees(
     settings: dict[str, Any],
 ) -> Any:
     """A booster, grown for as long as that helps on `validation`. With no `classes`, it predicts a number."""
-    lightgbm = extra_package("lightgbm")
+    lightgbm = extra_package("lightgbm", "`baselines` or `select`")
     settings = {
         "objective": "regression" if classes is None else "binary" if classes == 2 else "multiclass",
         "min_data_in_leaf": min(20, max(len(training.cells) // 40, 2)),

@@ -32,7 +32,7 @@ def mutual_information(pool: Pool) -> Worth:
 
 def communities(pool: Pool) -> Worth:
     """Louvain's, in the graph of high correlations. Each keeps its feature with the most information."""
-    networkx = extra_package("networkx")
+    networkx = extra_package("networkx", "`select`")
     points = pool.points * ~pool.standard.is_flag  # Tests that are ordered together are not thereby alike.
     alike = pool.best_input(pool.best_input(np.abs(points.T @ points) / len(points)).T)
     np.fill_diagonal(alike, 0)

@@ -12,7 +12,7 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def shell(tmp_path, monkeypatch, capsys):
     """Runs a command in `tmp_path`."""
     monkeypatch.chdir(tmp_path)
 

@@ -46,10 +46,10 @@ def home(tmp_path_factory, clinic):
 
 
 @pytest.fixture
-def ol_jax(home, tmp_path, command):
+def ol_jax(home, tmp_path, shell):
     """Runs a command in a copy of `home`."""
     shutil.copytree(home, tmp_path, dirs_exist_ok=True)
-    return command
+    return shell
 
 
 def test_config_repeats_a_run_and_train_ends_with_a_table_and_a_plot(ol_jax, tmp_path):

@@ -20,7 +20,7 @@ def csv(outcome):
 
 
 @pytest.fixture
-def visits(command):
+def visits(shell):
     """One row in 25 is ill, which '=lab' hints at."""
     rng = np.random.default_rng(0)
     ill = np.arange(1000) % 25 == 0
@@ -30,8 +30,8 @@ def visits(command):
     return table
 
 
-def test_select_ranks_picks_and_plots(command, visits):
-    done = command("select visits.csv --target y --method mi,trees,pca --keep 1 --out ranks.csv --plot p.png")
+def test_select_ranks_picks_and_plots(shell, visits):
+    done = shell("select visits.csv --target y --method mi,trees,pca --keep 1 --out ranks.csv --plot p.png")
     assert "mi, best first: =lab\n" in done.out
     assert "balanced accuracy" in done.out
     assert next(line for line in done.out.splitlines() if line.startswith("pca")).split()[3] == "5"
@@ -40,36 +40,36 @@ def test_select_ranks_picks_and_plots(command, visits):
     assert Path("p.png").read_bytes().startswith(PNG)
 
 
-def test_a_pruned_run_says_so_resumes_and_reports_its_rare_class(command, visits):
+def test_a_pruned_run_says_so_resumes_and_reports_its_rare_class(shell, visits):
     train = "train visits.csv --target y --select mi --keep 2 --drop-outliers 0.01 --out run"
-    done = command(train, *QUICK)
+    done = shell(train, *QUICK)
     pruned = json.loads(Path("run/pruned.json").read_text())
     assert f"outliers: {len(pruned['outliers']['ill'])} of 'ill', " in done.err
     assert "always answering 'well' scores 96.0%" in done.err
     assert "Recall / precision / PR-AUC of each class" in done.out
-    assert command(f"{train} --resume", *QUICK).status == 0
-    assert "began with other" in command("train --out run --resume --keep 3").err
+    assert shell(f"{train} --resume", *QUICK).status == 0
+    assert "began with other" in shell("train --out run --resume --keep 3").err
 
     visits.loc[1, "=lab"] = 50
     visits.drop(columns=pruned["features"]).to_csv("new.csv", index=False)
-    said = csv(command("predict run new.csv --unusual"))
+    said = csv(shell("predict run new.csv --unusual"))
     assert (said.cost.max(), said.unusual[1]) == (2, 1)
     assert said.unusual.mean() < 0.06
-    point = json.loads(command("evaluate run new.csv --budget 2 --json").out)["by_budget"][0]["points"][0]
+    point = json.loads(shell("evaluate run new.csv --budget 2 --json").out)["by_budget"][0]["points"][0]
     assert point["pr_auc"]["ill"] == pytest.approx(
         average_precision_score(visits.y == "ill", said.p_ill), abs=1e-3
     )
 
 
-def test_a_number_goes_through_every_command(command, monkeypatch):
+def test_a_number_goes_through_every_command(shell, monkeypatch):
     rows = probes.skewed().train
     pd.DataFrame(rows.cells, columns=list("abcde")).assign(y=rows.values).to_csv("table.csv", index=False)
-    done = command("train table.csv --target y --task regression --out run", *QUICK)
+    done = shell("train table.csv --target y --task regression --out run", *QUICK)
     assert "90% intervals cover" in done.out
-    said = csv(command("predict run table.csv --budget 2"))
+    said = csv(shell("predict run table.csv --budget 2"))
     assert list(said) == ["prediction", "certainty", "cost", "acquired", "low", "high"]
 
-    curves = json.loads(command("evaluate run table.csv --budget 2 --baselines --json").out)["by_budget"]
+    curves = json.loads(shell("evaluate run table.csv --budget 2 --baselines --json").out)["by_budget"]
     points = {curve["policy"]: curve["points"][0] for curve in curves}
     squares = (said.prediction - rows.values) ** 2
     assert points["learned"]["r2"]["value"] == pytest.approx(1 - squares.mean() / rows.values.var(), abs=1e-5)
@@ -77,50 +77,50 @@ def test_a_number_goes_through_every_command(command, monkeypatch):
     assert points["CEGB"]["r2"]["value"] > 0.8
 
     monkeypatch.setattr("sys.stdin", io.StringIO("0.5\n"))
-    assert "interval: " in command("ask run --budget 1 --unusual").out
-    assert command("export run --format stablehlo --out model --width 1").status == 0
-    assert command("sweep --config run --seeds 1 --at 2 --out sweep").status == 0
+    assert "interval: " in shell("ask run --budget 1 --unusual").out
+    assert shell("export run --format stablehlo --out model --width 1").status == 0
+    assert shell("sweep --config run --seeds 1 --at 2 --out sweep").status == 0
     assert pd.read_csv("sweep/results.csv").r2.min() > 0.7
     for refused in (
         "predict run table.csv --confidence 0.9",
         "evaluate run --baseline cstc",
         "evaluate run --ndcg 5",
     ):
-        assert "predicts a number" in command(refused).err
+        assert "predicts a number" in shell(refused).err
 
 
-def test_anomalies_scores_its_own_rows_or_new_ones(command, visits):
-    done = command("anomalies visits.csv --target y --method knn --plot p.png")
+def test_anomalies_scores_its_own_rows_or_new_ones(shell, visits):
+    done = shell("anomalies visits.csv --target y --method knn --plot p.png")
     scores = csv(done)
     assert (len(scores), scores.anomaly.sum()) == (1000, 49)
     assert f"{average_precision_score(visits.y == 'ill', scores.score):.3f}" in done.err
     assert Path("p.png").read_bytes().startswith(PNG)
 
     visits.drop(columns="y")[:30].iloc[:, ::-1].to_csv("new.csv", index=False)
-    done = command("anomalies visits.csv --target y --method knn --score new.csv --out scores.csv")
+    done = shell("anomalies visits.csv --target y --method knn --score new.csv --out scores.csv")
     assert "ROC-AUC" not in done.out
     pd.testing.assert_frame_equal(pd.read_csv("scores.csv"), scores[:30])
 
 
-def test_anomalies_fits_on_clean_rows_and_is_measured_on_labelled_ones(command, visits):
+def test_anomalies_fits_on_clean_rows_and_is_measured_on_labelled_ones(shell, visits):
     visits[visits.y == "well"].to_csv("labelled.csv", index=False)
     visits[visits.y == "well"].drop(columns="y").to_csv("bare.csv", index=False)
     labelled, bare = (
-        command(f"anomalies {name}.csv --score visits.csv --target y --method gmm")
+        shell(f"anomalies {name}.csv --score visits.csv --target y --method gmm")
         for name in ("labelled", "bare")
     )
     assert labelled == bare
     assert f"{average_precision_score(visits.y == 'ill', csv(bare).score):.3f}" in bare.err
 
 
-def test_a_label_that_a_format_keeps_apart_is_no_feature(command, visits):
+def test_a_label_that_a_format_keeps_apart_is_no_feature(shell, visits):
     X = visits.drop(columns="y").to_numpy()
     np.savez("with.npz", X=X, y=visits.y == "ill")
     np.savez("without.npz", X=X)
     dump_svmlight_file(X, visits.y == "ill", "rows.txt", zero_based=False)
-    assert "'y' is left out" in command("anomalies rows.txt --method pca").err
-    assert csv(command("anomalies with.npz --method pca")).equals(
-        csv(command("anomalies without.npz --method pca"))
+    assert "'y' is left out" in shell("anomalies rows.txt --method pca").err
+    assert csv(shell("anomalies with.npz --method pca")).equals(
+        csv(shell("anomalies without.npz --method pca"))
     )
 
 
@@ -138,17 +138,17 @@ def test_a_label_that_a_format_keeps_apart_is_no_feature(command, visits):
         ("train visits.csv --target y --drop-outliers 5", "from 0 to 0.5"),
     ],
 )
-def test_bad_input_is_told(command, visits, line, cause):
-    done = command(line)
+def test_bad_input_is_told(shell, visits, line, cause):
+    done = shell(line)
     assert done.status == 2
     assert cause in done.err
 
 
-def test_a_ranking_is_scored_by_ndcg(command):
+def test_a_ranking_is_scored_by_ndcg(shell):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(1000, 5)), columns=list("abcde"))
     table.assign(query=np.arange(1000) // 10, y=np.digitize(table.a, [0, 1])).to_csv("rows.csv", index=False)
-    assert command("train rows.csv --target y --split-by query --out run", *QUICK).status == 0
-    curves = json.loads(command("evaluate run --ndcg 3 --budget 1 --json").out)["by_budget"]
+    assert shell("train rows.csv --target y --split-by query --out run", *QUICK).status == 0
+    curves = json.loads(shell("evaluate run --ndcg 3 --budget 1 --json").out)["by_budget"]
     learned, random = (curve["points"][0]["ndcg"]["value"] for curve in curves)
     assert random + 0.2 < learned <= 1
