@@ -52,11 +52,10 @@ def test_a_resumed_run_equals_an_unbroken_one(clinic, model, tmp_path):
 
 def test_a_member_never_trains_on_the_rows_that_judge_it(clinic):
     members = Trainer(clinic, quick(clinic, folds=3)).members
-    trained = [set(member.draws(0, 50_000).tolist()) for member in members]
-    for member, own in zip(members, trained, strict=True):
-        seen = {row.tobytes() for row in clinic.train.cells[list(own)]}
+    trained = [{row.tobytes() for row in member.rows.cells[member.draws(0, 50_000)]} for member in members]
+    for member, seen in zip(members, trained, strict=True):
         assert not seen & {row.tobytes() for row in member.held_out.cells}
-        assert len(own) == pytest.approx(len(clinic.train) * 2 / 3, abs=1)
+        assert len(seen) == pytest.approx(len(clinic.train) * 2 / 3, abs=1)
     assert len(set.union(*trained)) == len(clinic.train)
 
 
