@@ -52,7 +52,7 @@ def main() -> None:
     flags = parser(__doc__, seeds=3).parse_args()
     files = {name: locate(f"anomaly/{name}.npz", flags.data_dir) for name in SETS}
     opened = {name: Unsplit.open(str(file), TableOptions(target="y")) for name, file in files.items()}
-    tables = {name: (own.schema, own.sample()) for name, own in opened.items()}
+    tables = {name: (own.schema, own.sample) for name, own in opened.items()}
 
     header("Set", "Forest", "ROC-AUC", "Fit (ms)", "Score (ms)", "Both, the first time (ms)")
     for name, table in tables.items():

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.spatial.distance import cdist
 
 from ol_jax.data.schema import UNSEEN, Schema
 from ol_jax.data.standard import Points, Standardiser
@@ -46,6 +45,8 @@ class Yardstick:
         return self._is_category & (cells == UNSEEN)
 
     def _distances(self, points: Points, inputs: Bool[np.ndarray, " inputs"]) -> Float[np.ndarray, " rows"]:
+        from scipy.spatial.distance import cdist  # Most predictions never need this slow import.
+
         rank = min(NEIGHBOUR, len(self._landmarks)) - 1
         squares = cdist(points[:, inputs], self._landmarks[:, inputs], "sqeuclidean")
         return np.partition(squares, rank, axis=1)[:, rank]

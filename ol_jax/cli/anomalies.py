@@ -70,10 +70,10 @@ def anomalies(
     if target and not (known.has_target or new.has_target):
         raise InputError(f"{score or data} has no column {target!r} (named by --target).")
     judge = known if known.schema.classes else new
-    anomalous = anomalous_class(judge.schema, judge.sample()) if judge.schema.classes else 1
+    anomalous = anomalous_class(judge.schema, judge.sample) if judge.schema.classes else 1
     if judge.schema.classes:
         note(f"Anomalies are the rows of class {judge.schema.classes[anomalous]!r}.")
-    detector = fit_detector(method, known.schema, flagged(known.sample(), anomalous), share, seed)
+    detector = fit_detector(method, known.schema, flagged(known.sample, anomalous), share, seed)
 
     scored = [
         (detector.scores(rows.cells), flagged(rows, anomalous).labels, rows.ids) for rows in new.chunks()

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -35,3 +36,7 @@ def encode(
     line = jnp.fmin(jnp.fmax((cell - encoder.offset) * encoder.slope, encoder.low), encoder.high)
     value = jnp.where(encoder.is_category, cell == encoder.offset, line)
     return jnp.where(cell == jnp.inf, 0.0, jnp.where(jnp.isnan(cell), encoder.if_empty, value))
+
+
+encode_rows = jax.jit(jax.vmap(encode, (None, 0, None)))
+"""Many rows, of which the same features are known."""

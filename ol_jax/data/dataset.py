@@ -165,7 +165,7 @@ def open_tables(
     labelled: bool = False,
 ) -> list[Table | Chunks]:
     if named := named_set(source, data_dir):
-        return [table for table in (named.table, named.validation, named.test) if table is not None]
+        return named.tables
     stored = schema.options
     file_format = replace(
         stored,

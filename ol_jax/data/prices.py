@@ -118,9 +118,8 @@ class PriceList:
                 "Give each a price (0 if it is free), or leave it out with --drop."
             )
         kept = [replace(priced[spelling[name]], feature=name) for name in names]
-        lost = _discounting(prices) - _discounting(
-            kept
-        )  # Such a group's discounts all went with the ignored.
+        # A group whose discounts all went with the ignored columns is dissolved.
+        lost = _discounting(prices) - _discounting(kept)
         price_list = cls(
             tuple(replace(each, group=None, discounted=None) if each.group in lost else each for each in kept)
         )

@@ -29,6 +29,10 @@ class Source:
     """Categories that a code book fixes, whichever rows are drawn for training."""
     validation: Table | Chunks | None = None
 
+    @property
+    def tables(self) -> list[Table | Chunks]:
+        return [table for table in (self.table, self.validation, self.test) if table is not None]
+
 
 def read_table(
     path: Path, options: TableOptions, features: Sequence[str] = (), *, needs_target: bool = True

@@ -1,16 +1,13 @@
 """Rows as plain numbers, for the methods that know no gaps and no categories."""
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ol_jax.core.encoder import encode
+from ol_jax.core.encoder import encode_rows
 from ol_jax.data.encoding import fit_encoder
 from ol_jax.data.schema import NO_LABEL, Rows, Schema
 
 Points = Float[np.ndarray, "rows inputs"]
-
-_encode = jax.jit(jax.vmap(encode, (None, 0, None)))
 
 
 class Standardiser:
@@ -25,4 +22,4 @@ class Standardiser:
         self.is_flag: Bool[np.ndarray, " inputs"] = np.asarray(self._encoder.if_empty) > 0
 
     def __call__(self, cells: Float[np.ndarray, "rows features"]) -> Points:
-        return np.asarray(_encode(self._encoder, cells, np.ones(cells.shape[1], bool)), np.float64)
+        return np.asarray(encode_rows(self._encoder, cells, np.ones(cells.shape[1], bool)), np.float64)

@@ -27,6 +27,8 @@ class Unsplit:
     """Its schema has classes only if the table has the target, with more than one value."""
 
     tables: Sequence[Table | Chunks]
+    head: Table
+    """The first of them or, if that is large, some of its rows."""
     base: Schema
     """Its classes, if it has any, hold for this table too."""
 
@@ -34,7 +36,7 @@ class Unsplit:
     def open(cls, source: str, flags: TableOptions, data_dir: Path | None = None) -> Self:
         """A named set's own target, or a label that a format keeps apart, is read only if a flag asks."""
         origin = open_source(source, flags, data_dir)
-        head, options = next(chunks_of(origin.table)), replace(origin.options, task=None)
+        head, options = _sample(origin.table), replace(origin.options, task=None)
         if not (flags.target or flags.positive):
             labels = [options.target] if options.target else _labels_apart(head)
             options = replace(options, target=None, positive=(), drop=(*options.drop, *labels))
@@ -43,15 +45,15 @@ class Unsplit:
             replace(options, target=found), head, bool(options.positive and not options.target)
         )
         options = replace(resolved, target=resolved.target or options.target)
-        features = find_features(
-            _sample(origin.table), roles.feature_names(options, head), options, origin.categories
-        )
-        tables = [table for table in (origin.table, origin.validation, origin.test) if table is not None]
-        return cls(tables, Schema(features, (), options))
+        features = find_features(head, roles.feature_names(options, head), options, origin.categories)
+        return cls(origin.tables, head, Schema(features, (), options))
 
     def alike(self, source: str, data_dir: Path | None = None) -> Self:
         """Another table, read as this one is."""
-        return replace(self, tables=open_tables(source, self.base, data_dir=data_dir), base=self.schema)
+        tables = open_tables(source, self.base, data_dir=data_dir)
+        # With no labels to look for, a large table need not be passed over for a sample.
+        head = _sample(tables[0]) if self.base.options.target else next(chunks_of(tables[0]))
+        return type(self)(tables, head, self.schema)
 
     @cached_property
     def schema(self) -> Schema:
@@ -60,25 +62,22 @@ class Unsplit:
         if self.base.classes:
             return self.base
         options = self.base.options
-        target = roles.column(self._head.respelled([options.target or ""]), options.target or "", options)
+        target = roles.column(self.head.respelled([options.target or ""]), options.target or "", options)
         return replace(
             self.base, classes=find_classes(target, options.positive) if len(target.counts()) > 1 else ()
         )
 
     @property
     def has_target(self) -> bool:
-        return bool(self.base.options.target and match([self.base.options.target], self._head.columns))
+        return bool(self.base.options.target and match([self.base.options.target], self.head.columns))
 
+    @cached_property
     def sample(self) -> Rows:
         """All rows, or a sample of a large table. A set's test rows are left out."""
-        return read_rows(self._head, self.schema, labelled=bool(self.schema.classes))
+        return read_rows(self.head, self.schema, labelled=bool(self.schema.classes))
 
     def chunks(self) -> Iterator[Rows]:
         return read_tables(self.tables, self.schema, labelled=bool(self.schema.classes))
-
-    @cached_property
-    def _head(self) -> Table:
-        return _sample(self.tables[0])
 
 
 def _sample(table: Table | Chunks) -> Table:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ol_jax.core.ranges import COVERAGE, interval
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation import metrics
 from ol_jax.evaluation.comparison import mean_of
@@ -51,13 +52,16 @@ class ValuePoint:
 
 
 def value_point(limit: float, trace: Trace, rows: Rows, model: Model) -> ValuePoint:
-    assert model.schema.scale is not None
+    scale = model.schema.scale
+    assert scale is not None
     truth, said = _truth(rows), model.forecast(trace.belief)
-    misses, is_rare = said.value - truth, model.schema.scale.is_rare[rows.labels]
+    misses, is_rare = said.value - truth, scale.is_rare[rows.labels]
 
     def covered(level: float) -> Bool[np.ndarray, " rows"]:
-        _, _, low, high = model.forecast(trace.belief, level)
+        low, high = interval(scale.ranges, trace.belief.astype(np.float64), level)
         return (low <= truth) & (truth <= high)
+
+    is_covered = covered(COVERAGE)
 
     def errors(part: Bool[np.ndarray, " rows"]) -> Errors:
         return Errors(
@@ -65,7 +69,7 @@ def value_point(limit: float, trace: Trace, rows: Rows, model: Model) -> ValuePo
             rmse=Estimate(*(max(each, 0) ** 0.5 for each in vars(mean_of(misses[part] ** 2)).values())),
             mae=float(np.abs(misses[part]).mean()),
             bias=float(misses[part].mean()),
-            coverage=metrics.proportion(((said.low <= truth) & (truth <= said.high))[part]),
+            coverage=metrics.proportion(is_covered[part]),
             width=float((said.high - said.low)[part].mean()),
         )
 

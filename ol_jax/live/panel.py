@@ -1,17 +1,14 @@
 """Which slow tests to order together, since they would be ordered whatever the first one says."""
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from ol_jax.core.encoder import encode
+from ol_jax.core.encoder import encode_rows
 from ol_jax.live.advisor import buy_in_waves
 from ol_jax.live.ledger import Ledger
 from ol_jax.model.model import Cells, Model
 
 FUTURES = 64
-
-_encode = jax.jit(jax.vmap(encode, (None, 0, None)))
 
 
 def chances_of_purchase(
@@ -19,7 +16,7 @@ def chances_of_purchase(
 ) -> Float[np.ndarray, " actions"]:
     """How often each action is bought when the case goes on as the `past` rows that are most like it."""
     known = ledger.state().known
-    inputs = np.asarray(_encode(model.encoder, np.vstack([ledger.cells, past]), known))
+    inputs = np.asarray(encode_rows(model.encoder, np.vstack([ledger.cells, past]), known))
     alike = past[np.argsort(np.sum((inputs[1:] - inputs[0]) ** 2, axis=1), kind="stable")[:FUTURES]]
     futures = [ledger.copy() for _ in alike]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ol_jax.files import replacing
+from ol_jax.report.plots import save_plot
 
 MOST_BANDS = 6
 
@@ -33,8 +33,6 @@ def plot_summary(summary: pd.DataFrame, measure: str, title: str, path: Path) ->
                     )
             axes.set(title=f"{part.capitalize()} rows" if not prefix else "", xlabel="Budget for each sample")
             axes.label_outer()
-            axes.grid(alpha=0.25)
-            axes.spines[["top", "right"]].set_visible(False)
     budgets = chosen["at_budget"][chosen["at_budget"] > 0]
     if len(budgets) and budgets.max() > 99 * budgets.min():
         grid[0, 0].set_xscale("symlog", linthresh=budgets.min(), linscale=0.3)
@@ -42,5 +40,4 @@ def plot_summary(summary: pd.DataFrame, measure: str, title: str, path: Path) ->
     legend = figure.legend(grid[0, 0].lines, variants, loc="outside lower center", frameon=False, ncols=2)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=130)
+    save_plot(figure, path)

@@ -44,8 +44,8 @@ class Config:
         if stored.get("trials") and settings.keys() & Trial._fields:
             # The stored trials would overrule the new setting, so the recipe makes them anew around it.
             stored = {key: value for key, value in stored.items() if key not in ("trials", *Trial._fields)}
-        if settings.get("balance", "undersample") != "undersample":
-            stored = stored | {"ratio": None} if "ratio" in stored else stored
+        if settings.get("balance", "undersample") != "undersample" and "ratio" in stored:
+            stored = stored | {"ratio": None}
         return replace(self, **fields, table=replace(self.table, **table), settings=stored | settings)
 
     def anchored(self) -> Self:
