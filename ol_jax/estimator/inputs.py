@@ -60,7 +60,7 @@ def classes_in(y: np.ndarray) -> np.ndarray:
     return classes
 
 
-def class_names(classes: np.ndarray) -> tuple[str, ...]:
+def class_names(classes: Sequence[Any] | np.ndarray) -> tuple[str, ...]:
     return tuple(str(label_text(label)) for label in classes)
 
 

@@ -86,7 +86,7 @@ class Stream:
             prices = as_prices(costs, [*map(str, costs if features is None else features)])  # type: ignore[arg-type]
         else:
             raise InputError("A stream needs to know its features. Give a model, features, or costs by name.")
-        names = tuple(str(label_text(label)) for label in classes)
+        names = inputs.class_names(classes)
         terms = Terms(
             prices, options, budget, confidence, names, recipe, given, memory, warm_up, frozen, recency
         )

@@ -20,11 +20,12 @@ def correlation(pool: Pool) -> Worth:
 def mutual_information(pool: Pool) -> Worth:
     """In nats, less what chance would give. Numbers are cut into quantile bins, and gaps are one more."""
     labels = pool.rows.labels if pool.rows.values is None else _binned(pool.rows.values)
+    classes = len(np.unique(labels))
 
     def information(column: Float[np.ndarray, " rows"], is_category: bool) -> float:
         levels, codes = np.unique(column if is_category else _binned(column), return_inverse=True)
-        by_chance = (len(levels) - 1) * (len(np.unique(labels)) - 1) / (2 * len(labels))
-        return mutual_info_score(labels.astype(int), codes) - by_chance
+        by_chance = (len(levels) - 1) * (classes - 1) / (2 * len(labels))
+        return mutual_info_score(labels, codes) - by_chance
 
     merits = map(information, pool.rows.cells.T, pool.dataset.schema.is_category)
     return pool.best_feature(np.fromiter(merits, float)) / pool.penalty

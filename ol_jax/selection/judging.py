@@ -27,13 +27,9 @@ class Verdict:
 
 
 def measure_of(dataset: Dataset) -> str:
-    return (
-        "R²"
-        if dataset.schema.scale
-        else "balanced accuracy"
-        if is_uneven(dataset.class_sizes)
-        else "accuracy"
-    )
+    if dataset.schema.scale:
+        return "R²"
+    return "balanced accuracy" if is_uneven(dataset.class_sizes) else "accuracy"
 
 
 def judge_set(pool: Pool, actions: Bool[np.ndarray, " actions"]) -> Verdict:
