@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,16 @@ from ol_jax.errors import InputError
 MAY_BE_GZIPPED = (".data", ".xpt")
 PATIENCE = 30
 """Seconds to wait for a host that says nothing."""
+RETRIES = 3
+"""After a broken connection or a fault of the host's own, with a second more between each."""
 
 
 class DownloadError(Exception):
     """The message is the cause alone: the caller knows the remedy."""
+
+
+class Refused(DownloadError):
+    """An answer that asking again would not change."""
 
 
 def cache_folder() -> Path:
@@ -43,15 +50,25 @@ def download(file: str, address: Address) -> Path:
     import pooch
     import requests
 
-    def save(url: str, partial: str, _: Any) -> None:
-        get = pooch.HTTPDownloader(chunk_size=2**16, timeout=PATIENCE)
+    def get(url: str, partial: str) -> None:
         try:
-            get(url, partial, None)
-        except requests.HTTPError:
+            pooch.HTTPDownloader(chunk_size=2**16, timeout=PATIENCE)(url, partial, None)
+        except requests.HTTPError as error:
+            if (status := error.response.status_code) < 500 and status != HTTPStatus.TOO_MANY_REQUESTS:
+                raise Refused(f"{url} answered {status}") from None
+            raise
+
+    def save(url: str, partial: str, _: Any) -> None:
+        try:
+            get(url, partial)
+        except Refused:
             if not mirror() or not file.endswith(MAY_BE_GZIPPED):
                 raise
-            get(f"{url}.gz", partial, None)
-            Path(partial).write_bytes(read_bytes(Path(partial)))
+            get(f"{url}.gz", partial)
+            try:
+                Path(partial).write_bytes(read_bytes(Path(partial)))
+            except InputError:
+                raise DownloadError(f"{url}.gz cannot be unpacked") from None
         if address.checksums and pooch.file_hash(partial) not in address.checksums:
             raise DownloadError(f"what {url} sent has the wrong checksum")
         if not Path(partial).read_bytes().startswith(address.signature):
@@ -60,13 +77,12 @@ def download(file: str, address: Address) -> Path:
     pooch.get_logger().setLevel(logging.WARNING)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        pooch.retrieve(url, None, path.name, path.parent, downloader=save)
+        files = pooch.Pooch(path.parent, "", {path.name: None}, {path.name: url}, retry_if_failed=RETRIES)
+        files.fetch(path.name, downloader=save)
     except requests.HTTPError as error:
         raise DownloadError(f"{url} answered {getattr(error.response, 'status_code', error)}") from None
     except requests.RequestException as error:
         raise DownloadError(f"no whole answer came from {url}: {type(error).__name__}") from None
-    except InputError:
-        raise DownloadError(f"{url}.gz cannot be unpacked") from None
     except OSError as error:
         raise DownloadError(f"{error}; XDG_CACHE_HOME moves the cache") from None
     return path

@@ -68,7 +68,14 @@ def test_a_bad_download_is_not_kept(server, served, name, content, cause):
     assert not cached()
 
 
-def test_a_broken_connection_leaves_nothing_and_can_be_tried_again(server):
+def test_a_connection_that_breaks_once_is_tried_again(server, monkeypatch):
+    server.most_bytes = 10
+    monkeypatch.setattr(pooch.core.time, "sleep", lambda _: setattr(server, "most_bytes", None))
+    assert locate(FILE, None).read_bytes() == CONTENT
+
+
+def test_a_broken_connection_leaves_nothing_and_can_be_tried_again(server, monkeypatch):
+    monkeypatch.setattr(pooch.core.time, "sleep", lambda _: None)
     server.most_bytes = 10
     with pytest.raises(InputError, match="not downloaded"):
         locate(FILE, None)
