@@ -1,7 +1,8 @@
 """A stream that outlives a kill.
 
 Rows go into a journal before anything is done with them. A checkpoint holds the state, and how long the file
-of predictions was, and begins a new journal. To resume is to cut the predictions back and replay the journal.
+of predictions was, and begins a new journal. To resume is to replay the journal. Answers already written
+stand, even where a replay on another device would round its way to different ones.
 """
 
 import csv
@@ -42,6 +43,8 @@ class StreamFolder:
     def __init__(self, path: Path, process: Process, checkpoint_every: float) -> None:
         self.path, self.process, self.taken = path, process, Taken()
         self._ever, self._written = Taken(), 0
+        self._answered = 0
+        """While catching up, how many of the journal's next answers the file already has."""
         self._keys = [*process.terms.names, *filter(None, [process.terms.options.id])]
         self._every, self._saved_at, self._generation = checkpoint_every, time.monotonic(), 0
 
@@ -68,18 +71,17 @@ class StreamFolder:
     def catch_up(self) -> str:
         """Replay the journal, and give the predictions that the kill kept from being written."""
         predictions = self.path / PREDICTIONS
-        told = (predictions.stat().st_size if predictions.exists() else 0) - self._written
-        if told < 0:
+        if not predictions.exists() or predictions.stat().st_size < self._written:
             raise InputError(f"{predictions} is shorter than the stream left it. Restore it from a copy.")
-        os.truncate(predictions, self._written)
+        self._answered, size = _whole_records(predictions, self._written)
+        os.truncate(predictions, self._written + size)
+        untold: list[str] = []
         with suppress(InputError):  # The stream was killed at a bad row, which will come again.
             for table in self._journalled():
-                self._apply(table, lambda text: None)
-        with predictions.open("rb") as file:
-            file.seek(self._written)
-            replayed = file.read()
+                self._apply(table, untold.append)
+        self._answered = 0
         self.checkpoint()
-        return replayed[replayed.rfind(b"\n", 0, told) + 1 :].decode()
+        return "".join(untold)
 
     def begin_input(self, tables: Iterator[Table], all_new: bool) -> Iterator[Table]:
         """The new rows of an input, which may repeat the last input or the whole stream before it goes on."""
@@ -131,6 +133,7 @@ class StreamFolder:
             same, part = self.taken == self._ever, table.part(0, done)
             self.taken = self.taken.and_also(part, self._keys)
             self._ever = self.taken if same else self._ever.and_also(part, self._keys)
+            lines, self._answered = lines[self._answered :], max(self._answered - len(lines), 0)
             with (self.path / PREDICTIONS).open("a", encoding="utf-8", newline="") as file:
                 file.writelines(lines)
             emit("".join(lines))
@@ -153,3 +156,12 @@ class StreamFolder:
                     entry = json.loads(line)
                     columns = {name: pa.array(cells, pa.string()) for name, cells in entry["columns"].items()}
                     yield Table(**entry | {"columns": columns, "lines": np.array(entry["lines"])})
+
+
+def _whole_records(path: Path, start: int) -> tuple[int, int]:
+    """The number of CSV records from byte `start` on, and their size, without one that was cut short."""
+    with path.open("rb") as file:
+        file.seek(start)
+        text = np.frombuffer(file.read(), np.uint8)
+    ends = np.flatnonzero((text == ord("\n")) & (np.cumsum(text == ord('"')) % 2 == 0))
+    return len(ends), int(ends.max(initial=-1)) + 1

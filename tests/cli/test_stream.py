@@ -97,6 +97,17 @@ def test_a_crash_at_any_step_loses_and_repeats_nothing(ol_jax, unbroken, monkeyp
     assert predictions() == unbroken
 
 
+def test_resuming_never_rewrites_an_answer_that_was_given(ol_jax, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(StreamFolder, "close", lambda _: None)  # As if killed, with all rows in the journal.
+        ol_jax(LINES[:31], FLAGS)
+    lines = predictions().splitlines(keepends=True)
+    given = "".join([*lines[:5], '"p4\n",as another device had it,1,0,\n', *lines[6:20]])
+    Path("run/predictions.csv").write_text(given + lines[20][:4])
+    status, out, _ = ol_jax(LINES[:31], "--resume")
+    assert (status, predictions(), out) == (0, given + "".join(lines[20:]), "".join(lines[:1] + lines[20:]))
+
+
 @pytest.mark.parametrize("bad", ["p400,old,dry,1,40,ill\n", "p400,1\n"])
 def test_a_bad_row_stops_the_stream_just_before_it(ol_jax, unbroken, bad):
     status, out, err = ol_jax([*LINES[:401], bad, *LINES[402:]], FLAGS)
