@@ -36,9 +36,9 @@ def use_compilation_cache() -> None:
 
 
 def _prune(folder: Path) -> None:
-    """JAX's own limit reads every entry at each write, and fails for good after an ill-timed kill."""
+    """JAX's own limit leaves out XLA's autotuning results, and fails for good after an ill-timed kill."""
     with suppress(OSError):  # Another process may be pruning too.
-        entries = {Path(entry): entry.stat() for entry in os.scandir(folder)}
+        entries = {path: path.stat() for path in folder.rglob("*") if path.is_file()}
         total = 0
         for path in sorted(entries, key=lambda path: -entries[path].st_atime):
             total += entries[path].st_size
