@@ -73,7 +73,7 @@ def _judge(
             said = taught.mean(dtype=np.float64) + taught.std(dtype=np.float64) * said
             return r2_score(rows.values, said), np.mean((said - rows.values) ** 2)
         belief = np.c_[1 - said, said] if said.ndim == 1 else said
-        loss = -np.log(belief[np.arange(len(rows)), rows.labels] + 1e-4).mean()
+        loss = -np.log(np.minimum(belief[np.arange(len(rows)), rows.labels] + 1e-4, 1)).mean()
         if measure_of(dataset) == "accuracy":
             return float(np.mean(belief.argmax(1) == rows.labels)), loss
         return balanced_accuracy_score(
