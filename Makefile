@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint install constraints
+.PHONY: demo test lint check-gpu install constraints
 
 demo: .venv/installed
 	$(BIN)/ol-jax train digits --out runs/digits --overwrite
@@ -15,6 +15,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Compiles for an H100, with or without one. The CUDA plugin gets an environment of its own.
+check-gpu: .venv-gpu/installed
+	.venv-gpu/bin/pytest tests/bench/test_compile.py
 
 install: .venv/installed
 
@@ -33,3 +37,8 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
 	touch $@ .venv/installed
+
+.venv-gpu/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[compile]' hypothesis pytest
+	touch $@

@@ -1,3 +1,3 @@
-from ol_jax.cli import main
+from ol_jax.cli import run
 
-main()
+run()

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 from ol_jax.baselines.contest import Contest
 from ol_jax.baselines.tuning import Variant
 from ol_jax.core.agent import Agent
+from ol_jax.core.backend import Program
 from ol_jax.core.certainty import softmax_certainty
 from ol_jax.core.encoder import encode
 from ol_jax.core.ensemble import mean_over
@@ -55,7 +56,7 @@ def _typical_values(contest: Contest) -> Float[np.ndarray, "values features"]:
     return np.take_along_axis(cells, np.argsort(cells[:, leaders], axis=0)[128::256], axis=0)
 
 
-@jax.jit
+@Program
 def _buy(
     agent: Agent,
     inputs_of: InputsOf,

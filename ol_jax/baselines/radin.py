@@ -18,6 +18,7 @@ from ol_jax.baselines.contest import Contest
 from ol_jax.baselines.trade_offs import Method, Scalar, cosine, sweep
 from ol_jax.baselines.tuning import Variant
 from ol_jax.core.agent import Agent
+from ol_jax.core.backend import Program
 from ol_jax.core.encoder import encode
 from ol_jax.core.env import offered
 from ol_jax.core.task import Outputs
@@ -103,7 +104,7 @@ def _step(
     return optax.apply_updates(network, changes), moments
 
 
-@jax.jit
+@Program
 def _predict(
     agent: Agent, network: Radin, cells: Float[Array, "rows features"]
 ) -> tuple[Float[Array, "rows classes"], Bool[Array, "rows features"]]:

@@ -18,6 +18,7 @@ from ol_jax.baselines.contest import Contest
 from ol_jax.baselines.trade_offs import Method, Scalar, cosine, sweep
 from ol_jax.baselines.tuning import Variant
 from ol_jax.core.agent import Agent, new_networks
+from ol_jax.core.backend import Program
 from ol_jax.core.encoder import encode
 from ol_jax.core.env import State, affordable
 from ol_jax.core.episode import NO_ACTION, Episode, play_episode
@@ -163,7 +164,7 @@ def _loss(
     return agent.task.loss(outputs, experience.label) + jnp.where(action == NO_ACTION, 0, error**2)
 
 
-@jax.jit
+@Program
 def _predict(
     agent: Agent,
     networks: Networks,

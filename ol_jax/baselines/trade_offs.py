@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ol_jax.baselines.contest import Contest
+from ol_jax.core.backend import Program, map_stacked
 from ol_jax.training.draws import Draws
 
 Scalar = Float[Array, ""]
@@ -45,12 +46,12 @@ def sweep(
             yield trade_off, jax.tree.map(itemgetter(number), states)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(Program, static_argnums=0)
 def _init(method: Method, fixed: Any, keys: PRNGKeyArray) -> Any:
     return jax.vmap(partial(method.init, fixed))(keys)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(Program, static_argnums=0)
 def _train(
     method: Method,
     fixed: Any,
@@ -67,9 +68,7 @@ def _train(
 
         return jax.lax.scan(step, state, plan)[0]
 
-    if jax.default_backend() == "cpu":  # It multiplies plain matrices faster than stacks of them.
-        return jax.lax.map(lambda pair: train(*pair), (states, trade_offs))
-    return jax.vmap(train)(states, trade_offs)
+    return map_stacked(lambda pair: train(*pair), (states, trade_offs))
 
 
 def cosine(done: Scalar) -> Scalar:

@@ -12,6 +12,7 @@ from ol_jax.bench.flops import DROPOUT, certainty_flops
 from ol_jax.bench.machine import Machine, machine, on_cpu, peak_flops_per_s, peak_memory_mb
 from ol_jax.bench.rivals import parted, try_torch
 from ol_jax.bench.timing import Rate, best, measure_program
+from ol_jax.core.backend import Program
 from ol_jax.core.certainty import tiling
 from ol_jax.core.dropout import as_masks, draw_bank
 from ol_jax.core.kernels import dropout_certainty
@@ -99,7 +100,8 @@ def default_states() -> int:
 
 
 def our_rate(net: PaperNet, states: int, samples: int, repeats: int, kernel: Kernel | None = None) -> Rate:
-    return measure_program(_ours(net, states, samples, kernel), _problem(net, states), states, repeats)
+    program = Program(_ours(net, states, samples, kernel)).jitted
+    return measure_program(program, random_problem(net, states), states, repeats)
 
 
 def bench_certainty(
@@ -116,7 +118,9 @@ def bench_certainty(
     sizes = sorted({min(size, states) for size in _baseline_sizes(net)})
     plain = best(
         [
-            measure_program(partial(naive, samples=samples), _problem(net, size), size, repeats)
+            measure_program(
+                jax.jit(partial(naive, samples=samples)), random_problem(net, size), size, repeats
+            )
             for size in sizes
         ]
     )
@@ -148,7 +152,7 @@ def bench_certainty(
     )
 
 
-def _problem(net: PaperNet, states: int) -> tuple[Predictor, Inputs, PRNGKeyArray]:
+def random_problem(net: PaperNet, states: int) -> tuple[Predictor, Inputs, PRNGKeyArray]:
     inputs = np.random.default_rng(1).standard_normal((states, net.features), np.float32)
     return jax.device_put(
         (random_predictor(net.features, net.p_widths, net.classes), inputs, jax.random.key(0))
@@ -172,6 +176,6 @@ def _baseline_sizes(net: PaperNet) -> tuple[int, ...]:
 
 
 def _mean_error(net: PaperNet, states: int, samples: int, kernel: Kernel) -> float:
-    problem = _problem(net, states)
+    problem = random_problem(net, states)
     found = jax.jit(_ours(net, states, samples, kernel))(*problem)
     return float(np.abs(np.subtract(found, jax.jit(partial(exact, samples=samples))(*problem))).mean())

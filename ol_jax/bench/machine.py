@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from ol_jax.bench.timing import measure_program
+from ol_jax.core import backend
 from ol_jax.training.devices import usable_cores
 
 PACKAGES = ("ol-jax", "jax", "jaxlib", "flax", "optax", "numpy", "torch")
@@ -59,7 +60,7 @@ def device() -> str:
 
 
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return backend.platform() == "cpu"
 
 
 def matmul_sides() -> tuple[int, ...]:
@@ -73,7 +74,7 @@ def peak_flops_per_s(precision: str) -> float:
     def rate(side: int) -> float:
         square = jax.random.normal(jax.random.key(0), (side, side), jnp.dtype(precision))
         product = partial(jnp.dot, precision="highest" if precision == "float32" else "default")
-        return measure_program(product, (square, square.T), 2 * side**3, 3).high
+        return measure_program(jax.jit(product), (square, square.T), 2 * side**3, 3).high
 
     return max(map(rate, matmul_sides()))
 

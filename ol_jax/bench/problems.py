@@ -26,19 +26,19 @@ def paper_trainers(net: str, seeds: int = 1, devices: int = 1, **overrides: Any)
     """One for each seed. An override of None is left to the recipe."""
     given = {"envs": CPU_ENVS[net]} if on_cpu() and net in CPU_ENVS else {}
     given |= {key: value for key, value in overrides.items() if value is not None}
-    dataset, placed = _dataset(net), first_devices(devices, local=True)
+    dataset, placed = random_dataset(net), first_devices(devices, local=True)
     settings = resolve("paper", shape_of(dataset), STEADY | given)
     return [Trainer(dataset, replace(settings, seed=seed), devices=placed) for seed in range(seeds)]
 
 
 def tuned_model(net: str) -> tuple[Model, Rows]:
     """Every member that `tuned` would try, untrained."""
-    dataset = _dataset(net)
+    dataset = random_dataset(net)
     settings = resolve("tuned", shape_of(dataset), {"checks": 0, "calibrate": False, "planner_updates": 0})
     return Trainer(dataset, settings).model(), dataset.test
 
 
-def _dataset(net: str) -> Dataset:
+def random_dataset(net: str) -> Dataset:
     features, classes = TABLE_1[net].features, TABLE_1[net].classes
     rng = np.random.default_rng(0)
     cells = rng.standard_normal((ROWS, features), np.float32)

@@ -49,12 +49,10 @@ def measure(
     return Rate(median, min(rates), max(rates), repeats, size, max(first - size / median, 0.0))
 
 
-def measure_program(
-    function: Callable[..., Any], arguments: tuple[Any, ...], size: int, repeats: int
-) -> Rate:
-    """Compile ahead of time, which gives the exact time that takes, and the compiler's count of memory."""
+def measure_program(jitted: Any, arguments: tuple[Any, ...], size: int, repeats: int) -> Rate:
+    """Compile a new function ahead of time, which gives the exact time that takes, and its memory."""
     start = time.perf_counter()
-    program = jax.jit(partial(function)).lower(*arguments).compile()  # A new function finds nothing cached.
+    program = jitted.lower(*arguments).compile()
     compile_s = time.perf_counter() - start
     used: Any = program.memory_analysis()
     memory = used.argument_size_in_bytes + used.output_size_in_bytes + used.temp_size_in_bytes

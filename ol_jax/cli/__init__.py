@@ -1,5 +1,6 @@
 """The `ol-jax` command. Each command imports what it needs as it runs, so that `--help` is quick."""
 
+import gc
 import os
 import sys
 import warnings
@@ -22,6 +23,7 @@ from ol_jax.cli.train import train
 from ol_jax.errors import InputError
 
 BAD_INPUT = 2
+TRAINING = ("train", "sweep", "reproduce")
 
 app = typer.Typer(
     help="Learn which feature to buy next for each sample, and when to stop.",
@@ -32,6 +34,12 @@ app = typer.Typer(
 for command in (train, evaluate, predict, ask, stream, sweep, export, select, anomalies, reproduce):
     app.command()(command)
 app.add_typer(bench.app, name="bench")
+
+
+@app.callback()
+def prepare(context: typer.Context) -> None:
+    if context.invoked_subcommand not in TRAINING:  # JAX would take three quarters of a GPU's memory.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -47,3 +55,16 @@ def main(arguments: list[str] | None = None) -> None:
             place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
             note(f"error: {place}{error.strerror or error}.")
             sys.exit(BAD_INPUT)
+
+
+def run() -> None:
+    """`main`, as the whole of a process.
+
+    Imports and tracing make millions of objects that live to the end. Searching them for cycles, as they
+    come and again on leaving, would take a quarter of a short command's time.
+    """
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

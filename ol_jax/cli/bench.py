@@ -27,11 +27,6 @@ PICTURES = (".png", ".svg", ".pdf")
 RATE_TITLES = ("median", "low", "high", "a call", "compile s", "memory MB")
 
 
-@app.callback()
-def prepare() -> None:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leaves PyTorch room on a GPU.
-
-
 @app.command()
 def certainty(
     net: Net = "diabetes",
@@ -125,6 +120,22 @@ def live(
         _print(bench_live(str(run or net), model, rows, cases), as_json)
 
 
+@app.command("compile")
+def compile_(
+    net: Net = "diabetes",
+    recipe: Annotated[Literal["paper", "tuned"], Option(help="Whose round.")] = "paper",
+    set_: options.Set = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compile for an H100, with or without one, and count the kernels. This shows no time."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    from ol_jax.bench.compile import bench_compile
+    from ol_jax.training.resolve import parse_assignments
+
+    with _cold():
+        _print(bench_compile(net, recipe, parse_assignments(set_ or ())), as_json)
+
+
 def _cold(kernel: str | None = None) -> AbstractContextManager[None]:
     from ol_jax.bench.timing import without_compilation_cache
     from ol_jax.core.kernels import can_fuse
@@ -149,7 +160,12 @@ def _print(result: Any, as_json: bool, unit: str = "") -> None:
         return
     fields = dict(vars(result))
     rates, skipped, machine = (fields.pop(name, None) for name in ("rates", "skipped", "machine"))
+    programs = fields.pop("programs", None)
     print_table([(name, _shown(value)) for name, value in fields.items()], names_first=True)
+    if programs:
+        rows = [(name, *map(_shown, vars(cost).values())) for name, cost in programs.items()]
+        print()
+        print_table([("program", "kernels", "flops", "peak memory MB"), *rows], names_first=True)
     if rates:
         print()
         _print_rates(unit, rates)

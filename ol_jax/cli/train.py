@@ -16,6 +16,7 @@ from ol_jax.cli.options import given
 from ol_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from ol_jax.core.settings import Settings
     from ol_jax.data.dataset import Dataset
     from ol_jax.model.folder import RunFolder
     from ol_jax.training.trainer import Trainer
@@ -107,7 +108,7 @@ def train(
 
     base = read_config(config) if config else Config()
     run = RunFolder(out or options.default_folder(data or base.data))
-    resuming = resume and runs.holds_run(run)
+    resuming = hosts.from_leader(lambda: resume and runs.holds_run(run))
     if resuming and not config:
         base = read_config(run.config_file)
     wanted = base.overridden(flags | {"pruning": replace(base.pruning, **pruning)}, table, overrides)
@@ -123,7 +124,7 @@ def train(
     elif resume and wanted.data is None:
         raise InputError(f"{run.path} holds no run to resume. Give its folder with --out, or give DATA.")
     else:
-        runs.check_free(run, overwrite)
+        hosts.from_leader(lambda: runs.check_free(run, overwrite))
         dataset = wanted.load()
         settings = resolve(wanted.recipe, shape_of(dataset), wanted.settings)
     require(code, settings.reward, settings.stop)
@@ -135,14 +136,20 @@ def train(
         note(f"Trying to undersample at ratios of {', '.join(map('{:g}'.format, tried))} to 1.")
         settings = with_ratio(dataset, settings, code)
         note(f"The validation rows prefer {settings.ratio:g}.")
-    hosts.wait_for_all()
-    with runs.claimed(run.path) if hosts.is_leader() else nullcontext():
-        if hosts.is_leader() and not resuming:
+
+    def begin() -> tuple["Settings", bool]:
+        if resuming:
+            runs.resume(run, settings)
+        else:
             runs.check_free(run, overwrite)  # Another process may have begun while the data was read.
             runs.start(run, wanted.anchored(), dataset, settings)
-        hosts.wait_for_all()
-        if not run.finished:
-            _train(run, Trainer(dataset, run.manifest.settings, code, mesh), checkpoint_every, profile)
+        return run.manifest.settings, run.finished
+
+    hosts.wait_for_all()
+    with runs.claimed(run.path) if hosts.is_leader() else nullcontext():
+        settings, finished = hosts.from_leader(begin)
+        if not finished:
+            _train(run, Trainer(dataset, settings, code, mesh), resuming, checkpoint_every, profile)
         if hosts.is_leader():
             _report(run, dataset)
         hosts.wait_for_all()
@@ -167,12 +174,15 @@ def _describe(dataset: "Dataset") -> None:
     print_table(dataset.prices.describe(), sys.stderr, names_first=True)
 
 
-def _train(run: "RunFolder", trainer: "Trainer", checkpoint_every: float, profile: bool) -> None:
+def _train(
+    run: "RunFolder", trainer: "Trainer", resuming: bool, checkpoint_every: float, profile: bool
+) -> None:
     from ol_jax.cli.progress import watching
     from ol_jax.training import loop
     from ol_jax.training.checkpoints import restore
 
-    restore(run, trainer)
+    if resuming:
+        restore(run, trainer)
     if trainer.rounds_done:
         note(f"Resuming after round {trainer.rounds_done}.")
     with watching(trainer) as go_on:

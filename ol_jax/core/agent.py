@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
-from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ol_jax.core.encoder import Encoder, encode
 from ol_jax.core.env import Market, State
-from ol_jax.core.networks import Networks, Predictor, Units, Valuer
+from ol_jax.core.networks import Networks, Predictor, Units, Valuer, initialised
 from ol_jax.core.policy import Policy, Scores, value_per_cost
 from ol_jax.core.rewards import Reward
 from ol_jax.core.settings import Settings
 from ol_jax.core.stopping import StopRule
-from ol_jax.core.task import Belief, Task
+from ol_jax.core.task import Belief, Outputs, Task
 
 
 @jax.tree_util.register_dataclass
@@ -33,11 +32,15 @@ class Agent:
 
 
 def new_networks(agent: Agent, key: PRNGKeyArray) -> Networks:
-    settings, inputs, rngs = agent.settings, agent.encoder.inputs, nnx.Rngs(key)
+    return initialised(blank_networks(agent), key)
+
+
+def blank_networks(agent: Agent) -> Networks:
+    settings, inputs = agent.settings, agent.encoder.inputs
     shared: Sequence[int] = settings.p_widths if settings.shared else ()
     return Networks(
-        Predictor(inputs, settings.p_widths, agent.task.outputs, rngs),
-        Valuer(inputs, settings.q_widths, shared, agent.market.prices.actions, rngs),
+        Predictor(inputs, settings.p_widths, agent.task.outputs),
+        Valuer(inputs, settings.q_widths, shared, agent.market.prices.actions),
     )
 
 
@@ -52,8 +55,12 @@ class Outlook(NamedTuple):
 def outlook(agent: Agent, networks: Networks, state: State, masks: Sequence[Units] | None = None) -> Outlook:
     inputs = encode(agent.encoder, state.cells, state.known)
     outputs, activations = networks.predictor(networks.predictor.first(inputs), masks)
+    return outlook_from(agent, outputs, networks.valuer(networks.valuer.summarise(inputs, activations)))
+
+
+def outlook_from(agent: Agent, outputs: Outputs, raw: Scores) -> Outlook:
+    """From what P and Q put out."""
     belief = agent.task.belief(outputs)
-    raw = networks.valuer(networks.valuer.summarise(inputs, activations))
     return Outlook(belief, jax.nn.sigmoid(raw) * bound(agent, belief) if agent.settings.bounded else raw)
 
 

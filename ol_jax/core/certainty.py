@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from ol_jax.core.backend import platform
 from ol_jax.core.dropout import Bank
+from ol_jax.core.layers import bias_of
 from ol_jax.core.networks import Predictor
 from ol_jax.core.task import Task
+from ol_jax.core.tiles import take
 
 
 class Tiling(NamedTuple):
@@ -23,12 +25,12 @@ class Tiling(NamedTuple):
     samples: int
     unroll: int
     path_states: int
-    """Along episodes. Walking them takes a step for each purchase, however many are walked at once."""
+    """Along episodes. It bounds the memory that their first layers take."""
 
 
 def tiling() -> Tiling:
     """A CPU wants a sample to stay in its cache, and several unrolled for its cores; an accelerator, bulk."""
-    return Tiling(1024, 1, 10, 1024) if jax.default_backend() == "cpu" else Tiling(2048, 50, 1, 131_072)
+    return Tiling(1024, 1, 20, 1024) if platform() == "cpu" else Tiling(2048, 50, 1, 131_072)
 
 
 class Narrowed(NamedTuple):
@@ -47,8 +49,8 @@ def narrow(predictor: Predictor, bank: Bank, dtype: DTypeLike = jnp.float32) -> 
         kernels, biases = [], []
         for layer, fan_in, fan_out in zip(predictor.rest, kept, [*kept[1:], every_output], strict=True):
             kernel = (layer.kernel[...].T * (layer.in_features / len(fan_in))).astype(dtype)
-            kernels.append(kernel[fan_out[:, None], fan_in[None, :]])
-            biases.append(_bias(layer)[fan_out])
+            kernels.append(take(kernel, (fan_out[:, None], fan_in[None, :])))
+            biases.append(take(bias_of(layer), fan_out))
         return Narrowed(kept[0], tuple(kernels), tuple(biases))
 
     return jax.vmap(sample)(bank)
@@ -62,7 +64,7 @@ def certainty(
     activations = jax.nn.relu(first).astype(narrowed.kernels[0].dtype).T
 
     def belief(sample: Narrowed) -> Float[Array, "outputs states"]:
-        return _beliefs(task, sample.kernels, sample.biases, activations[sample.first_kept])
+        return _beliefs(task, sample.kernels, sample.biases, take(activations, sample.first_kept))
 
     def add_tile(total: Float[Array, "outputs states"], tile: Narrowed) -> tuple[Array, None]:
         if size == 1:  # A batch of one would turn each plain product into a slower, batched one.
@@ -71,7 +73,8 @@ def certainty(
 
     size = max(size for size in range(1, tiling().samples + 1) if samples % size == 0)
     tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), narrowed)
-    total, _ = jax.lax.scan(add_tile, jnp.zeros((task.outputs, len(first))), tiles, unroll=tiling().unroll)
+    unroll = tiling().unroll if 2 * len(first) >= tiling().states else 1  # Few do not repay its compiling.
+    total, _ = jax.lax.scan(add_tile, jnp.zeros((task.outputs, len(first))), tiles, unroll=unroll)
     return total.T / samples
 
 
@@ -80,7 +83,7 @@ def softmax_certainty(
 ) -> Float[Array, "states outputs"]:
     """The belief of P without dropout: what figure 5 compares MC dropout with."""
     kernels = [layer.kernel[...].T for layer in predictor.rest]
-    return _beliefs(task, kernels, [_bias(layer) for layer in predictor.rest], jax.nn.relu(first).T).T
+    return _beliefs(task, kernels, [bias_of(layer) for layer in predictor.rest], jax.nn.relu(first).T).T
 
 
 def _beliefs(
@@ -89,13 +92,7 @@ def _beliefs(
     biases: Sequence[Float[Array, " fan_out"]],
     units: Float[Array, "units states"],
 ) -> Float[Array, "outputs states"]:
-    """With states on the last axis, dropping units copies whole rows, and narrow layers fill a vector."""
     for kernel, bias in zip(kernels, biases, strict=True):
         sums = jnp.dot(kernel, units, preferred_element_type=jnp.float32) + bias[:, None]
         units = jax.nn.relu(sums).astype(kernel.dtype)
     return jax.vmap(task.belief, in_axes=1, out_axes=1)(sums)
-
-
-def _bias(layer: nnx.Linear) -> Float[Array, " fan_out"]:
-    assert layer.bias is not None
-    return layer.bias[...]

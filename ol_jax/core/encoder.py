@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from ol_jax.core.backend import Program
+from ol_jax.core.tiles import take
+
 
 class Encoder(NamedTuple):
     """One entry for each input of the networks, which reads one feature and is 0 while that is unknown.
@@ -28,15 +31,19 @@ class Encoder(NamedTuple):
 
 
 def encode(
-    encoder: Encoder, cells: Float[Array, " features"], known: Bool[Array, " features"]
-) -> Float[Array, " inputs"]:
+    encoder: Encoder, cells: Float[Array, "features *states"], known: Bool[Array, "features *states"]
+) -> Float[Array, "inputs *states"]:
     # Infinity, which no cell holds, marks the unknown, so that one gather serves cells and mask.
-    cell = jnp.where(known, cells, jnp.inf)[encoder.feature]
-    # Unlike `clip`, these drop the NaN that a cell near the limit of float32 can make.
-    line = jnp.fmin(jnp.fmax((cell - encoder.offset) * encoder.slope, encoder.low), encoder.high)
-    value = jnp.where(encoder.is_category, cell == encoder.offset, line)
-    return jnp.where(cell == jnp.inf, 0.0, jnp.where(jnp.isnan(cell), encoder.if_empty, value))
+    return jax.vmap(_input)(encoder, take(jnp.where(known, cells, jnp.inf), encoder.feature))
 
 
-encode_rows = jax.jit(jax.vmap(encode, (None, 0, None)))
+def _input(entry: Encoder, cell: Float[Array, "*states"]) -> Float[Array, "*states"]:
+    line = (cell - entry.offset) * entry.slope
+    # Unlike `clip`, this drops the NaN that a cell near the limit of float32 can make.
+    line = jnp.where(line > entry.high, entry.high, jnp.where(line > entry.low, line, entry.low))
+    value = jnp.where(entry.is_category, cell == entry.offset, line)
+    return jnp.where(cell == jnp.inf, 0.0, jnp.where(jnp.isnan(cell), entry.if_empty, value))
+
+
+encode_rows = Program(jax.vmap(encode, (None, 0, None)))
 """Many rows, of which the same features are known."""

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from ol_jax.core.agent import Agent, Outlook, outlook
+from ol_jax.core.backend import map_stacked
 from ol_jax.core.env import State
 from ol_jax.core.networks import Networks
 
@@ -15,12 +16,12 @@ Answer = TypeVar("Answer")
 
 
 def stack(members: Sequence[Member]) -> Member:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
+    """On the host, which compiles nothing."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 
 def mean_over(members: Member, ask: Callable[[Member], Answer]) -> Answer:
-    """One member after another, since a CPU multiplies plain matrices faster than stacks of them."""
-    return jax.tree.map(lambda leaf: leaf.mean(0), jax.lax.map(ask, members))
+    return jax.tree.map(lambda leaf: leaf.mean(0), map_stacked(ask, members))
 
 
 def joint_outlook(agent: Agent, members: Networks, state: State) -> Outlook:

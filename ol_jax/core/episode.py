@@ -1,6 +1,7 @@
 """One sample's purchases, from the first to the stop: the inner loop of Algorithm 1."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core import env
+from ol_jax.core.backend import platform
 from ol_jax.core.env import Market, State
 from ol_jax.core.policy import Policy, Scores
 
@@ -38,16 +40,14 @@ def ranked(market: Market, policy: Policy, state: State) -> Scores:
 def choose(market: Market, policy: Policy, state: State) -> tuple[Int[Array, ""], Float[Array, ""]]:
     """The next action and its score, or `NO_ACTION` when nothing can be bought."""
     scores = ranked(market, policy, state)
-    best = jnp.max(scores)
-    # On a CPU, two plain reductions are ten times faster than one `argmax`.
-    first = jnp.min(jnp.where(scores == best, jnp.arange(len(scores)), len(scores)))
-    return jnp.where(best > -jnp.inf, first, NO_ACTION), best
+    best = jnp.argmax(scores)  # Never `scores == max(scores)`: XLA may compute and round them twice.
+    return jnp.where(env.affordable(market, state)[best], best, NO_ACTION), scores[best]
 
 
 def decide(market: Market, policy: Policy, stop: Stop, state: State) -> Int[Array, ""]:
     """The next action, or `NO_ACTION` to end the episode. No rule can stop a forced purchase."""
     action, score = choose(market, policy, state)
-    return jnp.where((score == jnp.inf) | ~stop(state, score), action, NO_ACTION)
+    return jnp.where(env.forced(market, state)[action] | ~stop(state, score), action, NO_ACTION)
 
 
 def play_episode(
@@ -67,12 +67,15 @@ def play_episode(
         state = episode.final
         action = decide(market, policy, stop, state)
         buying = action != NO_ACTION
-        now = buying & (jnp.arange(slots) == state.step)
-        after = env.step(market, state, action, sample)
+        price, slot = jnp.where(buying, state.asking[action], 0), jnp.where(buying, state.step, slots)
+        spent, step = state.spent + price, state.step + jnp.int32(buying)
+        # With the scalars settled first, XLA can update the arrays in place, and copies none of them.
+        action, price, slot, spent, step = jax.lax.optimization_barrier((action, price, slot, spent, step))
+        buying, now = action != NO_ACTION, jnp.arange(slots) == slot
+        after = jax.tree.map(partial(jnp.where, buying), env.step(market, state, action, sample), state)
+        after = after._replace(spent=spent, step=step)
         episode = Episode(
-            purchases=jnp.where(now, action, episode.purchases),
-            paid=jnp.where(now, state.asking[action], episode.paid),
-            final=jax.tree.map(lambda new, old: jnp.where(buying, new, old), after, state),
+            jnp.where(now, action, episode.purchases), jnp.where(now, price, episode.paid), after
         )
         return episode, buying & env.affordable(market, after).any()
 
@@ -85,4 +88,6 @@ def play_episode(
     if steps is None:
         return jax.lax.while_loop(lambda carry: carry[1], advance, carry)[0]
     # A fixed count spares an accelerator a round trip a step. Advancing a stopped episode does nothing.
-    return jax.lax.fori_loop(0, steps, lambda _, carry: advance(carry), carry)[0]
+    # In pairs, each step writes where the other read, so the scalars need no copies either.
+    unroll = 1 if platform() == "cpu" else 2
+    return jax.lax.fori_loop(0, steps, lambda _, carry: advance(carry), carry, unroll=unroll)[0]

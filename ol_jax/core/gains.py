@@ -12,12 +12,14 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from ol_jax.core.agent import Agent
+from ol_jax.core.backend import map_stacked
 from ol_jax.core.certainty import softmax_certainty, tiling
 from ol_jax.core.dropout import Bank
 from ol_jax.core.encoder import encode
 from ol_jax.core.episode import NO_ACTION, Episode
 from ol_jax.core.kernels import dropout_certainty
-from ol_jax.core.networks import Predictor, Units
+from ol_jax.core.layers import p_outputs, product
+from ol_jax.core.networks import Predictor
 from ol_jax.core.task import Label
 from ol_jax.core.tiles import map_tiles
 
@@ -40,14 +42,9 @@ def path_firsts(
     prices, final = agent.market.prices, episode.final
     start = predictor.first(encode(agent.encoder, final.cells, prices.full[prices.action_of] == 0))
     inputs = encode(agent.encoder, final.cells, final.known)
-
-    def buy(first: Units, action: Int[Array, ""]) -> tuple[Units, Units]:
-        first += jnp.where(
-            action == NO_ACTION, 0, first_layer_term(predictor.first, inputs, inputs_of[action])
-        )
-        return first, first
-
-    return jnp.concatenate([start[None], jax.lax.scan(buy, start, episode.purchases)[1]])
+    terms = jax.vmap(partial(first_layer_term, predictor.first, inputs))(inputs_of[episode.purchases])
+    terms = jnp.where((episode.purchases == NO_ACTION)[:, None], 0, terms)
+    return jnp.cumsum(jnp.concatenate([start[None], terms]), axis=0)
 
 
 def episode_gains(
@@ -78,19 +75,19 @@ def episode_gains(
 def candidate_gains(
     agent: Agent,
     predictor: Predictor,
-    first: Float[Array, "states units"],
-    before: Float[Array, "states outputs"],
-    cells: Float[Array, "states features"],
+    first: Float[Array, "units states"],
+    before: Float[Array, "outputs states"],
+    cells: Float[Array, "features states"],
     labels: Label,
     revealed: Int[Array, "chosen widest"],
-) -> Float[Array, "states chosen"]:
+) -> Float[Array, "chosen states"]:
     """What each of some actions would gain from each of a batch of states. This reads unbought cells."""
-    inputs = jax.vmap(encode, (None, 0, None))(agent.encoder, cells, jnp.ones(cells.shape[1], bool))
 
     def gains(revealed: Int[Array, " widest"]) -> Float[Array, " states"]:
-        after = softmax_certainty(
-            agent.task, predictor, first + first_layer_term(predictor.first, inputs, revealed)
-        )
-        return jax.vmap(agent.reward.gain)(before, after, labels)
+        own = jax.tree.map(lambda leaf: leaf.at[revealed].get(mode="clip"), agent.encoder)
+        inputs = encode(own, cells, jnp.ones(cells.shape, bool))
+        weights = predictor.first.kernel[...].at[revealed].get(mode="fill", fill_value=0)
+        after = jax.vmap(agent.task.belief, 1, 1)(p_outputs(predictor, first + product(weights, inputs))[0])
+        return jax.vmap(agent.reward.gain, (1, 1, 0))(before, after, labels)
 
-    return jax.lax.map(gains, revealed).T
+    return map_stacked(gains, revealed)

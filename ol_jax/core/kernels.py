@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-import jax
 from jaxtyping import Array, Float
 
+from ol_jax.core.backend import is_old_gpu, platform
 from ol_jax.core.certainty import certainty, narrow, tiling
 from ol_jax.core.dropout import Bank
 from ol_jax.core.networks import Predictor
@@ -20,7 +20,7 @@ Estimate = Callable[[Float[Array, "states units"]], Float[Array, "states outputs
 
 
 def can_fuse() -> bool:
-    return jax.default_backend() == "gpu"
+    return platform() == "gpu" and not is_old_gpu()
 
 
 def dropout_certainty(

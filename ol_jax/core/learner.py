@@ -8,22 +8,26 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ol_jax.core.agent import Agent, greedy, new_networks, outlook, score
+from ol_jax.core.agent import Agent, new_networks, outlook
+from ol_jax.core.backend import matmul_precision
+from ol_jax.core.descent import Weights, descend
 from ol_jax.core.dropout import Bank, as_masks, draw_bank
-from ol_jax.core.env import State
-from ol_jax.core.episode import Episode, play_episode
+from ol_jax.core.env import State, offered, reset
+from ol_jax.core.episode import Episode, Stop, play_episode
 from ol_jax.core.gains import InputsOf, episode_gains
-from ol_jax.core.lessons import Dice, draw_lessons, roll
-from ol_jax.core.losses import Losses, lasso, losses
+from ol_jax.core.joint import acting_values
+from ol_jax.core.lessons import draw_minibatches
+from ol_jax.core.losses import Losses
 from ol_jax.core.networks import Networks
-from ol_jax.core.policy import Scores, epsilon_greedy
-from ol_jax.core.replay import Experience, Replay, add, empty_replay, remember
-from ol_jax.core.schedule import epsilon, learning_rate, teaches_q
-from ol_jax.core.spread import map_devices, spread
-from ol_jax.core.stopping import any_of, at_random, by_rule
+from ol_jax.core.policy import Scores, burden, explores, per_cost
+from ol_jax.core.replay import Replay, add, empty_replay, remember
+from ol_jax.core.schedule import epsilon
+from ol_jax.core.spread import map_devices
+from ol_jax.core.stopping import any_of, by_rule
 from ol_jax.core.task import Label
+from ol_jax.core.tiles import take
 
-INIT, PLAY, BANK, UPDATE = range(4)
+STREAMS = INIT, PLAY, BANK, UPDATE = range(4)
 """Streams of random numbers. Each is folded with a global count, so no key is carried from round to round."""
 
 
@@ -55,11 +59,10 @@ def init(learner: Learner, sample: Float[Array, " features"], label: Label) -> L
     agent, settings = learner.agent, learner.agent.settings
     networks = new_networks(agent, _key(learner, INIT, 0))
 
-    def example() -> Experience:
-        episode = play_episode(agent.market, greedy(agent, networks), sample, 0, steps=settings.horizon)
-        return remember(agent.market, episode, sample, jnp.zeros(settings.horizon), label)
-
-    replay = empty_replay(jax.eval_shape(example), settings.replay_rounds * settings.envs)
+    steps = jnp.zeros(settings.horizon, jnp.int32)
+    blank = Episode(steps, steps, reset(agent.market, sample, 0))
+    like = jax.eval_shape(remember, agent.market, blank, sample, jnp.float32(steps), label)
+    replay = empty_replay(like, settings.replay_rounds * settings.envs)
     optimiser = optax.adamw(settings.learning_rate).init(networks)
     return LearnerState(networks, jax.tree.map(jnp.copy, networks), optimiser, replay, jnp.int32(0))
 
@@ -70,6 +73,7 @@ def bank_of_round(learner: Learner, round: Int[Array, ""]) -> Bank:
     return draw_bank(_key(learner, BANK, round), settings.p_widths, settings.dropout, settings.samples)
 
 
+@jax.named_scope("play")
 def play(
     learner: Learner,
     state: LearnerState,
@@ -78,7 +82,8 @@ def play(
     numbers: Int[Array, " envs"],
 ) -> Episode:
     """One ε-greedy episode for each sample, under frozen weights. `numbers` counts all episodes."""
-    return map_devices(_play, (learner, state.target, state.round, bank), (samples, numbers))
+    with matmul_precision(learner.agent.settings.precision):
+        return map_devices(_play, (learner, state.target, state.round, bank), (samples, numbers))
 
 
 def _play(
@@ -90,20 +95,27 @@ def _play(
     numbers: Int[Array, " envs"],
 ) -> Episode:
     agent, settings = learner.agent, learner.agent.settings
-    actions = agent.market.prices.actions
-    chance, all_masks = epsilon(settings, round), as_masks(bank, settings.p_widths)
+    actions, chance = agent.market.prices.actions, epsilon(settings, round)
+    all_masks, values = as_masks(bank, settings.p_widths), acting_values(agent, target)
 
     def episode(sample: Float[Array, " features"], number: Int[Array, ""]) -> Episode:
         def policy(now: State) -> Scores:
             row = (number + settings.envs * now.step) % settings.samples
-            masks = [layer[row] for layer in all_masks] if settings.q_reads_dropout else None
-            return score(agent, now, outlook(agent, target, now, masks).values)
+            masks = [take(layer, row) for layer in all_masks] if settings.q_reads_dropout else None
+            # Only the order matters here, so money need not be counted in mean prices as `score` does.
+            gains = values(now, masks)
+            return gains if settings.bootstrap else per_cost(gains, burden(now, settings.overhead))
 
-        policy_key, stop_key = jax.random.split(_key(learner, PLAY, number))
-        exploring = epsilon_greedy(policy_key, policy, chance, actions)
-        stops = [at_random(stop_key, chance, actions)] if settings.random_stops else []
+        coins, priority, stop_coins = jax.random.uniform(_key(learner, PLAY, number), (3, actions))
+        # As `stopping.at_random`, but for all steps at once: each takes one action off sale.
+        gives_up = (
+            stop_coins * jnp.float32(1 + jnp.sum(offered(agent.market, sample)) - jnp.arange(actions))
+            < chance
+        )
+        stops: list[Stop] = [lambda now, score: gives_up[now.step]] if settings.random_stops else []
         if agent.rule is not None:
             stops.append(by_rule(agent.rule, lambda now: outlook(agent, target, now).belief))
+        exploring = explores(policy, coins < chance, priority)
         return play_episode(
             agent.market, exploring, sample, learner.budget, stop=any_of(*stops), steps=settings.horizon
         )
@@ -122,7 +134,8 @@ def admit(
     """Reward finished episodes, whose labels have come or never will, and store them for replay."""
     agent = learner.agent
     shared = agent, learner.inputs_of, state.networks.predictor, bank
-    gains = map_devices(episode_gains, shared, (episodes, labels))
+    with matmul_precision(agent.settings.precision):
+        gains = map_devices(episode_gains, shared, (episodes, labels))
     cells = episodes.final.cells if whole_rows is None else whole_rows
     if whole_rows is None and agent.settings.reads_whole_rows:
         # With nothing else on offer, random masks only thin out what was bought, and no candidate is scored.
@@ -133,36 +146,16 @@ def admit(
     return state._replace(replay=add(state.replay, experiences))
 
 
+@jax.named_scope("update")
 def update(learner: Learner, state: LearnerState, bank: Bank) -> tuple[LearnerState, Losses]:
     """A round's gradient steps on P and Q, each followed by a soft update of the target."""
-    agent, settings = learner.agent, learner.agent.settings
-    optimiser = optax.adamw(learning_rate(settings, state.round), weight_decay=settings.weight_decay)
-    q_weight = teaches_q(settings, state.round).astype(jnp.float32)
-    rows = settings.batch + settings.masked
-    wrapped = jnp.arange(settings.samples + rows) % settings.samples
-    all_masks = [layer[wrapped] for layer in as_masks(bank, settings.p_widths)]
-    Carry = tuple[Networks, Networks, optax.OptState]
-
-    def step(carry: Carry, dice: Dice) -> tuple[Carry, Losses]:
-        networks, target, moments = carry
-        lessons = spread(draw_lessons(agent, networks, target, state.replay, dice))
-        masks = [jax.lax.dynamic_slice_in_dim(layer, dice.first_mask, rows) for layer in all_masks]
-
-        def total(networks: Networks) -> tuple[Float[Array, ""], Losses]:
-            parts = losses(agent, learner.inputs_of, networks, lessons, masks, dice.candidates)
-            return parts.p + q_weight * parts.q + settings.sparsity * lasso(networks), parts
-
-        gradients, parts = jax.grad(total, has_aux=True)(networks)
-        changes, moments = optimiser.update(gradients, moments, networks)
-        networks = optax.apply_updates(networks, changes)
-        return (networks, optax.incremental_update(networks, target, settings.target_rate), moments), parts
-
-    keys = jax.random.split(_key(learner, UPDATE, state.round), settings.updates)
-    dice = jax.vmap(lambda key: roll(key, settings, agent.market.prices.actions))(keys)
-    (networks, target, moments), parts = jax.lax.scan(
-        step, (state.networks, state.target, state.optimiser), dice
-    )
-    return state._replace(networks=networks, target=target, optimiser=moments), jax.tree.map(jnp.mean, parts)
+    agent, weights = learner.agent, Weights(state.networks, state.target, state.optimiser)
+    minibatches = draw_minibatches(agent, state.replay, _key(learner, UPDATE, state.round))
+    with matmul_precision(agent.settings.precision):
+        weights, losses = descend(
+            agent, learner.inputs_of, weights, state.replay, minibatches, bank, state.round
+        )
+    return state._replace(**weights._asdict()), losses
 
 
 def train_round(
@@ -177,13 +170,12 @@ def train_round(
     chex.assert_equal_shape_prefix([samples, labels], 1)
     numbers = state.round * settings.envs + jnp.arange(settings.envs)
     bank = bank_of_round(learner, state.round)
-    with jax.default_matmul_precision("BF16_BF16_F32" if settings.precision == "bfloat16" else "float32"):
-        episodes = play(learner, state, bank, samples, numbers)
-        state = admit(learner, state, bank, episodes, labels, samples if settings.reads_whole_rows else None)
-        state, parts = update(learner, state, bank)
+    episodes = play(learner, state, bank, samples, numbers)
+    state = admit(learner, state, bank, episodes, labels, samples if settings.reads_whole_rows else None)
+    state, parts = update(learner, state, bank)
     info = RoundInfo(parts, episodes.final.step.sum(), epsilon(settings, state.round))
     return state._replace(round=state.round + 1), info
 
 
 def _key(learner: Learner, stream: int, number: Int[ArrayLike, ""]) -> PRNGKeyArray:
-    return jax.random.fold_in(jax.random.fold_in(learner.key, stream), number)
+    return jax.random.fold_in(learner.key, jnp.uint32(number) * len(STREAMS) + stream)

@@ -1,97 +1,145 @@
-"""The rows of one update, drawn from the replay memory."""
+"""The rows of a round's updates, drawn from the replay memory."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from ol_jax.core.agent import Agent, greedy, outlook
 from ol_jax.core.episode import NO_ACTION, choose
 from ol_jax.core.networks import Networks
 from ol_jax.core.policy import as_cost, per_cost
-from ol_jax.core.replay import Experience, Replay, state_after
-from ol_jax.core.settings import Settings
+from ol_jax.core.replay import Replay, state_after
 from ol_jax.core.task import Label
+from ol_jax.core.tiles import take
 
 
 class Lesson(NamedTuple):
-    cells: Float[Array, " features"]
-    known: Bool[Array, " features"]
-    offered: Bool[Array, " actions"]
+    """A state in the replay memory, without its cells."""
+
+    slot: Int[Array, ""]
+    step: Int[Array, ""]
     label: Label
+    weight: Float[Array, ""]
+    """Its share of P's loss, which is 0 with no label."""
     action: Int[Array, ""]
     """The action taken from this state, or `NO_ACTION` if it teaches only P."""
     target: Float[Array, ""]
     """What Q should say of that action."""
 
 
-class Dice(NamedTuple):
-    """The random numbers of one update. A round rolls them all at once, which is several times cheaper."""
+class Minibatch(NamedTuple):
+    """One update's `batch` states that were played, followed by `masked` stored rows under random masks."""
 
-    episode: Float[Array, " lessons"]
-    step: Float[Array, " lessons"]
-    """Where in its episode a played state lies, or how dense a random mask is."""
+    lessons: Lesson
+    first_episode: Int[Array, ""]
+    """The lessons come from consecutive episodes of the round's shuffle, starting here."""
+    shown: Bool[Array, "actions masked"]
     first_mask: Int[Array, ""]
     """The lessons take consecutive dropout masks from the bank, starting here."""
-    coins: UInt8[Array, "masked actions"]
     candidates: Int[Array, " chosen"]
     """The whole batch tries the same actions, which makes their first-layer terms one product."""
 
 
-def roll(key: PRNGKeyArray, settings: Settings, actions: int) -> Dice:
-    share_key, mask_key, coin_key, candidate_key = jax.random.split(key, 4)
-    episode, step = jax.random.uniform(share_key, (2, settings.batch + settings.masked))
-    first_mask = _below(jnp.int32(settings.samples), jax.random.uniform(mask_key))
-    words = jax.random.bits(coin_key, (settings.masked, -(-actions // 4)), jnp.uint32)
-    coins = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(settings.masked, 4 * words.shape[1])
-    candidates = jax.lax.top_k(jax.random.uniform(candidate_key, (actions,)), settings.candidates)[1]
-    return Dice(episode, step, first_mask, coins[:, :actions], candidates)
+class Shuffled(NamedTuple):
+    """The wide parts of the replay memory, in a random order that repeats as often as a round needs."""
+
+    cells: Float[Array, "features episodes"]
+    known_after: Int[Array, "features episodes"]
+    offered: Bool[Array, "actions episodes"]
 
 
-def draw_lessons(agent: Agent, networks: Networks, target: Networks, replay: Replay, dice: Dice) -> Lesson:
-    """`batch` states that were played, followed by `masked` stored rows under random masks."""
-    settings = agent.settings
-    slots = _below(replay.size, dice.episode)
-
-    def recall(slot: Int[Array, ""]) -> Experience:
-        return jax.tree.map(lambda leaf: leaf.at[slot].get(mode="promise_in_bounds"), replay.episodes)
-
-    def played(slot: Int[Array, ""], when: Float[Array, ""]) -> Lesson:
-        experience = recall(slot)
-        step = _below(experience.length + 1, when**settings.early_bias)
-        action = jnp.where(step < experience.length, replay.episodes.purchases[slot, step], NO_ACTION)
-        value = replay.episodes.gains[slot, step]
-        if settings.bootstrap:
-            value = per_cost(value, as_cost(agent.market.prices, experience.paid[step]))
-            value += settings.discount * _value_ahead(agent, networks, target, experience, step + 1)
-        known = experience.known_after <= step
-        return Lesson(experience.cells, known, experience.offered, experience.label, action, value)
-
-    def masked(slot: Int[Array, ""], draw: Float[Array, ""], coins: UInt8[Array, " actions"]) -> Lesson:
-        experience = recall(slot)
-        # A tenth of the masks are denser, up to whole rows, so that P is at home under any budget.
-        density = jnp.interp(draw, jnp.array([0, 0.9, 1]), jnp.array([0, 0.9 * settings.mask_density, 1]))
-        shown = experience.offered & (coins.astype(jnp.float32) + 0.5 < 256 * density)
-        known = shown[agent.market.prices.action_of] | (experience.known_after == 0)
-        no_action, no_value = jnp.int32(NO_ACTION), jnp.float32(0)
-        return Lesson(experience.cells, known, experience.offered, experience.label, no_action, no_value)
-
-    lessons = jax.vmap(played)(slots[: settings.batch], dice.step[: settings.batch])
-    if not settings.masked:
-        return lessons
-    more = jax.vmap(masked)(slots[settings.batch :], dice.step[settings.batch :], dice.coins)
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), lessons, more)
+class Minibatches(NamedTuple):
+    shuffled: Shuffled
+    each: Minibatch
+    """Every field has a leading axis of updates."""
 
 
-def _value_ahead(
-    agent: Agent, networks: Networks, target: Networks, experience: Experience, step: Int[Array, ""]
-) -> Float[Array, ""]:
-    """The target network's value of the policy's own next affordable action, or 0 if there is none."""
-    state = state_after(agent.market, experience, step)
+class Cells(NamedTuple):
+    values: Float[Array, "features lessons"]
+    known: Bool[Array, "features lessons"]
+    offered: Bool[Array, "actions lessons"]
+
+
+def draw_minibatches(agent: Agent, replay: Replay, key: PRNGKeyArray) -> Minibatches:
+    """All of a round's, from one draw of random bits. They go through a shuffle of the episodes in turn."""
+    settings, actions, episodes = agent.settings, agent.market.prices.actions, replay.episodes
+    rows, coins, updates = settings.batch + settings.masked, actions * settings.masked, settings.updates
+    words = rows + 1 + actions + -(-coins // 4)
+    for_order, for_updates = jnp.split(
+        jax.random.bits(key, (replay.capacity + updates * words,), jnp.uint32), [replay.capacity]
+    )
+    order = jnp.argsort(jnp.where(jnp.arange(replay.capacity) < replay.size, _share(for_order), 1.0))
+    slots = take(order, jnp.arange(min(replay.capacity, updates * rows) + rows) % replay.size)
+    lengths, labels = take(episodes.length, slots), take(episodes.label, slots)
+    is_played = jnp.arange(rows) < settings.batch
+
+    def minibatch(number: Int[Array, ""], bits: UInt32[Array, " words"]) -> Minibatch:
+        for_rows, for_mask, for_candidates, for_coins = jnp.split(bits, [rows, rows + 1, rows + 1 + actions])
+        start = number * rows % replay.size
+        slot, length, label = (
+            jax.lax.dynamic_slice_in_dim(each, start, rows) for each in (slots, lengths, labels)
+        )
+        share = _share(for_rows)  # Where in its episode a played state lies, or how dense a random mask is.
+        early = jnp.exp(settings.early_bias * jnp.log(share))  # Several times faster than a power.
+        step = jnp.where(is_played, jnp.minimum(jnp.int32(early * jnp.float32(length + 1)), length), 0)
+        taken = slot * settings.horizon + jnp.minimum(step, settings.horizon - 1)
+        action = jnp.where(is_played & (step < length), take(episodes.purchases.ravel(), taken), NO_ACTION)
+        labelled = jnp.float32(jax.vmap(agent.task.is_labelled)(label))
+        weight = labelled / jnp.maximum(labelled.sum(), 1)
+        return Minibatch(
+            Lesson(slot, step, label, weight, action, take(episodes.gains.ravel(), taken)),
+            start,
+            _shown(agent, share[settings.batch :], _bytes(for_coins)[:coins].reshape(actions, -1)),
+            jnp.int32(for_mask[0] % settings.samples),
+            jax.lax.top_k(_share(for_candidates), settings.candidates)[1],
+        )
+
+    return Minibatches(
+        Shuffled(
+            *(take(table, slots).T for table in (episodes.cells, episodes.known_after, episodes.offered))
+        ),
+        jax.vmap(minibatch)(jnp.arange(updates), for_updates.reshape(updates, words)),
+    )
+
+
+def cells_of(agent: Agent, shuffled: Shuffled, minibatch: Minibatch) -> Cells:
+    steps, start = minibatch.lessons.step, minibatch.first_episode
+    values, known_after, offered = (
+        jax.lax.dynamic_slice_in_dim(table, start, len(steps), axis=1) for table in shuffled
+    )
+    known = known_after <= steps[None]
+    if agent.settings.masked:
+        shown = offered & jnp.pad(minibatch.shown, [(0, 0), (agent.settings.batch, 0)])
+        known |= take(shown, agent.market.prices.action_of)
+    return Cells(values, known, offered)
+
+
+def bootstrapped(
+    agent: Agent, networks: Networks, target: Networks, replay: Replay, lesson: Lesson
+) -> Lesson:
+    """With the gain per cost as its target, plus the target network's value of the policy's next action."""
+    experience = jax.tree.map(lambda leaf: take(leaf, lesson.slot), replay.episodes)
+    state = state_after(agent.market, experience, lesson.step + 1)
     action, _ = choose(agent.market, greedy(agent, networks), state)
-    return jnp.where(action == NO_ACTION, 0.0, outlook(agent, target, state).values[action])
+    ahead = jnp.where(action == NO_ACTION, 0.0, outlook(agent, target, state).values[action])
+    now = per_cost(lesson.target, as_cost(agent.market.prices, experience.paid[lesson.step]))
+    return lesson._replace(target=now + agent.settings.discount * ahead)
 
 
-def _below(limit: Int[Array, ""], share: Float[Array, "*n"]) -> Int[Array, "*n"]:
-    return jnp.minimum((share * limit.astype(jnp.float32)).astype(jnp.int32), limit - 1)
+def _shown(
+    agent: Agent, share: Float[Array, " masked"], coins: UInt8[Array, "actions masked"]
+) -> Bool[Array, "actions masked"]:
+    """A tenth of the masks are denser, up to whole rows, so that P is at home under any budget."""
+    most = agent.settings.mask_density
+    density = share * most + jnp.maximum(10 * share - 9, 0) * (1 - most)
+    return jnp.float32(coins) + 0.5 < 256 * density[None]
+
+
+def _share(bits: UInt32[Array, "*n"]) -> Float[Array, "*n"]:
+    return jnp.float32(jnp.int32(bits >> 8)) / 2**24
+
+
+def _bytes(bits: UInt32[Array, " words"]) -> UInt8[Array, " bytes"]:
+    return jax.lax.bitcast_convert_type(bits, jnp.uint8).ravel()

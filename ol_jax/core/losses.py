@@ -1,4 +1,4 @@
-"""The losses of P and Q on a batch of lessons (section 3.2)."""
+"""The losses of P and Q on a minibatch (section 3.2)."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from ol_jax.core.agent import Agent, bound
 from ol_jax.core.encoder import encode
 from ol_jax.core.episode import NO_ACTION
 from ol_jax.core.gains import InputsOf, candidate_gains
-from ol_jax.core.lessons import Lesson
+from ol_jax.core.joint import JointLayer, joint_outputs, picked
+from ol_jax.core.layers import Activations, Kernel, affine, p_outputs, product, q_head, q_summary
+from ol_jax.core.lessons import Cells, Lesson, Minibatch
 from ol_jax.core.networks import Networks
 from ol_jax.core.task import Belief
 
@@ -20,53 +22,73 @@ LEAST_LOGIT = -10.0
 
 
 class Losses(NamedTuple):
-    p: Float[Array, ""]
-    q: Float[Array, ""]
+    """Of a whole minibatch, or each lesson's part of that."""
+
+    p: Float[Array, "*lessons"]
+    q: Float[Array, "*lessons"]
 
 
 def losses(
     agent: Agent,
     inputs_of: InputsOf,
     networks: Networks,
-    lessons: Lesson,
-    masks: Sequence[Float[Array, "lessons units"]],
-    candidates: Int[Array, " chosen"],
+    minibatch: Minibatch,
+    cells: Cells,
+    masks: Sequence[Activations],
 ) -> Losses:
-    """P learns from the lessons that have a label; Q from those with an action, and from `candidates`."""
-    settings, task = agent.settings, agent.task
-    inputs = jax.vmap(encode, (None, 0, 0))(agent.encoder, lessons.cells, lessons.known)
-    first = jax.vmap(networks.predictor.first)(inputs)
-    outputs, dropped = jax.vmap(networks.predictor)(first, masks)
-    labelled = jax.vmap(task.is_labelled)(lessons.label)
-    p_loss = jnp.sum(jax.vmap(task.loss)(outputs, lessons.label), where=labelled) / jnp.maximum(
-        labelled.sum(), 1
-    )
+    """P learns from the lessons that have a label; Q from those with an action, and from the candidates."""
+    settings, lessons, candidates = agent.settings, minibatch.lessons, minibatch.candidates
+    inputs = encode(agent.encoder, cells.values, cells.known)
+    first = affine(networks.predictor.first, inputs)
+    outputs, dropped = p_outputs(networks.predictor, first, masks)
+    p_loss = _p_loss(agent, outputs, lessons)
 
     # Rows under a random mask took no action, so without candidates they have nothing to teach Q.
-    rows = slice(None) if settings.candidates else slice(settings.batch)
-    lessons, inputs, first, dropped = jax.tree.map(lambda leaf: leaf[rows], (lessons, inputs, first, dropped))
-    predictor, first = jax.lax.stop_gradient((networks.predictor, first))
-    outputs, activations = jax.vmap(predictor)(first)
-    beliefs = jax.vmap(task.belief)(outputs)
-    summaries = jax.vmap(networks.valuer.summarise)(
-        inputs, dropped if settings.q_reads_dropout else activations
+    rows = settings.batch + (settings.masked if settings.candidates else 0)
+    lessons, inputs, first, dropped = jax.tree.map(
+        lambda leaf: leaf[..., :rows], (lessons, inputs, first, dropped)
     )
-    error = jax.vmap(partial(_error, agent))
+    frozen, first = jax.lax.stop_gradient((networks.predictor, first))
+    outputs, activations = p_outputs(frozen, first)
+    beliefs = jax.vmap(agent.task.belief, 1, 1)(outputs)
+    summary = q_summary(networks.valuer, inputs, dropped if settings.q_reads_dropout else activations)
+    error = jax.vmap(partial(_error, agent), -1, -1)
 
-    taken = jax.vmap(networks.valuer)(summaries, lessons.action)
-    q_loss = jnp.sum(error(taken, lessons.target, beliefs), where=lessons.action != NO_ACTION)
+    kernel, bias = q_head(networks.valuer, lessons.action)
+    q_loss = error(jnp.sum(kernel * summary, axis=0) + bias, lessons.target, beliefs)
+    q_loss = jnp.where(lessons.action == NO_ACTION, 0, q_loss)
     if settings.candidates:
         revealed = inputs_of[candidates]
-        gains = candidate_gains(agent, predictor, first, beliefs, lessons.cells, lessons.label, revealed)
-        tried = jax.vmap(networks.valuer, (0, None))(summaries, candidates)
-        on_sale = lessons.offered[:, candidates] & ~lessons.known[:, agent.encoder.feature[revealed[:, 0]]]
-        q_loss += jnp.sum(error(tried, gains, beliefs), where=on_sale)
-    return Losses(p_loss, q_loss / (len(first) * (1 + settings.candidates)))
+        gains = candidate_gains(agent, frozen, first, beliefs, cells.values, lessons.label, revealed)
+        on_sale = cells.offered[candidates] & ~cells.known[agent.encoder.feature[revealed[:, 0]]]
+        kernel, bias = q_head(networks.valuer, candidates)
+        q_loss += jnp.sum(error(product(kernel, summary) + bias[:, None], gains, beliefs), 0, where=on_sale)
+    return Losses(p_loss, q_loss / (rows * (1 + settings.candidates)))
 
 
-def lasso(networks: Networks) -> Float[Array, ""]:
-    """The summed norms of each input's weights in P, which pushes a useless input's to zero together."""
-    return jnp.sum(jnp.sqrt(jnp.sum(networks.predictor.first.kernel[...] ** 2, axis=1) + 1e-8))
+def joint_losses(
+    agent: Agent,
+    layers: Sequence[JointLayer],
+    minibatch: Minibatch,
+    cells: Cells,
+    masks: Sequence[Activations],
+) -> Losses:
+    """`losses` for the paper's own form, in which one pass gives all that both need."""
+    lessons = minibatch.lessons
+    outputs, values = joint_outputs(agent, layers, encode(agent.encoder, cells.values, cells.known), masks)
+    errors = jnp.where(lessons.action == NO_ACTION, 0, picked(values, lessons.action) - lessons.target)
+    return Losses(_p_loss(agent, outputs, lessons), errors**2 / agent.settings.batch)
+
+
+def lasso(kernel: Kernel) -> Float[Array, ""]:
+    """The summed norms of each input's weights, which pushes a useless input's to zero together."""
+    return jnp.sum(jnp.sqrt(jnp.sum(kernel**2, axis=1) + 1e-8))
+
+
+def _p_loss(
+    agent: Agent, outputs: Float[Array, "outputs lessons"], lessons: Lesson
+) -> Float[Array, " lessons"]:
+    return lessons.weight * jax.vmap(agent.task.loss, (1, 0))(outputs, lessons.label)
 
 
 def _error(

@@ -2,24 +2,66 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ol_jax.core.task import Outputs
 
 Inputs = Float[Array, " inputs"]
 Units = Float[Array, " units"]
+Module = TypeVar("Module", bound=nnx.Module)
+
+TRUNCATED_SPREAD = 0.87962566
+"""The standard deviation of a unit normal that is cut off at ±2."""
+_NO_KEYS: Any = SimpleNamespace(params=lambda: None)
+
+
+def linear(fan_in: int, fan_out: int, rngs: nnx.Rngs | None = None, gain: float = 1.0) -> nnx.Linear:
+    """With no `rngs` it is blank: each weight holds the spread from which `initialised` will draw it."""
+    if rngs is not None:
+        return nnx.Linear(fan_in, fan_out, rngs=rngs)
+    return nnx.Linear(
+        fan_in,
+        fan_out,
+        kernel_init=lambda key, shape, dtype: np.full(shape, gain / np.sqrt(fan_in), dtype),
+        bias_init=lambda key, shape, dtype: np.zeros(shape, dtype),
+        rngs=_NO_KEYS,
+    )
+
+
+def initialised(blank: Module, key: PRNGKeyArray) -> Module:
+    """LeCun's normal weights. One draw serves all layers, since each draw is slow to compile."""
+    spreads, unravel = ravel_pytree(blank)
+    return unravel(spreads * jax.random.truncated_normal(key, -2, 2, spreads.shape) / TRUNCATED_SPREAD)
+
+
+def initialised_on_host(blank: Module, rng: np.random.Generator) -> Module:
+    """The same distribution from NumPy, which compiles nothing."""
+
+    def draw(spreads: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+        normal = rng.standard_normal(spreads.shape, np.float32)
+        while (far := np.abs(normal) > 2).any():
+            normal[far] = rng.standard_normal(far.sum(), np.float32)
+        return spreads * normal / np.float32(TRUNCATED_SPREAD)
+
+    return jax.tree.map(draw, blank)
 
 
 class Predictor(nnx.Module):
     """The P network. Its first layer stands apart, since no dropout comes before it and it is linear."""
 
-    def __init__(self, inputs: int, widths: Sequence[int], outputs: int, rngs: nnx.Rngs) -> None:
-        self.first = nnx.Linear(inputs, widths[0], rngs=rngs)
-        self.rest = nnx.List(nnx.Linear(m, n, rngs=rngs) for m, n in pairwise([*widths, outputs]))
+    def __init__(
+        self, inputs: int, widths: Sequence[int], outputs: int, rngs: nnx.Rngs | None = None
+    ) -> None:
+        self.first = linear(inputs, widths[0], rngs)
+        self.rest = nnx.List(linear(m, n, rngs) for m, n in pairwise([*widths, outputs]))
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -39,16 +81,21 @@ class Valuer(nnx.Module):
     """The Q network. With sharing, each layer's activations are joined by those of P at the same depth."""
 
     def __init__(
-        self, inputs: int, widths: Sequence[int], shared: Sequence[int], actions: int, rngs: nnx.Rngs
+        self,
+        inputs: int,
+        widths: Sequence[int],
+        shared: Sequence[int],
+        actions: int,
+        rngs: nnx.Rngs | None = None,
     ) -> None:
         self.shares = bool(shared)
         joined = [own + other for own, other in zip(widths, shared, strict=True)] if shared else widths
         self.layers = nnx.List(
-            nnx.Linear(m, n, rngs=rngs) for m, n in zip([inputs, *joined[:-1]], widths, strict=True)
+            linear(m, n, rngs) for m, n in zip([inputs, *joined[:-1]], widths, strict=True)
         )
         # One row an action, so that an update reads and writes only the rows of the actions that it teaches.
-        self.head = nnx.Param(jnp.zeros((actions, joined[-1])))
-        self.head_bias = nnx.Param(jnp.zeros(actions))
+        self.head = nnx.Param(np.zeros((actions, joined[-1]), np.float32))
+        self.head_bias = nnx.Param(np.zeros(actions, np.float32))
 
     def summarise(self, inputs: Inputs, activations: Sequence[Units]) -> Units:
         """The last hidden layer. No gradient flows back into P's `activations`."""

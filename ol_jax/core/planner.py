@@ -16,7 +16,7 @@ from ol_jax.core import env
 from ol_jax.core.agent import Agent, Outlook, bound
 from ol_jax.core.encoder import encode
 from ol_jax.core.env import State
-from ol_jax.core.networks import Units
+from ol_jax.core.networks import Units, linear
 from ol_jax.core.policy import Scores, as_cost
 
 WIDTHS = (96, 48)
@@ -31,11 +31,11 @@ Ahead = Float[Array, "actions levels"]
 class PlannerNetwork(nnx.Module):
     """Two heads on one body: the gain to be had from a state, and its mean after each action."""
 
-    def __init__(self, inputs: int, actions: int, levels: int, rngs: nnx.Rngs) -> None:
-        self.first = nnx.Linear(inputs, WIDTHS[0], rngs=rngs)
-        self.second = nnx.Linear(*WIDTHS, rngs=rngs)
-        self.now = nnx.Linear(WIDTHS[1], levels, kernel_init=nnx.initializers.zeros, rngs=rngs)
-        self.change = nnx.Linear(WIDTHS[1], actions * levels, kernel_init=nnx.initializers.zeros, rngs=rngs)
+    def __init__(self, inputs: int, actions: int, levels: int) -> None:
+        self.first = linear(inputs, WIDTHS[0])
+        self.second = linear(*WIDTHS)
+        self.now = linear(WIDTHS[1], levels, gain=0)
+        self.change = linear(WIDTHS[1], actions * levels, gain=0)
 
     def __call__(self, first: Units) -> tuple[Float[Array, " levels"], Ahead]:
         """Both as logits of a share of the ceiling. Most actions change little, so `change` is small."""

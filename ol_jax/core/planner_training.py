@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ol_jax.core import env
 from ol_jax.core.agent import Agent, bound
+from ol_jax.core.backend import map_stacked, matmul_precision
 from ol_jax.core.encoder import encode
 from ol_jax.core.ensemble import joint_outlook
 from ol_jax.core.env import State
@@ -25,19 +25,18 @@ def fit_planner(
     agent: Agent,
     inputs_of: InputsOf,
     members: Networks,
+    network: PlannerNetwork,
     rows: Float[Array, "rows features"],
     levels: Int[Array, " levels"],
     key: PRNGKeyArray,
 ) -> Planner:
-    """Takes `settings.planner_updates` steps, on states made by masking `rows` at random."""
+    """Takes `settings.planner_updates` steps from `network`, on states made by masking `rows` at random."""
     actions, updates = agent.market.prices.actions, agent.settings.planner_updates
-    init_key, update_key = jax.random.split(key)
-    network = PlannerNetwork(agent.encoder.inputs, actions, len(levels), nnx.Rngs(init_key))
     start = joint_outlook(
         agent, members, env.reset(agent.market, rows[0], 0)._replace(known=jnp.zeros(rows.shape[1], bool))
     )
     planner = Planner(network, levels, jnp.maximum(bound(agent, start.belief), 1e-3))
-    optimiser = optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, updates))
+    optimiser = optax.flatten(optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, updates)))
     Carry = tuple[PlannerNetwork, optax.OptState]
 
     def step(carry: Carry, key: PRNGKeyArray) -> tuple[Carry, None]:
@@ -46,13 +45,14 @@ def fit_planner(
         samples = rows[(dice[1:, 0] * len(rows)).astype(jnp.int32)]
         states = jax.vmap(_state, (None, 0, 0))(agent, samples, dice[1:, 2:] < dice[1:, 1:2] ** SPARSE)
         candidates = jax.lax.top_k(dice[0, 2:], min(CANDIDATES, actions))[1]
-        gradients = jax.grad(_loss)(network, planner, agent, inputs_of, members, samples, states, candidates)
+        with matmul_precision(agent.settings.precision):
+            gradients = jax.grad(_loss)(
+                network, planner, agent, inputs_of, members, samples, states, candidates
+            )
         changes, moments = optimiser.update(gradients, moments)
         return (optax.apply_updates(network, changes), moments), None
 
-    (network, _), _ = jax.lax.scan(
-        step, (network, optimiser.init(network)), jax.random.split(update_key, updates)
-    )
+    (network, _), _ = jax.lax.scan(step, (network, optimiser.init(network)), jax.random.split(key, updates))
     return planner._replace(network=network)
 
 
@@ -99,5 +99,5 @@ def _loss(
     whole = jax.vmap(encode, (None, 0, None))(agent.encoder, samples, jnp.ones(samples.shape[1], bool))
 
     now_error = error(now, jax.vmap(best_gain)(states, as_gain(planner, frozen_ahead)))
-    ahead_error = error(ahead[:, candidates], jax.lax.map(gain_after, candidates).swapaxes(0, 1))
+    ahead_error = error(ahead[:, candidates], map_stacked(gain_after, candidates).swapaxes(0, 1))
     return jnp.mean(now_error) + 4 * jnp.mean(jnp.where(states.on_sale[:, candidates, None], ahead_error, 0))

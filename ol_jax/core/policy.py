@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real
 
 from ol_jax.core.env import State
 from ol_jax.core.prices import Prices
@@ -13,7 +13,7 @@ Scores = Float[Array, " actions"]
 Policy = Callable[[State], Scores]
 
 
-def as_cost(prices: Prices, units: Int[Array, "*n"]) -> Float[Array, "*n"]:
+def as_cost(prices: Prices, units: Real[Array, "*n"]) -> Float[Array, "*n"]:
     """Money counted in mean prices, so that the currency changes nothing."""
     return units.astype(jnp.float32) / jnp.maximum(jnp.mean(prices.full.astype(jnp.float32)), 1e-6)
 
@@ -23,15 +23,19 @@ def per_cost(gain: Float[Array, "*n"], cost: Float[Array, "*n"]) -> Float[Array,
     return gain / jnp.where(cost > 0, cost, 1.0)
 
 
-def value_per_cost(prices: Prices, state: State, gains: Scores, overhead: Float[ArrayLike, ""]) -> Scores:
-    """Each price is raised by the share `overhead` of the remaining budget, while that binds.
+def burden(state: State, overhead: Float[ArrayLike, ""]) -> Float[Array, " actions"]:
+    """Each price, raised by the share `overhead` of the remaining budget while that binds.
 
     Without it, cheap trifles come first until the one test that matters is out of reach, though that test
     would have made most of them needless.
     """
     binds = state.remaining < jnp.sum(state.asking, where=state.on_sale)
-    extra = jnp.where(binds, overhead * as_cost(prices, state.remaining), 0.0)
-    return per_cost(gains, as_cost(prices, state.asking) + extra)
+    return jnp.float32(state.asking) + jnp.where(binds, overhead * jnp.float32(state.remaining), 0.0)
+
+
+def value_per_cost(prices: Prices, state: State, gains: Scores, overhead: Float[ArrayLike, ""]) -> Scores:
+    """Each gain over its action's `burden`, counted in mean prices."""
+    return per_cost(gains, as_cost(prices, burden(state, overhead)))
 
 
 def random_order(key: PRNGKeyArray, actions: int) -> Policy:
@@ -43,6 +47,10 @@ def random_order(key: PRNGKeyArray, actions: int) -> Policy:
 def epsilon_greedy(key: PRNGKeyArray, policy: Policy, epsilon: Float[ArrayLike, ""], actions: int) -> Policy:
     """Make each purchase at random with probability `epsilon`."""
     coin_key, order_key = jax.random.split(key)
-    explores = jax.random.uniform(coin_key, (actions,)) < epsilon
-    at_random = random_order(order_key, actions)
-    return lambda state: jnp.where(explores[state.step], at_random(state), policy(state))
+    coins, priority = jax.random.uniform(coin_key, (actions,)), jax.random.uniform(order_key, (actions,))
+    return explores(policy, coins < epsilon, priority)
+
+
+def explores(policy: Policy, when: Bool[Array, " steps"], priority: Scores) -> Policy:
+    """Follow `priority` at the steps that `when` marks, and `policy` at the others."""
+    return lambda state: jnp.where(when[state.step], priority, policy(state))

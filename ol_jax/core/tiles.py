@@ -1,4 +1,4 @@
-"""Mapping over many rows in bounded memory."""
+"""Mapping over many rows in bounded memory, and picking among them."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -22,3 +22,8 @@ def map_tiles(function: Callable[[In], Out], rows: In, most: int) -> Out:
 
     results = jax.lax.map(function, jax.tree.map(split, rows))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
+
+
+def take(table: jax.Array, index: jax.Array | tuple[jax.Array, ...]) -> jax.Array:
+    """`table[index]` for indices that are known to be in range, which spares a check of each."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -5,14 +5,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from ol_jax.core.agent import greedy
+from ol_jax.core.backend import matmul_precision
 from ol_jax.core.certainty import softmax_certainty
 from ol_jax.core.episode import play_episode
 from ol_jax.core.gains import path_firsts
 from ol_jax.core.learner import Learner
 from ol_jax.core.networks import Networks
-from ol_jax.core.tiles import map_tiles
-
-ROWS_A_TILE = 256
 
 
 def path_losses(
@@ -26,6 +24,8 @@ def path_losses(
         episode = play_episode(agent.market, greedy(agent, networks), sample, learner.budget, steps=steps)
         firsts = path_firsts(agent, learner.inputs_of, networks.predictor, episode)[1:]
         chances = softmax_certainty(agent.task, networks.predictor, firsts)[:, label]
-        return -jnp.log(chances + 1e-4) @ shares / shares.sum()
+        # The 1e-4 bounds a row's loss, and must not take a sure and right answer's below 0.
+        return jnp.average(-jnp.log(jnp.minimum(chances + 1e-4, 1)), weights=shares)
 
-    return map_tiles(lambda tile: jax.vmap(row)(*tile), (cells, labels), ROWS_A_TILE)
+    with matmul_precision(agent.settings.precision):
+        return jax.vmap(row)(cells, labels)

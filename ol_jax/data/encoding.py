@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -18,6 +18,8 @@ FARTHEST_Z = 1e4
 """Keeps a wild cell from overflowing the networks."""
 CUT_ROWS, CUT_BITS = 20_000, 20
 """Cuts are sought in this many rows, and must save this many bits on their labels."""
+MIN_MULTIPLE = 16
+"""Inputs are padded to a multiple of this at least, and otherwise by at most an eighth."""
 OPEN_REACH = 3.0
 TAIL = 0.002
 """The share of values at either end that lie beyond the outermost bin."""
@@ -78,19 +80,34 @@ def fit_encoder(
         features += [index] * len(own)
         inputs += own
     *numbers, is_category = zip(*inputs, strict=True)
-    offset, slope, low, high, if_empty = (jnp.asarray(np.array(field, np.float32)) for field in numbers)
-    feature_of = jnp.asarray(np.array(features, np.int32))
-    return Encoder(feature_of, offset, slope, low, high, if_empty, jnp.asarray(np.array(is_category)))
+    offset, slope, low, high, if_empty = (jax.device_put(np.array(field, np.float32)) for field in numbers)
+    feature_of = jax.device_put(np.array(features, np.int32))
+    return Encoder(feature_of, offset, slope, low, high, if_empty, jax.device_put(np.array(is_category)))
+
+
+def padded(encoder: Encoder) -> Encoder:
+    """With dead inputs, always 0, up to a round number.
+
+    The number of ramps depends on the rows. Without this, every split of a table would be compiled anew.
+    """
+    dead = -encoder.inputs % max(2 ** (encoder.inputs.bit_length() - 4), MIN_MULTIPLE)
+    fields = jax.tree.map(lambda field: np.pad(field, (0, dead)), encoder)
+    counts = np.bincount(np.asarray(encoder.feature))
+    for place in range(encoder.inputs, encoder.inputs + dead):  # The features with the fewest take them.
+        fields.feature[place] = feature = counts.argmin()
+        counts[feature] += 1
+    return jax.device_put(fields)
 
 
 def inputs_of_actions(encoder: Encoder, prices: Prices) -> Int[Array, "actions widest"]:
     """The inputs that each action reveals, padded with the number of inputs."""
     action_of = np.asarray(prices.action_of)[np.asarray(encoder.feature)]
-    table = np.full((prices.actions, np.bincount(action_of).max()), encoder.inputs, np.int32)
+    widest = np.bincount(action_of).max()
+    table = np.full((prices.actions, widest + -widest % 4 * (widest > 4)), encoder.inputs, np.int32)
     for action, row in enumerate(table):
         revealed = np.flatnonzero(action_of == action)
         row[: len(revealed)] = revealed
-    return jnp.asarray(table)
+    return jax.device_put(table)
 
 
 def _z_score(column: Column) -> Iterator[Input]:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from ol_jax.core.backend import compiling_for
 from ol_jax.core.env import State
 from ol_jax.core.prices import Prices, asking_prices
 from ol_jax.core.ranges import forecast
@@ -51,7 +52,8 @@ def step(engine: Engine, rule: StopRule | None, arrays: Arrays) -> Arrays:
     inputs = Inputs(**arrays)
     state = _state(engine.agent.market.prices, inputs)
     engine = engine._replace(width=inputs.width)
-    advised = advice(engine, state, Limits(inputs.budget, inputs.least_worth, inputs.confidence), rule)
+    with compiling_for("cpu"):  # The file is then the same, whichever machine writes it.
+        advised = advice(engine, state, Limits(inputs.budget, inputs.least_worth, inputs.confidence), rule)
     return {
         "action": advised.action,
         "asking": state.asking,

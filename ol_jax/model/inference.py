@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ol_jax.core.agent import Agent, Outlook, bound, score
+from ol_jax.core.backend import Program
 from ol_jax.core.calibration import Calibration, calibrated, untilted
 from ol_jax.core.certainty import Narrowed, certainty, narrow, softmax_certainty
 from ol_jax.core.dropout import Bank
@@ -41,18 +42,16 @@ class Limits(NamedTuple):
     """When to stop buying for one row."""
 
     budget: Int[Array, ""]
-    least_worth: Float[Array, ""]
-    """The least value per cost worth paying for; 0 for no such limit."""
+    least_worth: Float[Array, ""] | None
+    """The least value per cost worth paying for. For no such limit, 0 or, which compiles sooner, None."""
     confidence: Float[Array, ""] | None
     """Absent unless it is wanted, since it takes a certainty after every purchase."""
 
 
-@jax.jit
 def narrow_members(members: Networks, bank: Bank) -> Narrowed:
     return jax.vmap(lambda networks: narrow(networks.predictor, bank))(members)
 
 
-@jax.jit
 def believe(
     engine: Engine, cells: Float[Array, "rows features"], known: Bool[Array, "rows features"]
 ) -> Float[Array, "rows classes"]:
@@ -69,6 +68,9 @@ def believe(
 
     joint = mean_over((engine.members, engine.narrowed), beliefs)
     return jax.vmap(calibrated, (None, 0, 0))(engine.calibration, joint, known)
+
+
+believe_rows = Program(believe)
 
 
 def budget_scores(engine: Engine, state: State, outlook: Outlook) -> Scores:
@@ -105,18 +107,20 @@ def _stakes(engine: Engine, outlook: Outlook) -> Float[Array, ""]:
 
 def conduct(engine: Engine, limits: Limits, rule: StopRule | None = None) -> tuple[Policy, Stop]:
     """How a model buys for one row. Tables, live cases, streams and exports all follow this."""
-    thrifty = limits.least_worth > 0
+    least_worth = limits.least_worth
 
     def policy(state: State) -> Scores:
         outlook = joint_outlook(engine.agent, engine.members, state)
-        net = net_scores(engine, state, outlook, limits.least_worth)
-        return jnp.where(thrifty, net, budget_scores(engine, state, outlook))
+        scores = budget_scores(engine, state, outlook)
+        if least_worth is None:
+            return scores
+        return jnp.where(least_worth > 0, net_scores(engine, state, outlook, least_worth), scores)
 
     def certainty_in(state: State) -> Float[Array, ""]:
         belief = _belief_in(engine, state)
         return belief[jnp.argmin(belief @ engine.error_costs)]
 
-    stops = [when_not_worth(jnp.where(thrifty, 0.0, -jnp.inf))]
+    stops = [] if least_worth is None else [when_not_worth(jnp.where(least_worth > 0, 0.0, -jnp.inf))]
     if limits.confidence is not None:
         stops.append(when_certain(certainty_in, limits.confidence))
     if engine.ranges is not None and engine.width is not None:
@@ -126,7 +130,7 @@ def conduct(engine: Engine, limits: Limits, rule: StopRule | None = None) -> tup
     return policy, any_of(*stops)
 
 
-@partial(jax.jit, static_argnames="rule")
+@partial(Program, static_argnames="rule")
 def buy(
     engine: Engine,
     cells: Float[Array, "rows features"],
@@ -167,7 +171,7 @@ def advice(engine: Engine, state: State, limits: Limits, rule: StopRule | None =
     )
 
 
-@partial(jax.jit, static_argnames="rule")
+@partial(Program, static_argnames="rule")
 def advise(engine: Engine, states: State, limits: Limits, rule: StopRule | None = None) -> Advice:
     return jax.vmap(partial(advice, engine, rule=rule))(states, limits)
 

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ol_jax.core.agent import Agent
+from ol_jax.core.backend import Program
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.dropout import Bank
 from ol_jax.core.encoder import Encoder
@@ -36,6 +37,8 @@ Cells = Float[np.ndarray, "rows features"]
 
 ROWS_A_TILE = 256
 """Every call runs on tiles of this one size, so that no row's result depends on how many came with it."""
+
+_narrow_members = Program(inference.narrow_members)
 
 
 def new_agent(schema: Schema, prices: PriceList, settings: Settings, encoder: Encoder) -> Agent:
@@ -150,7 +153,7 @@ class Model:
 
         limits = inference.Limits(
             each_row(self.prices.budget(budget), np.int32),
-            each_row(least_worth, np.float32),
+            each_row(least_worth if np.ndim(least_worth) or least_worth else None, np.float32),
             each_row(confidence, np.float32),
         )
         priorities = each_row(priorities, np.float32, len(self.prices.actions))
@@ -161,7 +164,7 @@ class Model:
         self, cells: Cells, known: Bool[np.ndarray, "rows features"]
     ) -> Float[np.ndarray, "rows classes"]:
         """The probability of each class, given the `known` cells."""
-        return np.concatenate(list(in_tiles(partial(inference.believe, self.engine), cells, known)))
+        return np.concatenate(list(in_tiles(partial(inference.believe_rows, self.engine), cells, known)))
 
     def decide(self, belief: Float[np.ndarray, "*rows classes"]) -> Int[np.ndarray, "*rows"]:
         """The prediction with the least expected cost."""
@@ -244,7 +247,7 @@ class Model:
     def engine(self) -> inference.Engine:
         agent = new_agent(self.schema, self.prices, self.settings, self.encoder)
         samples_dropout = self.settings.certainty == "dropout"
-        narrowed = inference.narrow_members(self.members, self.bank) if samples_dropout else None
+        narrowed = _narrow_members(self.members, self.bank) if samples_dropout else None
         ranges = self.schema.scale.ranges if self.schema.scale else None
         engine = inference.Engine(
             agent,
@@ -266,6 +269,5 @@ def in_tiles(function: Callable[..., Any], *arguments: Any, size: int = ROWS_A_T
         raise InputError("There are no rows to predict.")
     for start in range(0, rows, size):
         index = np.minimum(np.arange(start, start + size), rows - 1)
-        with jax.default_matmul_precision("float32"):
-            result = function(*jax.tree.map(itemgetter(index), arguments))
+        result = function(*jax.tree.map(itemgetter(index), arguments))
         yield jax.tree.map(itemgetter(slice(rows - start)), jax.device_get(result))

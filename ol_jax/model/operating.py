@@ -36,7 +36,7 @@ class OperatingPoint:
     threshold: Threshold = field(default_factory=lambda: Threshold(0.0))
 
     def run(self, rows: Rows, mix: bool = True) -> Trace:
-        least_worth = self.threshold.for_rows(rows.ids, mix)
+        least_worth = 0.0 if self.threshold == Threshold(0.0) else self.threshold.for_rows(rows.ids, mix)
         return self.model.run(
             rows.cells, budget=self.wishes.budget, confidence=self.wishes.confidence, least_worth=least_worth
         )

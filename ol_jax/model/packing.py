@@ -6,15 +6,12 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from flax import nnx
-from jaxtyping import PRNGKeyArray
 from pydantic import TypeAdapter
 
-from ol_jax.core.agent import Agent, new_networks
+from ol_jax.core.agent import Agent, blank_networks
 from ol_jax.core.calibration import Calibration
-from ol_jax.core.dropout import draw_bank
+from ol_jax.core.dropout import kept_units
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.ensemble import stack
 from ol_jax.core.planner import Planner, PlannerNetwork
@@ -25,7 +22,8 @@ from ol_jax.errors import InputError
 from ol_jax.model.arrays import Arrays, flatten, unflatten
 from ol_jax.model.model import Model, new_agent
 
-FORMAT = 1
+FORMAT = 2
+"""Of run folders. The manifest is as in format 1, and so are the arrays' names."""
 
 
 class TooNew(InputError):
@@ -58,13 +56,12 @@ def model_from(manifest: Manifest, arrays: Arrays) -> Model:
     settings, schema, prices = manifest.settings, manifest.schema, manifest.prices
     encoder = Encoder(*(jax.device_put(arrays[f"encoder-{name}"]) for name in Encoder._fields))
     agent = new_agent(schema, prices, settings, encoder)
-    shapes = jax.eval_shape(partial(_learned_parts, agent, arrays), jax.random.key(0))
-    return Model(schema, prices, settings, encoder, **unflatten(arrays, shapes))
+    return Model(schema, prices, settings, encoder, **unflatten(arrays, _learned_parts(agent, arrays)))
 
 
 def pack(model: Model) -> Arrays:
     """With the manifest as one more array."""
-    manifest = Manifest(FORMAT, model.settings, model.schema, model.prices).to_json()
+    manifest = Manifest(1, model.settings, model.schema, model.prices).to_json()
     return arrays_of(model) | flatten(
         {"manifest": np.frombuffer(manifest, np.uint8), "errors": model.own_error_costs}
     )
@@ -75,19 +72,16 @@ def unpack(arrays: Arrays) -> Model:
     return replace(model, own_error_costs=arrays.get("errors"))
 
 
-def _learned_parts(agent: Agent, arrays: Arrays, key: PRNGKeyArray) -> dict[str, Any]:
-    """The shapes that a model's arrays must have. Only their counts are taken from the file."""
-    settings, members = agent.settings, len(arrays["members-valuer-head"])
+def _learned_parts(agent: Agent, arrays: Arrays) -> dict[str, Any]:
+    """Blanks of the shapes that a model's arrays must have. Only their counts are taken from the file."""
+    settings, floats = agent.settings, partial(np.zeros, dtype=np.float32)
+    kept = [kept_units(width, settings.dropout) for width in settings.p_widths]
     parts = {
-        "members": stack([new_networks(agent, key)] * members),
-        "bank": draw_bank(key, settings.p_widths, settings.dropout, settings.predict_samples),
-        "calibration": Calibration(
-            jnp.ones(agent.task.outputs), jnp.ones(len(arrays["calibration-sharpness"]))
-        ),
+        "members": stack([blank_networks(agent)] * len(arrays["members-valuer-head"])),
+        "bank": tuple(np.zeros((settings.predict_samples, units), np.int32) for units in kept),
+        "calibration": Calibration(floats(agent.task.outputs), floats(len(arrays["calibration-sharpness"]))),
     }
     if (levels := arrays.get("planner-levels")) is not None:
-        network = PlannerNetwork(
-            agent.encoder.inputs, agent.market.prices.actions, len(levels), nnx.Rngs(key)
-        )
-        parts["planner"] = Planner(network, jnp.asarray(levels), jnp.float32(0))
+        network = PlannerNetwork(agent.encoder.inputs, agent.market.prices.actions, len(levels))
+        parts["planner"] = Planner(network, *jax.device_put((levels, floats(()))))
     return parts

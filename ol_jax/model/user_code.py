@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 
 from ol_jax.core import env
@@ -82,12 +83,16 @@ def require(code: UserCode, reward: str, stop: str | None) -> None:
 
 def check(code: UserCode, prices: Prices, classes: int) -> None:
     """Trace each function once, so that a fault in it is told plainly and not from the depths of a round."""
-    belief, sample = jnp.ones(classes), jnp.zeros(len(prices.action_of))
+    belief, sample = np.ones(classes, np.float32), np.zeros(len(prices.action_of), np.float32)
     if code.reward:
-        _trace("reward", code.reward, "number", belief, belief, jnp.int32(0))
+        _trace("reward", code.reward, "number", belief, belief, np.int32(0))
     if code.stop:
         _trace(
-            "stop", code.stop, "boolean", jax.eval_shape(lambda: env.reset(Market(prices), sample, 0)), belief
+            "stop",
+            code.stop,
+            "boolean",
+            jax.eval_shape(lambda: env.reset(Market(prices), jnp.asarray(sample), 0)),
+            belief,
         )
 
 

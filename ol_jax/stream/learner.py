@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from ol_jax.core import env
 from ol_jax.core import learner as core
+from ol_jax.core.backend import Program, map_stacked
 from ol_jax.core.dropout import Bank
 from ol_jax.core.episode import NO_ACTION, Episode, play_episode
 from ol_jax.core.learner import Learner, LearnerState
@@ -71,13 +72,13 @@ class OnlineLearner:
         self.states = _learn(self._learner, self.states, cells, purchases, labels)
 
 
-@jax.jit
+@Program
 def _init(learner: Learner, members: Networks) -> LearnerState:
     blank = core.init(learner, jnp.zeros(len(learner.agent.market.prices.action_of)), jnp.int32(0))
     return jax.vmap(lambda networks: blank._replace(networks=networks, target=networks))(members)
 
 
-@partial(jax.jit, static_argnames="rule")
+@partial(Program, static_argnames="rule")
 def _play(
     engine: Engine,
     bank: Bank,
@@ -101,7 +102,7 @@ def _play(
     return Played(purchases, paid, inference.believe(engine, final.cells, final.known))
 
 
-@jax.jit
+@Program
 def _learn(
     learner: Learner,
     states: LearnerState,
@@ -118,7 +119,7 @@ def _learn(
         state, _ = core.update(own, core.admit(own, state, bank, episodes, labels), bank)
         return state._replace(round=state.round + 1)
 
-    return jax.lax.map(learn, (jnp.arange(len(states.round)), states))
+    return map_stacked(learn, (jnp.arange(len(states.round)), states))
 
 
 def _retraced(learner: Learner, cells: Float[Array, " features"], purchases: Int[Array, " steps"]) -> Episode:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from jaxtyping import Array, Float, Float32, Int, PRNGKeyArray, UInt32
 
 from ol_jax.core.agent import new_networks
+from ol_jax.core.backend import Program
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.dropout import draw_bank
 from ol_jax.core.ensemble import stack
@@ -45,7 +46,7 @@ def play_at_random(
     return Played(purchases, paid, None)
 
 
-@jax.jit
+@Program
 def _play(
     market: Market,
     budget: int,
@@ -82,7 +83,7 @@ def first_model(terms: Terms, samples: Sequence[Held]) -> tuple[Model, list[Held
     flags = settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
     encoder = fit_encoder(schema, rows, np.ones(len(rows)), *flags, bought=known)
     networks_key, bank_key = jax.random.split(jax.random.key(settings.seed))
-    members = stack([jax.jit(new_networks)(new_agent(schema, terms.prices, settings, encoder), networks_key)])
+    members = stack([Program(new_networks)(new_agent(schema, terms.prices, settings, encoder), networks_key)])
     bank = draw_bank(bank_key, settings.p_widths, settings.dropout, settings.predict_samples)
     weights = class_weights(rows.class_sizes(len(classes)) + 1, settings.balance)
     calibration = Calibration(weights.astype(np.float32), np.ones(KNOTS, np.float32))

@@ -1,13 +1,13 @@
 """Training a sweep's runs in as few batches as their programs and the memory allow."""
 
 import math
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
+import psutil
 
 from ol_jax.errors import InputWarning
 from ol_jax.files import remove
@@ -27,7 +27,7 @@ def free_bytes(devices: Devices) -> int:
     """What a batch may take of each device. The rest is for checks, copies and finishing."""
     if stats := devices[0].memory_stats():
         return int(0.7 * (stats["bytes_limit"] - stats["bytes_in_use"]))
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // (4 * len(devices))
+    return psutil.virtual_memory().total // (4 * len(devices))
 
 
 def train_all(
@@ -88,7 +88,7 @@ def _batches(
 def _width(trainers: Sequence[Trainer], devices: Devices, most_bytes: int) -> int:
     """The runs in each batch: as many as fit, and about as many in the last as in the first."""
     member = trainers[0].members[0]
-    state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(jax.eval_shape(member.init)))
+    state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(member.round_shapes()))
     needed = state * len(trainers[0].members) * len(trainers) / len(devices)
     batches = max(math.ceil(needed / most_bytes), 1)
     while (width := math.ceil(len(trainers) / batches)) > 1:

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from ol_jax.core.backend import Program
 from ol_jax.core.calibration import knot_shares
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.curves import default_budgets
@@ -29,7 +30,7 @@ def calibrate(model: Model, rows: Rows) -> Model:
         states.append((model.believe(rows.cells, everything), everything))
     beliefs, known = map(np.concatenate, zip(*states, strict=True))
     tilted = np.log(beliefs.astype(np.float64) + 1e-30) + log_weights
-    shares = np.asarray(jax.jit(jax.vmap(lambda known: knot_shares(known, KNOTS)))(known), np.float64)
+    shares = np.asarray(Program(jax.vmap(lambda known: knot_shares(known, KNOTS)))(known), np.float64)
     labels = np.tile(rows.labels, len(states))[:, None]
 
     def loss(log_sharpness: Float[np.ndarray, " knots"]) -> float:

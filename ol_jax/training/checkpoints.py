@@ -3,8 +3,10 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
+import numpy as np
+
 from ol_jax.files import remove
-from ol_jax.model.arrays import flatten, load_arrays, save_arrays, unflatten
+from ol_jax.model.arrays import Arrays, flatten, load_arrays, save_arrays, unflatten
 from ol_jax.model.folder import RunFolder
 from ol_jax.training.members import MemberState
 from ol_jax.training.trainer import Trainer
@@ -18,11 +20,23 @@ def restore(run: RunFolder, trainer: Trainer) -> None:
     """Bring `trainer` to the run's latest checkpoint, if it has one."""
     if rounds := rounds_saved(run):
         with run.reading(latest := run.checkpoints / str(rounds)):
-            trainer.load(unflatten(load_arrays(latest), trainer.state))
+            inputs = trainer.members[0].learner.agent.encoder.inputs
+            arrays = _with_dead_inputs(load_arrays(latest), inputs)
+            trainer.load(unflatten(arrays, trainer.state))
+
+
+def _with_dead_inputs(arrays: Arrays, inputs: int) -> Arrays:
+    """Format 1 did not round the number of inputs up. Those that are added are always 0."""
+    first_layers = ("predictor-first-kernel", "valuer-layers-0-kernel")
+    return arrays | {
+        name: np.pad(kernel, [(0, inputs - len(kernel)), (0, 0)])
+        for name, kernel in arrays.items()
+        if name.endswith(first_layers)
+    }
 
 
 class Checkpointer:
-    """Orbax writes in a thread of its own. Leaving the context waits for it, and raises what it raised."""
+    """Writes in a thread of its own. Leaving the context waits for it, and raises what it raised."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)

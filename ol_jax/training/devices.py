@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from ol_jax.core.backend import Program, platform
 from ol_jax.core.learner import LearnerState
 from ol_jax.core.spread import AXIS, device_count, replicated, spread
 from ol_jax.errors import InputError
@@ -42,7 +43,7 @@ class Placement:
 
     def in_turn(self, result: Tree) -> Tree:
         """CPUs may start a program before the last has ended, and the two then mix up their messages."""
-        return jax.block_until_ready(result) if self.mesh and jax.default_backend() == "cpu" else result
+        return jax.block_until_ready(result) if self.mesh and platform() == "cpu" else result
 
     def placed(self, state: LearnerState) -> LearnerState:
         if self.mesh is None:
@@ -63,5 +64,5 @@ def arranged(state: LearnerState) -> LearnerState:
     return rest._replace(replay=rest.replay._replace(episodes=(spread if is_even else replicated)(episodes)))
 
 
-_arranged = jax.jit(arranged)
-_copy = jax.jit(lambda tree: replicated(jax.tree.map(jnp.copy, tree)))
+_arranged = Program(arranged)
+_copy = Program(lambda tree: replicated(jax.tree.map(jnp.copy, tree)))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Float
 
+from ol_jax.core.backend import Program
 from ol_jax.core.dropout import Bank, draw_bank
 from ol_jax.core.kernels import can_fuse, dropout_certainty
 from ol_jax.core.networks import Predictor
@@ -29,7 +29,7 @@ REPEATS = 7
 
 Round = Callable[[], Float[Array, "states classes"]]
 
-_draw_bank = jax.jit(draw_bank, static_argnums=(1, 2, 3))
+_draw_bank = Program(draw_bank, static_argnums=(1, 2, 3))
 
 
 class Workload(NamedTuple):
@@ -55,8 +55,9 @@ def choose_kernel(work: Workload) -> Kernel:
 def random_predictor(inputs: int, widths: tuple[int, ...], classes: int, seed: int = 0) -> Predictor:
     """No bias is zero, so that a kernel cannot lose one unseen. NumPy draws them, which compiles nothing."""
     rng = np.random.default_rng(seed)
-    shapes = nnx.eval_shape(lambda: Predictor(inputs, widths, classes, nnx.Rngs(0)))
-    return jax.tree.map(lambda leaf: rng.normal(0, leaf.shape[0] ** -0.5, leaf.shape), shapes)
+    return jax.tree.map(
+        lambda leaf: rng.normal(0, leaf.shape[0] ** -0.5, leaf.shape), Predictor(inputs, widths, classes)
+    )
 
 
 def _fused_wins(work: Workload) -> bool:
@@ -84,7 +85,7 @@ def _round(work: Workload, kernel: Kernel) -> Round:
     ) -> Float[Array, "states classes"]:
         return dropout_certainty(Classification(work.classes), predictor, bank, work.precision, kernel)(first)
 
-    return partial(jax.jit(beliefs), *jax.device_put((predictor, bank, first)))
+    return partial(Program(beliefs), *jax.device_put((predictor, bank, first)))
 
 
 def _seconds(round: Round) -> float:

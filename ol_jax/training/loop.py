@@ -59,7 +59,9 @@ def train(
 ) -> bool:
     """Train until the model is saved or, once `go_on` says no after a round, until a checkpoint is."""
     own = [run] if hosts.is_leader() else []
-    finished = take_rounds(own, Alone(trainer), go_on, checkpoint_every, run.profile if profile else None)
+    finished = take_rounds(
+        own, Alone(trainer), go_on, checkpoint_every, run.profile if profile and own else None
+    )
     if finished:
         model = trainer.model()
         for run in own:

@@ -10,8 +10,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core import learner as core
+from ol_jax.core.agent import blank_networks
+from ol_jax.core.backend import Program
 from ol_jax.core.learner import Learner, LearnerState, RoundInfo
-from ol_jax.core.networks import Networks
+from ol_jax.core.networks import Networks, initialised_on_host
 from ol_jax.core.rewards import REWARDS, one_of
 from ol_jax.core.settings import Settings, Trial
 from ol_jax.core.spread import replicated
@@ -20,24 +22,25 @@ from ol_jax.core.validation import path_losses
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
 from ol_jax.imbalance.remedies import Rebalanced, rebalance
+from ol_jax.model.model import in_tiles
 from ol_jax.training.devices import arranged
 from ol_jax.training.draws import Draws, StoredDraws, row_weights
 
-MOST_HELD_OUT = 2048
+MOST_HELD_OUT, ROWS_A_CHECK = 2048, 128
 HOST_ONLY: dict[str, Any] = {"trials": (), "folds": 1, "balance": "none", "ratio": None}
 """A round reads none of these, so runs that differ in them share its compilation."""
 
-_path_losses = jax.jit(path_losses)
+_path_losses = Program(path_losses)
 
 
 @jax.jit
-def _init(learner: Learner, sample: Float[Array, " features"], label: Int[Array, ""]) -> "MemberState":
-    learning = core.init(learner, sample, label)
-    return MemberState(learning, learning.target, jnp.float32(np.inf))
+def _round_arguments(learner: Learner, cells: Float[Array, "1 features"], labels: Int[Array, " 1"]) -> Any:
+    rows = (jnp.repeat(row, learner.agent.settings.envs, axis=0) for row in (cells, labels))
+    return learner, core.init(learner, cells[0], labels[0]), *rows
 
 
-@partial(jax.jit, donate_argnames="state")
-def _round(learner: Learner, state: LearnerState, *rows: Array) -> tuple[LearnerState, RoundInfo]:
+@partial(Program, donate_argnames="state")
+def one_round(learner: Learner, state: LearnerState, *rows: Array) -> tuple[LearnerState, RoundInfo]:
     state, info = core.train_round(learner, state, *rows)
     return arranged(state), replicated(info)
 
@@ -46,7 +49,7 @@ class MemberState(NamedTuple):
     learning: LearnerState
     best: Networks
     """The target networks at their best check so far."""
-    best_loss: Float[Array, ""]
+    best_loss: Float[Any, ""]
 
 
 class HeldOut(NamedTuple):
@@ -66,7 +69,12 @@ class Member:
     """For a streamed table, of which `rows` are only a sample."""
 
     def init(self) -> MemberState:
-        return _init(self.learner, self.rows.cells[0], self.rows.labels[0])
+        """As `core.init`, but on the host. All but the networks begins as zeros."""
+        rng = np.random.default_rng(jax.random.key_data(self.learner.key).tolist())
+        networks = initialised_on_host(blank_networks(self.learner.agent), rng)
+        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.round_shapes()[1])
+        own, target = (jax.tree.map(np.copy, networks) for _ in range(2))
+        return MemberState(zeros._replace(networks=own, target=target), networks, np.float32(np.inf))
 
     def batch(self, round: int) -> tuple[Float[np.ndarray, "envs features"], Int[np.ndarray, " envs"]]:
         """The rows that a round plays. They depend on the seed and the round's number alone."""
@@ -75,15 +83,21 @@ class Member:
         drawn = self.draws(round, self.learner.agent.settings.envs)
         return self.rows.cells[drawn], self.rows.labels[drawn]
 
+    def round_shapes(self) -> Any:
+        """The arguments of a round: the learner, its state, and a batch's cells and labels."""
+        cells, labels = self.rows.cells[:1], self.rows.labels[:1]
+        return _round_arguments.eval_shape(self.learner, cells, labels)
+
     def step(self, state: MemberState, round: int) -> tuple[MemberState, RoundInfo]:
-        learning, info = _round(self.learner, state.learning, *self.batch(round))
+        learning, info = one_round(self.learner, state.learning, *self.batch(round))
         return state._replace(learning=learning), info
 
     def check(self, state: MemberState, networks: Networks) -> MemberState:
         """`networks` are a copy of the state's target networks, which is kept if they are the best so far."""
-        losses = _path_losses(self.learner, networks, self.held_out.cells, self.held_out.labels)
-        loss = np.average(losses, weights=self.held_out.weights)
-        return state._replace(best=networks, best_loss=jnp.float32(loss)) if loss < state.best_loss else state
+        cells, labels, weights = self.held_out
+        tiles = in_tiles(partial(_path_losses, self.learner, networks), cells, labels, size=ROWS_A_CHECK)
+        loss = np.float32(np.average(np.concatenate(list(tiles)), weights=weights))
+        return state._replace(best=networks, best_loss=loss) if loss < float(state.best_loss) else state
 
 
 def new_members(
@@ -95,8 +109,7 @@ def new_members(
     judges = [dataset.validation]
     if settings.folds > 1:
         judges = [rows.take(fold_of == fold) for fold in range(settings.folds)]
-    size = min(max(map(len, judges)), MOST_HELD_OUT)
-    held_out = [_held_out(judge, class_weights, size) for judge in judges]
+    held_out = [_held_out(judge, class_weights) for judge in judges]
     members: list[Member] = []
     trials = settings.trials or (Trial(settings.reward, settings.sparsity, settings.weight_decay),)
     rewards = sorted({trial.reward for trial in trials} & REWARDS.keys())
@@ -133,11 +146,9 @@ def _folds(labels: Int[np.ndarray, " rows"], folds: int, seed: int) -> Int[np.nd
     return np.where((labels == NO_LABEL) | (folds == 1), -1, fold_of)
 
 
-def _held_out(rows: Rows, class_weights: Float[np.ndarray, " classes"], size: int) -> HeldOut:
-    """Exactly `size` rows, so that every fold shares one compiled check."""
+def _held_out(rows: Rows, class_weights: Float[np.ndarray, " classes"]) -> HeldOut:
     weights = class_weights[rows.labels]
-    if len(rows) > size:
-        index, weights = Draws(weights, (0,))(0, size), np.ones(size)
-    else:
-        index, weights = np.arange(size) % len(rows), np.pad(weights, (0, size - len(rows)))
-    return HeldOut(rows.cells[index], rows.labels[index], weights)
+    if len(rows) <= MOST_HELD_OUT:
+        return HeldOut(rows.cells, rows.labels, weights)
+    drawn = Draws(weights, (0,))(0, MOST_HELD_OUT)
+    return HeldOut(rows.cells[drawn], rows.labels[drawn], np.ones(MOST_HELD_OUT))

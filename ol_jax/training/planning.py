@@ -6,7 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from ol_jax.core.planner import LEVELS
+from ol_jax.core.backend import Program
+from ol_jax.core.networks import initialised_on_host
+from ol_jax.core.planner import LEVELS, PlannerNetwork
 from ol_jax.core.planner_training import fit_planner
 from ol_jax.core.prices import Prices
 from ol_jax.data.dataset import Dataset
@@ -22,7 +24,7 @@ LONGEST_PLAN = 8
 CLEAR = 2.0
 """The planner stays if it lowers the log loss over all budgets by this many standard errors."""
 
-_fit_planner = jax.jit(fit_planner)
+_fit_planner = Program(fit_planner)
 
 
 def add_planner(model: Model, dataset: Dataset, key: PRNGKeyArray) -> Model:
@@ -30,9 +32,10 @@ def add_planner(model: Model, dataset: Dataset, key: PRNGKeyArray) -> Model:
     prices, weights = jax.device_get(agent.market.prices), model.class_weights
     drawn = Draws(row_weights(dataset.train.labels, weights), (model.settings.seed,))(0, TRAINING_ROWS)
     inputs_of, levels = inputs_of_actions(model.encoder, prices), money_levels(prices)
-    planned = replace(
-        model, planner=_fit_planner(agent, inputs_of, model.members, dataset.train.cells[drawn], levels, key)
-    )
+    blank = PlannerNetwork(model.encoder.inputs, prices.actions, len(levels))
+    network = initialised_on_host(blank, np.random.default_rng(jax.random.key_data(key).tolist()))
+    planner = _fit_planner(agent, inputs_of, model.members, network, dataset.train.cells[drawn], levels, key)
+    planned = replace(model, planner=planner)
 
     rows = dataset.validation.sample(MOST_JUDGING_ROWS)
     budgets = sorted({*default_budgets(model.prices), *model.prices.money(levels[1 : LEVELS // 2]).tolist()})

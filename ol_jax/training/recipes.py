@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
-
+from ol_jax.core.backend import is_old_gpu, platform
 from ol_jax.core.settings import Kernel, Trial
 from ol_jax.training.kernel_choice import Workload, choose_kernel
 
@@ -52,10 +51,7 @@ SCARCE_TRIALS = [("kl", 1, 1.0), ("loss", 8, 0.3)]
 
 
 def default_precision() -> str:
-    """NVIDIA's GPUs multiply in bfloat16 from compute capability 8 on."""
-    device = jax.local_devices()[0]
-    is_old = str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))
-    return "float32" if device.platform == "cpu" or is_old else "bfloat16"
+    return "float32" if platform() == "cpu" or is_old_gpu() else "bfloat16"
 
 
 def _common(given: Mapping[str, Any]) -> Choices:
@@ -204,7 +200,7 @@ def _small(shape: Shape) -> Choices:
 
 def _large(shape: Shape) -> Choices:
     """Time is the limit: one larger learner, for as long as the device affords."""
-    on_cpu = jax.default_backend() == "cpu"
+    on_cpu = platform() == "cpu"
     return {
         "p_widths": (256, 256) if on_cpu else (512, 512),
         "q_widths": (128, 128) if on_cpu else (512, 256),

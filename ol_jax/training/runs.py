@@ -1,5 +1,6 @@
 """Claiming a run folder, and writing a run into it."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -10,13 +11,16 @@ from filelock import FileLock, Timeout
 
 from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, InputWarning
 from ol_jax.files import PARTIAL, remove
 from ol_jax.model.folder import PARTS, RunFolder
 from ol_jax.model.model import Model
-from ol_jax.training.config import Config, write_config
+from ol_jax.model.packing import FORMAT
+from ol_jax.training.config import Config, read_config, write_config
 
 LOCK = ".lock"
+OF_THE_DEVICE = ("precision", "kernel")
+"""These settings may change on resuming, since the device may."""
 
 
 def holds_run(run: RunFolder) -> bool:
@@ -57,27 +61,47 @@ def start(run: RunFolder, config: Config, dataset: Dataset, settings: Settings) 
 
 
 def save(run: RunFolder, model: Model, dataset: Dataset | None, estimator: bytes | None = None) -> None:
-    """Write a model that was trained in memory. A run that is there goes only once the new one is whole."""
+    """Write a model that was trained in memory. An older run goes only once the new one has been loaded."""
     draft = RunFolder(run.path / f".run{PARTIAL}")
     remove(draft.path)
     draft.path.mkdir()
-    draft.write_manifest(model.settings, model.schema, model.prices)
-    draft.write_model(model)
-    write_config(draft.config_file, Config(table=model.schema.options, settings=asdict(model.settings)))
-    if dataset is not None:
-        draft.write_rows(replace(dataset, store=None))
-    if estimator is not None:
-        draft.estimator_file.write_bytes(estimator)
+    try:
+        draft.write_manifest(model.settings, model.schema, model.prices)
+        draft.write_model(model)
+        write_config(draft.config_file, Config(table=model.schema.options, settings=asdict(model.settings)))
+        if estimator is not None:
+            draft.estimator_file.write_bytes(estimator)
+        if dataset is not None:
+            draft.write_rows(replace(dataset, store=None))
+            RunFolder(draft.path).dataset()
+        RunFolder(draft.path).model()
+    except BaseException:
+        remove(draft.path)
+        raise
     clear(run)
     for path in sorted(draft.path.iterdir(), key=lambda path: path == draft.model_folder):
         path.replace(run.path / path.name)
     draft.path.rmdir()
 
 
+def resume(run: RunFolder, settings: Settings) -> None:
+    """Record what may change on resuming: the device's settings, and the format of what is written next."""
+    stored = run.manifest
+    if not run.finished and (stored.settings, stored.format) != (settings, FORMAT):
+        write_config(run.config_file, replace(read_config(run.config_file), settings=asdict(settings)))
+        run.write_manifest(settings, stored.schema, stored.prices)
+
+
 def check_unchanged(run: RunFolder, dataset: Dataset, settings: Settings) -> None:
     """Refuse to resume a run with other data or settings than it began with."""
     stored = run.manifest
     changed = [key for key, value in asdict(settings).items() if getattr(stored.settings, key) != value]
+    if moved := [key for key in changed if key in OF_THE_DEVICE]:
+        message = (
+            f"{run.path} goes on with another {' and '.join(moved)}, so it will not equal an unbroken run."
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
+    changed = [key for key in changed if key not in OF_THE_DEVICE]
     if dataset.prices != stored.prices:
         changed.append("prices")
     if (dataset.schema, dataset.store) != (stored.schema, run.store()) or not all(

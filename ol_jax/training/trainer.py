@@ -1,26 +1,27 @@
 """The loop around the pure learner: one compiled call a round for each member."""
 
 import math
+import warnings
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ol_jax.core.backend import is_old_gpu, platform
 from ol_jax.core.calibration import Calibration
-from ol_jax.core.dropout import Bank, draw_bank
+from ol_jax.core.dropout import Bank, kept_units
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.ensemble import stack
-from ol_jax.core.learner import Learner, RoundInfo
+from ol_jax.core.learner import Learner, LearnerState, RoundInfo
 from ol_jax.core.networks import Networks
 from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
-from ol_jax.data.encoding import fit_encoder, inputs_of_actions
-from ol_jax.errors import InputError
+from ol_jax.data.encoding import fit_encoder, inputs_of_actions, padded
+from ol_jax.errors import InputError, InputWarning
 from ol_jax.imbalance.remedies import class_weights
 from ol_jax.model.model import Model, new_agent
 from ol_jax.model.user_code import NO_CODE, UserCode, with_code
@@ -29,13 +30,14 @@ from ol_jax.training.devices import Devices, Placement, usable_cores
 from ol_jax.training.draws import row_weights
 from ol_jax.training.members import Member, MemberState, new_members
 from ol_jax.training.planning import add_planner
+from ol_jax.training.stack import Stack
 
 Result = TypeVar("Result")
 
 NEARLY_BEST = 1.03
 """Trials whose held-out loss is within this factor of the best one's join the ensemble."""
-
-_draw_bank = jax.jit(draw_bank, static_argnums=(1, 2, 3))
+LEARNER, MASKS, PLANNER = range(3)
+"""What the seed is used for."""
 
 
 class Diverged(InputError):
@@ -55,21 +57,23 @@ def new_learner(
     balance = "none" if settings.balance == "none" else "weights"
     if (key := (balance, encoding)) not in encoders:
         weights = row_weights(rows.labels, class_weights(dataset.class_sizes, balance, scale=schema.scale))
-        encoders[key] = fit_encoder(schema, rows, weights, *encoding)
+        fitted = fit_encoder(schema, rows, weights, *encoding)
+        encoders[key] = padded(fitted) if settings.bins else fitted
     encoder = encoders[key]
     agent = with_code(new_agent(schema, prices, settings, encoder), code)
-    budget = jnp.int32(prices.units(math.inf if settings.budget is None else settings.budget))
-    return Learner(agent, inputs_of_actions(encoder, agent.market.prices), budget, _keys(settings)[0])
+    budget = jax.device_put(np.int32(prices.units(math.inf if settings.budget is None else settings.budget)))
+    return Learner(agent, inputs_of_actions(encoder, agent.market.prices), budget, _key(settings, LEARNER))
 
 
-def _keys(settings: Settings) -> PRNGKeyArray:
-    """For the learner, the saved dropout masks and the planner."""
-    return jax.random.split(jax.random.key(settings.seed), 3)
+def _key(settings: Settings, purpose: int) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.key(settings.seed), purpose)
 
 
 def draw_masks(settings: Settings, samples: int) -> Bank:
-    """The fixed dropout masks of a saved model."""
-    return _draw_bank(_keys(settings)[1], settings.p_widths, settings.dropout, samples)
+    """The fixed dropout masks of a saved model. NumPy draws them, which compiles nothing."""
+    rng = np.random.default_rng([settings.seed, MASKS])
+    orders = (np.argsort(rng.random((samples, width))).astype(np.int32) for width in settings.p_widths)
+    return jax.device_put(tuple(order[:, : kept_units(order.shape[1], settings.dropout)] for order in orders))
 
 
 class Trainer:
@@ -85,11 +89,21 @@ class Trainer:
     ) -> None:
         """It spreads over `devices`, by default all. Trainers of one table may share their `encoders`."""
         self.dataset, self.settings, self.rounds_done = dataset, settings, 0
-        self._placement = Placement(devices)
+        if settings.precision == "bfloat16" and is_old_gpu():
+            warnings.warn("This GPU has no bfloat16, so training goes on in float32.", InputWarning, 2)
         learner = new_learner(dataset, settings, code, encoders)
         self._encoder, scale = learner.agent.encoder, dataset.schema.scale
         self._class_weights = class_weights(dataset.class_sizes, settings.balance, settings.ratio, scale)
         self.members = new_members(dataset, learner, self._class_weights)
+        devices = jax.devices() if devices is None else devices
+        is_stacked = (
+            platform() != "cpu"
+            and len(self.members) > 1
+            and len({each.process_index for each in devices}) == 1
+        )
+        self.stack = Stack(self.members, devices) if is_stacked else None
+        """On one host's accelerators. It holds the members' learning, which `state` then lags behind."""
+        self._placement = Placement(devices[:1] if is_stacked else devices)
 
     @cached_property
     def state(self) -> list[MemberState]:
@@ -97,9 +111,16 @@ class Trainer:
 
     def load(self, state: list[MemberState]) -> None:
         self.state, self.rounds_done = self._placed(state), int(state[0].learning.round)
+        if self.stack:
+            self.stack.is_loaded = False
+
+    def take_over(self, learnings: list[LearnerState]) -> None:
+        """Bring `state` up to date with rounds that a `Stack` took."""
+        self.state = [state._replace(learning=own) for state, own in zip(self.state, learnings, strict=True)]
 
     def copy(self) -> list[MemberState]:
         """The whole state, on one device, where no later round will overwrite it."""
+        self._catch_up()
         return [state._replace(learning=self._placement.copied(state.learning)) for state in self.state]
 
     @property
@@ -125,13 +146,17 @@ class Trainer:
             with self._placement.active():
                 return self._placement.in_turn(member.step(state, self.rounds_done))
 
-        self.state, infos = map(list, zip(*self._each(advance), strict=True))
+        if self.stack:
+            infos = self.stack.step(self.rounds_done, lambda: [state.learning for state in self.state])
+        else:
+            self.state, infos = map(list, zip(*self._each(advance), strict=True))
         self.rounds_done += 1
         if self.check_is_due:
             self.check()
         return infos
 
     def check(self) -> None:
+        self._catch_up()
         self.state = self._each(lambda member, state: member.check(state, self._target(state)))
 
     def trial_losses(self) -> list[float]:
@@ -153,9 +178,16 @@ class Trainer:
         settings, model = self.settings, self.ensemble()
         if settings.calibrate:
             model = calibrate(model, self.dataset.validation)
-        return add_planner(model, self.dataset, _keys(settings)[2]) if settings.planner_updates else model
+        return (
+            add_planner(model, self.dataset, _key(settings, PLANNER)) if settings.planner_updates else model
+        )
+
+    def _catch_up(self) -> None:
+        if self.stack and self.stack.is_loaded:
+            self.take_over(self.stack.states())
 
     def _chosen(self) -> list[Networks]:
+        self._catch_up()
         if not self.settings.checks:
             return [self._target(state) for state in self.state]
         losses = self.trial_losses()
@@ -171,7 +203,7 @@ class Trainer:
         return [state._replace(learning=self._placement.placed(state.learning)) for state in states]
 
     def _each(self, work: Callable[[Member, MemberState], Result]) -> list[Result]:
-        if len(self.members) == 1 or self._placement.mesh or jax.default_backend() != "cpu":
+        if len(self.members) == 1 or self._placement.mesh or platform() != "cpu":
             return list(map(work, self.members, self.state))
         # Small networks cannot keep several cores busy, so each core takes a member.
         with ThreadPoolExecutor(usable_cores()) as pool:

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -255,3 +256,13 @@ def test_bench_live_times_the_steps_of_a_run(ol_jax):
     result = json.loads(ol_jax("bench live run --cases 3 --json").out)
     assert result["steps"] == 3 * len(NAMES)
     assert 0 < result["step_ms"] <= result["step_p99_ms"]
+
+
+@pytest.mark.parametrize(
+    ("command", "setting"), [("predict", "false"), ("ask", "false"), ("export", "false"), ("train", None)]
+)
+def test_only_training_takes_most_of_a_gpus_memory(monkeypatch, command, setting):
+    monkeypatch.setattr(os, "environ", {"JAX_COMPILATION_CACHE_DIR": "unused"})
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") == setting

@@ -6,6 +6,7 @@ from flax import nnx
 
 from ol_jax.bench.certainty import fast, naive
 from ol_jax.core import certainty as module
+from ol_jax.core.backend import compiling_for
 from ol_jax.core.certainty import certainty, narrow, softmax_certainty
 from ol_jax.core.dropout import as_masks, draw_bank
 from ol_jax.core.networks import Predictor
@@ -42,7 +43,7 @@ def masked_passes(predictor, first, bank):
     ],
 )
 def test_narrowed_networks_equal_masked_ones(predictor, inputs, monkeypatch, rate, tile, dtype, tolerance):
-    monkeypatch.setattr(module, "tiling", lambda: module.Tiling(1024, tile, 7, 1024))
+    monkeypatch.setattr(module, "tiling", lambda: module.Tiling(16, tile, 7, 1024))
     bank, first = draw_bank(KEY, WIDTHS, rate, 120), jax.vmap(predictor.first)(inputs)
     found = jax.jit(lambda: certainty(TASK, narrow(predictor, bank, dtype), first))()
     np.testing.assert_allclose(found, jax.jit(masked_passes)(predictor, first, bank), atol=tolerance)
@@ -56,10 +57,13 @@ def test_a_fixed_number_of_kept_units_agrees_with_bernoulli_dropout(predictor, i
     assert jnp.abs(without_dropout - expected).max() > 0.05
 
 
-def test_each_sample_keeps_distinct_units_and_each_unit_is_kept_as_often():
-    (kept,) = draw_bank(KEY, (10,), 0.3, 4000)
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_each_sample_keeps_distinct_units_and_each_unit_and_pair_is_kept_as_often(platform):
+    with compiling_for(platform):
+        (kept,) = bank = draw_bank(KEY, (10,), 0.3, 4000)
     assert {len(set(row)) for row in kept.tolist()} == {7}
-    np.testing.assert_allclose(np.bincount(kept.ravel()) / 4000, 0.7, atol=0.03)
+    is_kept = np.float32(as_masks(bank, (10,))[0] > 0)
+    np.testing.assert_allclose(is_kept.T @ is_kept / 4000, np.where(np.eye(10), 0.7, 0.7 * 6 / 9), atol=0.03)
 
 
 @pytest.mark.parametrize("most", [0, 1, 4, 11, 50])

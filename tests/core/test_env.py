@@ -153,3 +153,12 @@ def test_replay_keeps_the_newest_episodes_and_its_count_stays_small():
         assert replay.size == min(start + 3, 5)
     assert sorted(replay.episodes.label.tolist()) == [19, 20, 21, 22, 23]
     assert replay.added < 10
+
+
+def test_scores_that_round_differently_each_time_they_are_read_cannot_overspend(monkeypatch):
+    """XLA may compute the scores once for their maximum, and once more for whatever else reads them."""
+    exact = jnp.max
+    monkeypatch.setattr(jnp, "max", lambda *given, **more: jnp.nextafter(exact(*given, **more), jnp.inf))
+    market = Market(price_list([1, 2, 9]).arrays())
+    episode = play_episode(market, lambda state: jnp.array([0.3, 0.7, 0.9]), jnp.zeros(3), 3, steps=3)
+    assert (episode.purchases.tolist(), int(episode.final.spent)) == ([1, 0, -1], 3)

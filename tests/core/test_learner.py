@@ -11,7 +11,7 @@ from ol_jax.core import learner as core
 from ol_jax.core.dropout import as_masks, draw_bank
 from ol_jax.core.encoder import encode
 from ol_jax.core.gains import candidate_gains, episode_gains
-from ol_jax.core.lessons import draw_lessons, roll
+from ol_jax.core.lessons import cells_of, draw_minibatches
 from ol_jax.core.losses import LEAST_LOGIT, _error, losses
 from ol_jax.core.rewards import REWARDS
 from ol_jax.core.schedule import epsilon, learning_rate, teaches_q
@@ -67,10 +67,11 @@ def test_q_sends_no_gradient_into_p(bench):
     settings, networks = bench.agent.settings, bench.state.networks
 
     def q_loss(trained):
-        dice = roll(jax.random.key(0), settings, 7)
-        lessons = draw_lessons(bench.agent, networks, networks, bench.state.replay, dice)
-        masks = [jnp.ones((settings.batch, width)) for width in settings.p_widths]
-        return losses(bench.agent, bench.learner.inputs_of, trained, lessons, masks, dice.candidates).q
+        shuffled, each = draw_minibatches(bench.agent, bench.state.replay, jax.random.key(0))
+        minibatch = jax.tree.map(lambda leaf: leaf[0], each)
+        masks = [jnp.ones((width, settings.batch)) for width in settings.p_widths]
+        cells = cells_of(bench.agent, shuffled, minibatch)
+        return losses(bench.agent, bench.learner.inputs_of, trained, minibatch, cells, masks).q.sum()
 
     gradients = jax.jit(jax.grad(q_loss))(networks)
     assert not any(leaf.any() for leaf in jax.tree.leaves(gradients.predictor))
@@ -109,8 +110,8 @@ def test_candidate_gains_equal_those_of_whole_forward_passes(bench):
 
     first, before = forward(action_of == 1)
     gains = candidate_gains(
-        agent, predictor, first, before, bench.cells, bench.labels, bench.learner.inputs_of[2:]
-    )
+        agent, predictor, first.T, before.T, bench.cells.T, bench.labels, bench.learner.inputs_of[2:]
+    ).T
     for action in range(2, 7):
         after = forward((action_of == 1) | (action_of == action))[1]
         np.testing.assert_allclose(

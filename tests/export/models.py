@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import jax
 import numpy as np
-from flax import nnx
 
-from ol_jax.core.agent import new_networks
+from ol_jax.core.agent import blank_networks
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.dropout import kept_units
 from ol_jax.core.ensemble import stack
@@ -31,7 +30,7 @@ def ward():
 
 
 def random_model(data, settings, members=1, plans=False):
-    rng, schema, prices, key = np.random.default_rng(0), data.schema, data.prices, jax.random.key(0)
+    rng, schema, prices = np.random.default_rng(0), data.schema, data.prices
     encoder = fit_encoder(schema, data.train, np.ones(len(data.train)), settings.bins, 0, True, True)
     agent = new_agent(schema, prices, settings, encoder)
 
@@ -45,13 +44,13 @@ def random_model(data, settings, members=1, plans=False):
         units = np.tile(np.arange(width, dtype=np.int32), (settings.predict_samples, 1))
         return rng.permuted(units, axis=1)[:, : kept_units(width, settings.dropout)]
 
-    networks = drawn(lambda: stack([new_networks(agent, key)] * members))
+    networks = drawn(lambda: stack([blank_networks(agent)] * members))
     calibration = Calibration(*(rng.uniform(0.7, 2, n).astype("f") for n in (len(schema.classes), KNOTS)))
     model = Model(
         schema, prices, settings, encoder, networks, tuple(map(masks, settings.p_widths)), calibration
     )
     if not plans:
         return model
-    network = drawn(lambda: PlannerNetwork(encoder.inputs, len(prices.actions), LEVELS, nnx.Rngs(key)))
+    network = drawn(lambda: PlannerNetwork(encoder.inputs, len(prices.actions), LEVELS))
     levels = money_levels(prices.on_host)
     return replace(model, planner=Planner(network, levels, np.float32(0.5)))

@@ -34,6 +34,38 @@ def test_a_moved_run_predicts_the_same(saved, model, clinic, tmp_path, monkeypat
     )
 
 
+AWKWARD = ["Project [2024]", "back\\slash", "what? *", "50% #1 {x}", "données"]
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_any_path_holds_a_run_of_either_format(model, tmp_path, name):
+    (run := RunFolder(tmp_path / name / "new")).path.mkdir(parents=True)
+    runs.save(run, model, None)
+    assert RunFolder(run.path).model().fingerprint == model.fingerprint
+    old = RunFolder(shutil.copytree(SAMPLES / "format-1", tmp_path / name / "old"))
+    assert old.model().fingerprint == RunFolder(SAMPLES / "format-1").model().fingerprint
+
+
+@pytest.mark.parametrize("writer", ["savez", "savez_compressed"])
+def test_a_save_that_cannot_be_read_back_replaces_nothing(
+    saved, model, clinic, tmp_path, monkeypatch, writer
+):
+    run = RunFolder(shutil.copytree(saved, tmp_path / "run"))
+    before = {path: path.is_file() and path.read_bytes() for path in run.path.rglob("*")}
+    monkeypatch.setattr(np, writer, lambda file, **arrays: file.write(b"PK"))
+    with pytest.raises(InputError, match="cannot be read"):
+        runs.save(run, model, clinic)
+    assert {path: path.is_file() and path.read_bytes() for path in run.path.rglob("*")} == before
+
+
+def test_damage_to_a_run_of_format_1_is_named(tmp_path):
+    run = RunFolder(shutil.copytree(SAMPLES / "format-1", tmp_path / "run"))
+    for path in run.model_folder.glob("**/d/*"):
+        path.write_bytes(path.read_bytes()[::-1])
+    with pytest.raises(InputError, match="damaged: model"):
+        run.model()
+
+
 def edit_manifest(change):
     def damage(run):
         fields = json.loads((run / "run.json").read_text())
@@ -44,7 +76,7 @@ def edit_manifest(change):
 
 
 def flip_weights(run):
-    for path in (run / "model").glob("**/d/*"):
+    for path in (run / "model").iterdir():
         content = bytearray(path.read_bytes())
         content[len(content) // 2] ^= 0xFF
         path.write_bytes(content)
@@ -97,3 +129,5 @@ def test_a_run_of_every_format_opens_whole(version):
     trainer = Trainer(run.dataset(), run.manifest.settings)
     restore(run, trainer)
     assert trainer.rounds_done == expected["checkpoint"]
+    trainer.step()
+    assert np.isfinite(trainer.ensemble().run(run.rows("test").cells).belief).all()

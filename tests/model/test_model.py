@@ -124,7 +124,7 @@ def fresh():
 
 
 def test_certainty_is_calibrated_after_class_weights(clinic, fresh):
-    model = fit(clinic, quick(clinic, balance="weights"))
+    model = fit(clinic, quick(clinic, balance="weights", folds=4))
     budgets = default_budgets(model.prices)
     for budget, trace in zip(budgets, model.run_budgets(fresh.cells, budgets), strict=True):
         assert point(budget, trace, fresh.labels, model.schema.classes).calibration_error < 0.06

@@ -20,6 +20,7 @@ from ol_jax.model.arrays import load_arrays
 from ol_jax.model.folder import RunFolder
 from ol_jax.training.checkpoints import restore, rounds_saved
 from ol_jax.training.devices import arranged
+from ol_jax.training.loop import PROFILED_ROUNDS
 from ol_jax.training.trainer import Trainer
 from tests import probes
 
@@ -53,10 +54,14 @@ def python(home, *arguments, devices):
     return subprocess.Popen([sys.executable, *arguments], cwd=home, env=environment)
 
 
-def two_processes(home, *flags):
+def two_processes(home, *flags, elsewhere=None):
+    """The second may work `elsewhere`, where it sees nothing that the first writes."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         flags = *flags, "--processes=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
-    return [python(home, "-m", "ol_jax", *flags, f"--process-id={id}", devices=1) for id in (0, 1)]
+    return [
+        python(own, "-m", "ol_jax", *flags, f"--process-id={id}", devices=1)
+        for id, own in enumerate([home, elsewhere or home])
+    ]
 
 
 def assert_all_succeed(processes):
@@ -98,11 +103,13 @@ def test_a_run_has_logs_and_a_trace(home):
     assert list((home / "one/profile").rglob("*.xplane.pb"))
 
 
-def test_two_processes_survive_a_kill_and_resume_on_four_devices_and_on_two_processes(home):
-    leader, follower = two_processes(home, *TRAIN, "--out=two", "--checkpoint-every=0")
+def test_two_processes_survive_a_kill_and_resume_on_four_devices_and_on_two_processes(home, tmp_path):
+    shutil.copy(home / "table.csv", tmp_path)
+    flags = *TRAIN, "--out=two", "--checkpoint-every=0", "--profile"
+    leader, follower = two_processes(home, *flags, elsewhere=tmp_path)
     try:
-        while not rounds_saved(run := RunFolder(home / "two")):
-            assert leader.poll() is None
+        while rounds_saved(run := RunFolder(home / "two")) <= PROFILED_ROUNDS + 1:
+            assert (leader.poll(), follower.poll()) == (None, None)
             time.sleep(0.005)
         follower.send_signal(signal.SIGKILL)
         time.sleep(0.5)
@@ -112,6 +119,7 @@ def test_two_processes_survive_a_kill_and_resume_on_four_devices_and_on_two_proc
             process.wait()
     restore(run, trainer := Trainer(run.dataset(), run.manifest.settings))
     assert 0 < trainer.rounds_done < ROUNDS
+    assert not (tmp_path / "two").exists()
 
     shutil.copytree(home / "two", home / "four")
     resumed = two_processes(home, "train", "--out=two", "--resume")
@@ -135,7 +143,7 @@ def test_a_round_lowers_for_eight_tpu_cores(clinic):
     def step(learner, state, cells, labels):
         return arranged(train_round(learner, state, cells, labels)[0])
 
-    shapes = jax.eval_shape(lambda: (member.learner, member.init().learning, *member.batch(0)))
+    shapes = member.round_shapes()
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=whole), shapes)
     with jax.sharding.use_abstract_mesh(mesh):
         exported = jax.export.export(jax.jit(step), platforms=["tpu"])(*shapes)

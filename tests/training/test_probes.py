@@ -55,8 +55,8 @@ def test_a_discount_factor_sees_a_pair_that_helps_only_together():
         model.with_prices(price_list([2] * 6))
 
 
-def planned(data, rounds=50):
-    return fit(data, quick(data, planner_updates=600, rounds=rounds, folds=1))
+def planned(data, rounds=50, updates=600):
+    return fit(data, quick(data, planner_updates=updates, rounds=rounds, folds=1))
 
 
 def test_keeps_its_money_for_the_one_test_that_matters():
@@ -77,7 +77,9 @@ def test_sees_the_discount_that_a_first_test_unlocks():
 def test_finds_features_that_help_only_together(tmp_path):
     data = probes.parity()
     run = RunFolder(tmp_path)
-    run.write_manifest((model := planned(data, rounds=100)).settings, model.schema, model.prices)
+    run.write_manifest(
+        (model := planned(data, rounds=100, updates=1500)).settings, model.schema, model.prices
+    )
     run.write_model(model)
     model, rows = RunFolder(tmp_path).model(), data.test
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from ol_jax.core.task import NO_LABEL
+from ol_jax.data.encoding import fit_encoder
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.imbalance.remedies import class_weights
 from ol_jax.model.arrays import flatten
 from ol_jax.model.folder import RunFolder
-from ol_jax.training import loop, runs, time_limit
+from ol_jax.training import loop, members, runs, time_limit
 from ol_jax.training.checkpoints import restore
 from ol_jax.training.config import Config
 from ol_jax.training.draws import Draws, row_weights
@@ -108,3 +109,18 @@ def test_divergence_is_reported(clinic):
     trainer.step()
     with pytest.raises(InputError, match="diverged"):
         trainer.model()
+
+
+def test_another_split_of_a_table_compiles_nothing(clinic, model):
+    fewer = replace(clinic, train=clinic.train.sample(700), validation=clinic.validation.sample(99))
+    inputs = [
+        fit_encoder(each.schema, each.train, np.ones(len(each.train)), 8, 2, True, True).inputs
+        for each in (clinic, fewer)
+    ]
+    assert inputs[0] != inputs[1]
+    programs = members.one_round.jitted, members._path_losses.jitted
+    compiled = [program._cache_size() for program in programs]
+    trainer = Trainer(fewer, quick(fewer))
+    trainer.step()
+    trainer.check()
+    assert [program._cache_size() for program in programs] == compiled

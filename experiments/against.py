@@ -1,0 +1,121 @@
+"""This checkout's speed beside another's, in turns on the same cores. Prints Markdown.
+
+git worktree add ../before ea6df4c
+python -m experiments.against ../before [--repeats N] [--only NAME]...
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+from sklearn.datasets import load_digits
+
+from experiments.markdown import header, row
+
+Figures = dict[str, float]
+
+TIMING_THE_COMPILER = """
+import atexit, jax.monitoring, runpy
+steps = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")
+spans = []
+jax.monitoring.register_event_time_span_listener(
+    lambda event, start, end, **_: event.endswith(steps) and spans.append((start, end))
+)
+
+@atexit.register
+def report():
+    total = reached = 0
+    for start, end in sorted(spans):  # They nest, and overlap among threads.
+        total, reached = total + max(end - max(start, reached), 0), max(end, reached)
+    print(total)
+
+runpy.run_module("ol_jax")
+"""
+
+
+class Checkout:
+    def __init__(self, path: Path, scratch: Path) -> None:
+        self.path, self.scratch, self.run = path.resolve(), scratch, scratch / "run"
+        scratch.mkdir()
+        subprocess.run([sys.executable, "-m", "compileall", "-q", self.path / "ol_jax"], check=True)
+
+    def python(self, *arguments: object, cache: Path | None = None) -> tuple[float, str]:
+        """The seconds that it took, and what it printed."""
+        environment = os.environ | {
+            "XDG_CACHE_HOME": str(cache or self.scratch),
+            "PYTHONPATH": str(self.path),
+        }
+        command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
+        done = subprocess.run(command, cwd=self.scratch, env=environment, check=True, capture_output=True)
+        return time.perf_counter() - start, done.stdout.decode()
+
+    def bench(self, *arguments: str) -> dict[str, float]:
+        return json.loads(self.python("-m", "ol_jax", "bench", *arguments, "--json")[1])
+
+
+def demo(checkout: Checkout) -> Figures:
+    """`make demo`, with an empty compilation cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        train = "train", "digits", "--out", checkout.run, "--overwrite"
+        seconds, printed = checkout.python("-c", TIMING_THE_COMPILER, *train, cache=Path(cache))
+    return {"`train digits`, seconds": seconds, "Of those, tracing and compiling": float(printed.split()[-1])}
+
+
+def predict(checkout: Checkout) -> Figures:
+    rows = checkout.scratch / "rows.csv"
+    command = "-m", "ol_jax", "predict", checkout.run, rows, "--budget", 8
+    if not rows.exists():
+        digits = load_digits()
+        pd.DataFrame(digits.data[:100], columns=digits.feature_names).to_csv(rows, index=False)
+        checkout.python("-m", "ol_jax", "train", "digits", "--out", checkout.run, "--resume")
+        checkout.python(*command)
+    return {"`predict` on 100 rows, seconds": min(checkout.python(*command)[0] for _ in range(2))}
+
+
+def certainty(checkout: Checkout) -> Figures:
+    figures = {}
+    for net in ("diabetes", "mnist"):
+        found = checkout.bench("certainty", "--net", net)
+        figures[f"`bench certainty`, {net}, states a second"] = found["states_per_s"]
+        figures[f"The same on {net}, percent of the peak"] = 100 * found["share_of_peak"]
+    return figures
+
+
+def train(checkout: Checkout) -> Figures:
+    return {"`bench train`, diabetes, transitions a second": checkout.bench("train")["transitions_per_s"]}
+
+
+MEASURES: dict[str, Callable[[Checkout], Figures]] = {
+    measure.__name__: measure for measure in (demo, predict, certainty, train)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("other", type=Path)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", action="append", choices=MEASURES)
+    given = parser.parse_args()
+    header("Medians", "The other", "This", "This over the other", "Lowest", "Highest")
+    with tempfile.TemporaryDirectory() as scratch:
+        other = Checkout(given.other, Path(scratch, "other"))
+        this = Checkout(Path(__file__).parents[1], Path(scratch, "this"))
+        for name in given.only or MEASURES:
+            pairs = [(MEASURES[name](other), MEASURES[name](this)) for _ in range(given.repeats)]
+            for title in pairs[0][0]:
+                theirs, ours = ([pair[side][title] for pair in pairs] for side in (0, 1))
+                ratios = [own / their for their, own in zip(theirs, ours, strict=True)]
+                medians = (f"{statistics.median(each):,.1f}" for each in (theirs, ours))
+                row(title, *medians, *(f"{of(ratios):.2f}" for of in (statistics.median, min, max)))
+
+
+if __name__ == "__main__":
+    main()

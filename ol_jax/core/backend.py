@@ -1,0 +1,72 @@
+"""All that depends on the kind of device: compiler options, the precision of products, loop or `vmap`."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial, wraps
+from os import environ
+from typing import Any, Generic, TypeVar
+
+import jax
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+CPU_OPTIONS = {
+    # YNNPACK is kept to matrix products. In JAX 0.10 its reductions make a softmax 15 times slower.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # It would split each sum into three kernels, and compiling takes its time by the kernel.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # Or a loop copies what its inner loop only reads.
+    "xla_backend_optimization_level": 1,  # Compiles a quarter sooner than 3, and runs as fast.
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+compiling_for = jax.make_user_context()
+"""`with compiling_for("gpu")` traces the programs that a GPU would run, whatever device is at hand."""
+
+
+def platform() -> str:
+    return compiling_for.value or jax.default_backend()
+
+
+def is_old_gpu() -> bool:
+    """NVIDIA's GPUs multiply in bfloat16, and run Triton's kernels, from compute capability 8 on."""
+    return str(getattr(jax.local_devices()[0], "compute_capability", "")).startswith(("5.", "6.", "7."))
+
+
+def matmul_precision(precision: str) -> AbstractContextManager[None]:
+    """Left alone, a GPU would multiply in TF32 and a TPU in bfloat16. Sums are in float32 either way."""
+    is_halved = precision == "bfloat16" and not is_old_gpu()
+    return jax.default_matmul_precision("BF16_BF16_F32" if is_halved else "float32")
+
+
+def _not_set_by_user(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in environ.get("XLA_FLAGS", "")}
+
+
+class Program(Generic[Out]):
+    """`jax.jit` with this project's compiler options, and with products in float32 unless it says otherwise.
+
+    JAX takes compiler options only for an outermost function, so one program cannot call another.
+    """
+
+    def __init__(self, function: Callable[..., Out], **options: Any) -> None:
+        @wraps(function)
+        def traced(*args: Any, **kwargs: Any) -> Out:
+            with matmul_precision("float32"):
+                return function(*args, **kwargs)
+
+        jit = partial(jax.jit, traced, **options)
+        self._on_cpu, self._on_accelerator = jit(compiler_options=_not_set_by_user(CPU_OPTIONS)), jit()
+
+    @property
+    def jitted(self) -> Any:
+        return self._on_cpu if platform() == "cpu" else self._on_accelerator
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Out:
+        return self.jitted(*args, **kwargs)
+
+
+def map_stacked(function: Callable[[In], Out], stacked: In) -> Out:
+    """`vmap`, which launches each kernel once; or on a CPU a loop, whose plain products stay in cache."""
+    return jax.lax.map(function, stacked) if platform() == "cpu" else jax.vmap(function)(stacked)
