@@ -23,12 +23,12 @@ from experiments.markdown import header, row
 Figures = dict[str, float]
 
 TIMING_THE_COMPILER = """
-import atexit, jax.monitoring, runpy
-steps = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")
-spans = []
-jax.monitoring.register_event_time_span_listener(
-    lambda event, start, end, **_: event.endswith(steps) and spans.append((start, end))
-)
+import atexit, runpy, ol_jax.cli
+
+def listen(prepare=ol_jax.cli.use_compilation_cache):  # JAX is imported only once the command has set it up.
+    prepare()
+    from jax.monitoring import register_event_time_span_listener as register
+    register(lambda event, start, end, **_: event.endswith(steps) and spans.append((start, end)))
 
 @atexit.register
 def report():
@@ -37,6 +37,8 @@ def report():
         total, reached = total + max(end - max(start, reached), 0), max(end, reached)
     print(total)
 
+steps, spans = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration"), []
+ol_jax.cli.use_compilation_cache = listen
 runpy.run_module("ol_jax")
 """
 

@@ -100,7 +100,7 @@ def default_states() -> int:
 
 
 def our_rate(net: PaperNet, states: int, samples: int, repeats: int, kernel: Kernel | None = None) -> Rate:
-    program = Program(_ours(net, states, samples, kernel)).jitted
+    program = Program(_ours(net, states, samples, kernel), runs_long=True).jitted
     return measure_program(program, random_problem(net, states), states, repeats)
 
 

@@ -18,7 +18,6 @@ from ol_jax.core.backend import Program, compiling_for
 from ol_jax.core.settings import Kernel, Settings
 from ol_jax.model import inference
 from ol_jax.model.model import ROWS_A_TILE
-from ol_jax.training.members import one_round
 from ol_jax.training.recipes import TABLE_1
 from ol_jax.training.resolve import resolve, shape_of
 from ol_jax.training.trainer import Trainer
@@ -97,7 +96,8 @@ def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
 def _round(trainer: Trainer) -> Traced:
     if trainer.stack is not None:
         return trainer.stack.traced()
-    return one_round.jitted.trace(*h100.shapes(*trainer.members[0].round_shapes()))
+    member = trainer.members[0]
+    return member.round_program.jitted.trace(*h100.shapes(*member.round_shapes()))
 
 
 def _certainty(net: str, settings: Settings, kernel: Kernel) -> Traced:

@@ -64,6 +64,8 @@ def run() -> None:
     come and again on leaving, would take a quarter of a short command's time.
     """
     gc.set_threshold(200_000)
+    # Otherwise JAX writes a Python stack into each operation of a program, even one that is in the cache.
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     try:
         main()
     finally:

@@ -17,9 +17,11 @@ CPU_OPTIONS = {
     # It would split each sum into three kernels, and compiling takes its time by the kernel.
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
     "xla_cpu_copy_insertion_use_region_analysis": True,  # Or a loop copies what its inner loop only reads.
-    "xla_backend_optimization_level": 1,  # Compiles a quarter sooner than 3, and runs as fast.
     "xla_cpu_prefer_vector_width": 512,
 }
+
+QUICKLY = {"xla_backend_optimization_level": 1}
+"""Compiles a quarter sooner than the default of 3, and runs up to a tenth slower."""
 
 compiling_for = jax.make_user_context()
 """`with compiling_for("gpu")` traces the programs that a GPU would run, whatever device is at hand."""
@@ -50,14 +52,17 @@ class Program(Generic[Out]):
     JAX takes compiler options only for an outermost function, so one program cannot call another.
     """
 
-    def __init__(self, function: Callable[..., Out], **options: Any) -> None:
+    def __init__(self, function: Callable[..., Out], runs_long: bool = False, **options: Any) -> None:
         @wraps(function)
         def traced(*args: Any, **kwargs: Any) -> Out:
             with matmul_precision("float32"):
                 return function(*args, **kwargs)
 
         jit = partial(jax.jit, traced, **options)
-        self._on_cpu, self._on_accelerator = jit(compiler_options=_not_set_by_user(CPU_OPTIONS)), jit()
+        self._on_cpu, self._on_accelerator = (
+            jit(compiler_options=_not_set_by_user(CPU_OPTIONS | ({} if runs_long else QUICKLY))),
+            jit(),
+        )
 
     @property
     def jitted(self) -> Any:

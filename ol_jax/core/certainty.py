@@ -19,6 +19,9 @@ from ol_jax.core.networks import Predictor
 from ol_jax.core.task import Task
 from ol_jax.core.tiles import take
 
+BLOCK, MAX_BLOCKS = 2**16, 8
+"""The most activations, of states by kept units, that one core multiplies at a time. They fit its cache."""
+
 
 class Tiling(NamedTuple):
     states: int
@@ -60,22 +63,30 @@ def certainty(
     task: Task, narrowed: Narrowed, first: Float[Array, "states units"]
 ) -> Float[Array, "states outputs"]:
     """The mean belief over the dropout samples, from the outputs of P's first layer."""
-    samples = len(narrowed.first_kept)
-    activations = jax.nn.relu(first).astype(narrowed.kernels[0].dtype).T
-
-    def belief(sample: Narrowed) -> Float[Array, "outputs states"]:
-        return _beliefs(task, sample.kernels, sample.biases, take(activations, sample.first_kept))
-
-    def add_tile(total: Float[Array, "outputs states"], tile: Narrowed) -> tuple[Array, None]:
-        if size == 1:  # A batch of one would turn each plain product into a slower, batched one.
-            return total + belief(jax.tree.map(lambda leaf: leaf[0], tile)), None
-        return total + jax.vmap(belief)(tile).sum(0), None
-
+    samples, kept = narrowed.first_kept.shape
     size = max(size for size in range(1, tiling().samples + 1) if samples % size == 0)
-    tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), narrowed)
-    unroll = tiling().unroll if 2 * len(first) >= tiling().states else 1  # Few do not repay its compiling.
-    total, _ = jax.lax.scan(add_tile, jnp.zeros((task.outputs, len(first))), tiles, unroll=unroll)
-    return total.T / samples
+    blocks = jnp.array_split(first, min(-(-len(first) * kept // BLOCK), MAX_BLOCKS) if size == 1 else 1)
+    activations = [jax.nn.relu(block).astype(narrowed.kernels[0].dtype).T for block in blocks]
+
+    def beliefs(tile: Narrowed, units: Float[Array, "units states"]) -> Float[Array, "outputs states"]:
+        def belief(sample: Narrowed) -> Float[Array, "outputs states"]:
+            return _beliefs(task, sample.kernels, sample.biases, take(units, sample.first_kept))
+
+        return belief(tile) if size == 1 else jax.vmap(belief)(tile).sum(0)
+
+    def add_tile(totals: list[Array], tile: Narrowed) -> tuple[list[Array], None]:
+        return [total + beliefs(tile, units) for total, units in zip(totals, activations, strict=True)], None
+
+    # A batch of one would turn each plain product into a slower, batched one.
+    tiles = (
+        narrowed
+        if size == 1
+        else jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), narrowed)
+    )
+    # A CPU's cores share out the blocks or, if there is one, the samples. Few states do not repay unrolling.
+    unroll = tiling().unroll if len(blocks) == 1 and 2 * len(first) >= tiling().states else 1
+    zeros = [jnp.zeros((task.outputs, len(block))) for block in blocks]
+    return jnp.hstack(jax.lax.scan(add_tile, zeros, tiles, unroll=unroll)[0]).T / samples
 
 
 def softmax_certainty(

@@ -27,6 +27,8 @@ from ol_jax.training.devices import arranged
 from ol_jax.training.draws import Draws, StoredDraws, row_weights
 
 MOST_HELD_OUT, ROWS_A_CHECK = 2048, 128
+LONG_ROUND = 100
+"""From this many updates on, a round repays the compiler's full effort."""
 HOST_ONLY: dict[str, Any] = {"trials": (), "folds": 1, "balance": "none", "ratio": None}
 """A round reads none of these, so runs that differ in them share its compilation."""
 
@@ -39,10 +41,14 @@ def _round_arguments(learner: Learner, cells: Float[Array, "1 features"], labels
     return learner, core.init(learner, cells[0], labels[0]), *rows
 
 
-@partial(Program, donate_argnames="state")
-def one_round(learner: Learner, state: LearnerState, *rows: Array) -> tuple[LearnerState, RoundInfo]:
+def _round(learner: Learner, state: LearnerState, *rows: Array) -> tuple[LearnerState, RoundInfo]:
     state, info = core.train_round(learner, state, *rows)
     return arranged(state), replicated(info)
+
+
+_short_round, _long_round = (
+    Program(_round, runs_long, donate_argnames="state") for runs_long in (False, True)
+)
 
 
 class MemberState(NamedTuple):
@@ -83,13 +89,17 @@ class Member:
         drawn = self.draws(round, self.learner.agent.settings.envs)
         return self.rows.cells[drawn], self.rows.labels[drawn]
 
+    @property
+    def round_program(self) -> Program[tuple[LearnerState, RoundInfo]]:
+        return _long_round if self.learner.agent.settings.updates >= LONG_ROUND else _short_round
+
     def round_shapes(self) -> Any:
         """The arguments of a round: the learner, its state, and a batch's cells and labels."""
         cells, labels = self.rows.cells[:1], self.rows.labels[:1]
         return _round_arguments.eval_shape(self.learner, cells, labels)
 
     def step(self, state: MemberState, round: int) -> tuple[MemberState, RoundInfo]:
-        learning, info = one_round(self.learner, state.learning, *self.batch(round))
+        learning, info = self.round_program(self.learner, state.learning, *self.batch(round))
         return state._replace(learning=learning), info
 
     def check(self, state: MemberState, networks: Networks) -> MemberState:

@@ -17,7 +17,7 @@ from ol_jax.training.devices import Devices
 from ol_jax.training.members import Member
 
 
-@partial(Program, static_argnames="mesh", donate_argnums=1)
+@partial(Program, runs_long=True, static_argnames="mesh", donate_argnums=1)
 def _rounds(*arguments: Any, mesh: Mesh) -> tuple[LearnerState, RoundInfo]:
     """Each device takes some of the members, so they never talk."""
     each = jax.shard_map(

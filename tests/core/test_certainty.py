@@ -37,12 +37,14 @@ def masked_passes(predictor, first, bank):
     ("rate", "tile", "dtype", "tolerance"),
     [
         (0.5, 1, "float32", 1e-5),
+        (0.2, 1, "float32", 1e-5),
         (0.2, 50, "float32", 1e-5),
         (0.0, 50, "float32", 1e-5),
         (0.5, 50, "bfloat16", 5e-3),
     ],
 )
 def test_narrowed_networks_equal_masked_ones(predictor, inputs, monkeypatch, rate, tile, dtype, tolerance):
+    monkeypatch.setattr(module, "BLOCK", 100 if rate == 0.2 else 2**16)
     monkeypatch.setattr(module, "tiling", lambda: module.Tiling(16, tile, 7, 1024))
     bank, first = draw_bank(KEY, WIDTHS, rate, 120), jax.vmap(predictor.first)(inputs)
     found = jax.jit(lambda: certainty(TASK, narrow(predictor, bank, dtype), first))()

@@ -79,7 +79,7 @@ def test_a_bfloat16_run_goes_on_in_float32_on_an_old_gpu(clinic, monkeypatch):
         member = Trainer(clinic, quick(clinic, precision="bfloat16", updates=1, batch=3)).members[0]
     with compiling_for("gpu"):
         assert not kernels.can_fuse()
-        assert precisions(members.one_round.jitted.trace(*member.round_shapes()).jaxpr) == {
+        assert precisions(member.round_program.jitted.trace(*member.round_shapes()).jaxpr) == {
             "Precision.HIGHEST"
         }
 

@@ -118,7 +118,7 @@ def test_another_split_of_a_table_compiles_nothing(clinic, model):
         for each in (clinic, fewer)
     ]
     assert inputs[0] != inputs[1]
-    programs = members.one_round.jitted, members._path_losses.jitted
+    programs = members._short_round.jitted, members._path_losses.jitted
     compiled = [program._cache_size() for program in programs]
     trainer = Trainer(fewer, quick(fewer))
     trainer.step()
