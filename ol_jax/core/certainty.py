@@ -65,8 +65,9 @@ def certainty(
     """The mean belief over the dropout samples, from the outputs of P's first layer."""
     samples, kept = narrowed.first_kept.shape
     size = max(size for size in range(1, tiling().samples + 1) if samples % size == 0)
-    blocks = jnp.array_split(first, min(-(-len(first) * kept // BLOCK), MAX_BLOCKS) if size == 1 else 1)
-    activations = [jax.nn.relu(block).astype(narrowed.kernels[0].dtype).T for block in blocks]
+    block = max(BLOCK // kept, -(-len(first) // MAX_BLOCKS), 1) if size == 1 else len(first)
+    blocks = [first[start : start + block] for start in range(0, len(first), block)]
+    activations = [jax.nn.relu(own).astype(narrowed.kernels[0].dtype).T for own in blocks]
 
     def beliefs(tile: Narrowed, units: Float[Array, "units states"]) -> Float[Array, "outputs states"]:
         def belief(sample: Narrowed) -> Float[Array, "outputs states"]:
@@ -77,15 +78,12 @@ def certainty(
     def add_tile(totals: list[Array], tile: Narrowed) -> tuple[list[Array], None]:
         return [total + beliefs(tile, units) for total, units in zip(totals, activations, strict=True)], None
 
-    # A batch of one would turn each plain product into a slower, batched one.
-    tiles = (
-        narrowed
-        if size == 1
-        else jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), narrowed)
-    )
+    tiles = narrowed
+    if size > 1:  # A batch of one would turn each plain product into a slower, batched one.
+        tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), narrowed)
     # A CPU's cores share out the blocks or, if there is one, the samples. Few states do not repay unrolling.
     unroll = tiling().unroll if len(blocks) == 1 and 2 * len(first) >= tiling().states else 1
-    zeros = [jnp.zeros((task.outputs, len(block))) for block in blocks]
+    zeros = [jnp.zeros((task.outputs, len(own))) for own in blocks]
     return jnp.hstack(jax.lax.scan(add_tile, zeros, tiles, unroll=unroll)[0]).T / samples
 
 
