@@ -123,8 +123,9 @@ def fresh():
     return probes.clinic(rows=20_000).test
 
 
-def test_certainty_is_calibrated_after_class_weights(clinic, fresh):
-    model = fit(clinic, quick(clinic, balance="weights", folds=4))
+def test_certainty_is_calibrated_after_class_weights(fresh):
+    clinic = probes.clinic(rows=6000)
+    model = fit(clinic, quick(clinic, balance="weights"))
     budgets = default_budgets(model.prices)
     for budget, trace in zip(budgets, model.run_budgets(fresh.cells, budgets), strict=True):
         assert point(budget, trace, fresh.labels, model.schema.classes).calibration_error < 0.06
