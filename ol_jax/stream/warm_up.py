@@ -36,6 +36,8 @@ from ol_jax.stream.settings import ROUND, new_settings
 from ol_jax.stream.terms import Terms
 from ol_jax.training.calibrate import KNOTS
 
+_new_networks = Program(new_networks)
+
 
 def play_at_random(
     terms: Terms, settings: Settings, gaps: Cells, seeds: UInt32[np.ndarray, " rows"]
@@ -83,7 +85,7 @@ def first_model(terms: Terms, samples: Sequence[Held]) -> tuple[Model, list[Held
     flags = settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
     encoder = fit_encoder(schema, rows, np.ones(len(rows)), *flags, bought=known)
     networks_key, bank_key = jax.random.split(jax.random.key(settings.seed))
-    members = stack([Program(new_networks)(new_agent(schema, terms.prices, settings, encoder), networks_key)])
+    members = stack([_new_networks(new_agent(schema, terms.prices, settings, encoder), networks_key)])
     bank = draw_bank(bank_key, settings.p_widths, settings.dropout, settings.predict_samples)
     weights = class_weights(rows.class_sizes(len(classes)) + 1, settings.balance)
     calibration = Calibration(weights.astype(np.float32), np.ones(KNOTS, np.float32))
