@@ -17,15 +17,15 @@ from typing import Any
 import jax
 
 from experiments.markdown import header, row
-from ol_jax.bench.certainty import bench_certainty, our_rate
-from ol_jax.bench.machine import machine, on_cpu
-from ol_jax.bench.problems import paper_trainers
-from ol_jax.bench.timing import Rate, best, without_compilation_cache
-from ol_jax.bench.train import seeds_rate, training_rate
+from ol_jax.research.bench.certainty import bench_certainty, our_rate
+from ol_jax.research.bench.machine import machine, on_cpu
+from ol_jax.research.bench.problems import paper_trainers
+from ol_jax.research.bench.timing import Rate, best, without_compilation_cache
+from ol_jax.research.bench.train import seeds_rate, training_rate
 from ol_jax.training.recipes import TABLE_1
 
 SPEEDUPS = {"diabetes": 12, "mnist": 8}
-MOST_ERROR, LEAST_TRAINING_SHARE, MOST_SEEDS_TIME = 0.005, 0.5, 4
+MAX_ERROR, MIN_TRAINING_SHARE, MAX_SEEDS_TIME = 0.005, 0.5, 4
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Checks:
             f"{found.states:,} states, {found.kernel}, {found.share_of_peak:.1%} of peak"
         )
         self._at_least(f"Certainty over naive `vmap`, {net}", found.speedup, SPEEDUPS[net], detail)
-        self._at_most(f"Mean error against float32, {net}", found.mean_error, MOST_ERROR, found.precision)
+        self._at_most(f"Mean error against float32, {net}", found.mean_error, MAX_ERROR, found.precision)
 
     def training(self) -> None:
         certainty = self.figures["certainty mnist"]["states_per_s"]
@@ -71,7 +71,7 @@ class Checks:
             replayed = settings.updates * settings.batch / rate.size
             detail = f"{_spread(rate)} transitions/s; {replayed:.1f} replayed rows each, {settings.kernel}"
             if each is trainer:
-                self._at_least(name, rate.median / certainty, LEAST_TRAINING_SHARE, detail)
+                self._at_least(name, rate.median / certainty, MIN_TRAINING_SHARE, detail)
                 with jax.profiler.trace(self.out / "trace", create_perfetto_trace=True):
                     jax.block_until_ready(trainer.step())
             else:
@@ -87,7 +87,7 @@ class Checks:
         self.figures |= {"one seed": asdict(one), f"{seeds} seeds": asdict(together)}
         detail = f"{_spread(together)} against {_spread(one)} transitions/s; {kernel}"
         ratio = seeds * one.median / together.median
-        self._at_most(f"Time of {seeds} seeds over one, diabetes", ratio, MOST_SEEDS_TIME, detail)
+        self._at_most(f"Time of {seeds} seeds over one, diabetes", ratio, MAX_SEEDS_TIME, detail)
 
     def small_round(self) -> None:
         """Drawing masks and gathering weights weigh more in the recipe's own round on diabetes."""

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ol_jax.data.dataset import load_dataset
-from ol_jax.data.nhanes import one_column_per_level
 from ol_jax.data.schema import Rows
-from ol_jax.model.model import Model
+from ol_jax.datasets.loading import load_dataset
+from ol_jax.datasets.nhanes import one_column_per_level
+from ol_jax.inference.model import Model
 from ol_jax.training.resolve import parse_assignments, resolve, shape_of
 from ol_jax.training.trainer import fit
 
@@ -32,8 +32,8 @@ def balanced_sample(rows: Rows, seed: int) -> Rows:
 
 
 def accuracy_at_costs(model: Model, rows: Rows) -> np.ndarray:
-    receipts = model.buy(rows.cells)
-    traces = [model.trace(rows.cells, receipts.first(count)) for count in range(rows.cells.shape[1] + 1)]
+    bought = model.buy(rows.cells)
+    traces = [model.trace(rows.cells, bought.first(count)) for count in range(rows.cells.shape[1] + 1)]
     costs = [trace.cost.mean() for trace in traces]
     accuracies = [100 * np.mean(trace.prediction == rows.labels) for trace in traces]
     return np.interp(list(AUTHORS), costs, accuracies)

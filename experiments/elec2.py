@@ -14,7 +14,7 @@ import pandas as pd
 
 from experiments.markdown import header, row
 from ol_jax import OpportunisticClassifier, Stream
-from ol_jax.data.source import locate
+from ol_jax.datasets.source import locate
 
 BUDGET = 3
 SHARES = (1.0, 0.1, 0.01)

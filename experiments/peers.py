@@ -18,17 +18,18 @@ from typing import Any
 import numpy as np
 
 from experiments.markdown import header, row
-from ol_jax.baselines.contest import Contest
-from ol_jax.baselines.suite import run_baselines
-from ol_jax.data.dataset import Dataset, load_dataset
+from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
+from ol_jax.datasets.loading import load_dataset
 from ol_jax.evaluation import metrics
-from ol_jax.evaluation.comparison import paired_lead
+from ol_jax.evaluation.baselines.comparison import Comparison
+from ol_jax.evaluation.baselines.suite import USUAL
 from ol_jax.evaluation.curves import default_budgets
-from ol_jax.model.folder import RunFolder
-from ol_jax.model.model import Model
-from ol_jax.model.trace import Trace
-from ol_jax.report.evaluation import learned_traces
+from ol_jax.evaluation.metrics import paired_lead
+from ol_jax.evaluation.study import learned_traces
+from ol_jax.inference.model import Model
+from ol_jax.inference.trace import Trace
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training.resolve import parse_assignments, resolve, shape_of
 from ol_jax.training.trainer import fit
 
@@ -99,7 +100,8 @@ def compete(name: str, dataset: Dataset, models: list[Model]) -> list[str]:
 
     rivals = {}
     if wanted.baselines:
-        traces = run_baselines(Contest(models[0], dataset, rows, [*wanted.budgets], [*wanted.mean_costs]))
+        comparison = Comparison(models[0], dataset, rows, [*wanted.budgets], [*wanted.mean_costs])
+        traces = {baseline.title: baseline.run(comparison) for baseline in USUAL.values()}
         rivals = {policy: hits(own.by_mean_cost + own.by_budget, rows) for policy, own in traces.items()}
     correct = np.array([hits(run, rows) for run in runs])
     limits = [("mean", *each) for each in wanted.mean_costs.items()]

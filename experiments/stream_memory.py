@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from experiments.markdown import header, row
-from ol_jax.data.source import locate
+from ol_jax.datasets.source import locate
 
 
 def send(pipe: IO[bytes], file: Path, samples: int) -> None:

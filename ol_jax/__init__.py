@@ -3,19 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ol_jax import _compat
 from ol_jax.cache import use_compilation_cache
 from ol_jax.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
     from ol_jax.data.prices import Price
-    from ol_jax.estimator.classifier import OpportunisticClassifier
-    from ol_jax.estimator.detector import AnomalyDetector
-    from ol_jax.estimator.loading import load
-    from ol_jax.estimator.regressor import OpportunisticRegressor
-    from ol_jax.estimator.selector import FeatureSelector
-    from ol_jax.estimator.stream import Stream
-    from ol_jax.live.acquire import FetchError
-    from ol_jax.live.case import UNAVAILABLE, Case
+    from ol_jax.estimators.classifier import OpportunisticClassifier
+    from ol_jax.estimators.detector import AnomalyDetector
+    from ol_jax.estimators.loading import load
+    from ol_jax.estimators.regressor import OpportunisticRegressor
+    from ol_jax.estimators.selector import FeatureSelector
+    from ol_jax.estimators.stream import Stream
+    from ol_jax.online.acquire import FetchError
+    from ol_jax.online.case import UNAVAILABLE, Case
+
+_compat.install()
 
 __all__ = [
     "UNAVAILABLE",
@@ -35,16 +38,16 @@ __all__ = [
 
 # Importing JAX takes seconds, which `ol-jax --help` should not wait for.
 _LAZY = {
-    "AnomalyDetector": "ol_jax.estimator.detector",
-    "Case": "ol_jax.live.case",
-    "FeatureSelector": "ol_jax.estimator.selector",
-    "FetchError": "ol_jax.live.acquire",
-    "OpportunisticClassifier": "ol_jax.estimator.classifier",
-    "OpportunisticRegressor": "ol_jax.estimator.regressor",
+    "AnomalyDetector": "ol_jax.estimators.detector",
+    "Case": "ol_jax.online.case",
+    "FeatureSelector": "ol_jax.estimators.selector",
+    "FetchError": "ol_jax.online.acquire",
+    "OpportunisticClassifier": "ol_jax.estimators.classifier",
+    "OpportunisticRegressor": "ol_jax.estimators.regressor",
     "Price": "ol_jax.data.prices",
-    "Stream": "ol_jax.estimator.stream",
-    "UNAVAILABLE": "ol_jax.live.case",
-    "load": "ol_jax.estimator.loading",
+    "Stream": "ol_jax.estimators.stream",
+    "UNAVAILABLE": "ol_jax.online.case",
+    "load": "ol_jax.estimators.loading",
 }
 
 

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-MOST_BYTES = 2 * 10**9
+MAX_BYTES = 2 * 10**9
 
 
 def use_compilation_cache() -> None:
@@ -42,7 +42,7 @@ def _prune(folder: Path) -> None:
         total = 0
         for path in sorted(entries, key=lambda path: -entries[path].st_atime):
             total += entries[path].st_size
-            if total > MOST_BYTES or not entries[path].st_size:
+            if total > MAX_BYTES or not entries[path].st_size:
                 path.unlink()
 
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from experiments.hard_data.common import BALANCES, parser, spread, trained
 from experiments.markdown import header, row
-from ol_jax.data.dataset import Dataset, load_dataset
+from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import TableOptions
-from ol_jax.data.source import locate
+from ol_jax.datasets.loading import load_dataset
+from ol_jax.datasets.source import locate
 from ol_jax.evaluation.curves import point
-from ol_jax.model.model import Model
+from ol_jax.inference.model import Model
 from ol_jax.training.resolve import parse_assignments
 
 BUDGETS = {"thyroid": (25, 40), "mammography": (2, 6)}

@@ -7,8 +7,8 @@ import numpy as np
 
 from experiments.hard_data.common import BALANCES, parser, spread, trained
 from experiments.markdown import header, row
-from ol_jax.data.dataset import load_dataset
-from ol_jax.report.evaluation import evaluate
+from ol_jax.datasets.loading import load_dataset
+from ol_jax.evaluation.study import evaluate
 
 BUDGETS, REMEDY_BUDGET = (1, 2, 3, 5, 8), 3
 

@@ -12,13 +12,14 @@ import numpy as np
 
 from experiments.hard_data.common import parser, spread, trained
 from experiments.markdown import header, row
-from ol_jax.data.dataset import Dataset, load_dataset
+from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Feature
-from ol_jax.model.folder import RunFolder
-from ol_jax.selection.choice import METHODS, Choice
-from ol_jax.selection.judging import judge_components
-from ol_jax.selection.pool import Pool
+from ol_jax.datasets.loading import load_dataset
+from ol_jax.preprocessing.selection.choice import METHODS, Choice
+from ol_jax.preprocessing.selection.judging import judge_components
+from ol_jax.preprocessing.selection.pool import Pool
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training.pruning import Pruning, prune
 
 PIXELS, NOISE, BUDGETS = 100, 500, (10, 30)

@@ -49,12 +49,12 @@ def anomalies(
     import numpy as np
     import pandas as pd
 
-    from ol_jax.anomaly.detector import anomalous_class, check_method, fit_detector, flagged
     from ol_jax.data.schema import TableOptions
-    from ol_jax.data.unsplit import Unsplit
+    from ol_jax.datasets.unsplit import Unsplit
+    from ol_jax.inference.predictions import as_text
+    from ol_jax.preprocessing.anomaly.detector import anomalous_class, check_method, fit_detector, flagged
     from ol_jax.report.anomalies import Findings, plot_anomalies
     from ol_jax.report.plots import check_plot_path
-    from ol_jax.report.predictions import as_text
 
     check_method(method)
     if threshold is not None and (share is not None or np.isnan(threshold)):

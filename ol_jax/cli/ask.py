@@ -12,7 +12,7 @@ from ol_jax.cli.console import note, print_table
 from ol_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from ol_jax.live.case import Case
+    from ol_jax.online.case import Case
 
 UNFINISHED = 3
 HELP = """\
@@ -49,25 +49,25 @@ def ask(
     import numpy as np
 
     from ol_jax.cli.inputs import priced_model, recall_floors
-    from ol_jax.live.case import Case
-    from ol_jax.model.folder import RunFolder
-    from ol_jax.model.operating import Wishes, operating_point
+    from ol_jax.inference.operating import Constraints, operating_point
+    from ol_jax.online.case import Case
+    from ol_jax.storage.folder import RunFolder
 
     folder = RunFolder(run)
     model = priced_model(folder, costs, error_costs, stop)
-    wishes = Wishes(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
+    constraints = Constraints(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
 
     def past() -> np.ndarray:
         return folder.rows("train").past
 
     if case_file and case_file.exists():
         case = Case.from_json(case_file.read_bytes(), model, past=past, source=str(case_file))
-        if wishes != Wishes():
+        if constraints != Constraints():
             note(f"{case_file} goes on under the limits that it began with.")
     else:
-        point = operating_point(model, wishes, lambda: folder.rows("validation"))
-        least_worth = point.threshold.for_rows(np.array([id_]), mix=id_ is not None)[0]
-        case = Case(point.model, budget, confidence, least_worth, id_, past=past)
+        point = operating_point(model, constraints, lambda: folder.rows("validation"))
+        min_gain_per_cost = point.threshold.for_rows(np.array([id_]), mix=id_ is not None)[0]
+        case = Case(point.model, budget, confidence, min_gain_per_cost, id_, past=past)
     for assignment in known or ():
         name, equals, value = assignment.partition("=")
         if not equals:

@@ -40,7 +40,7 @@ def certainty(
     as_json: options.Json = False,
 ) -> None:
     """MC-dropout certainty, with masks drawn and weights gathered, beside naive vmap and torch.compile."""
-    from ol_jax.bench.certainty import bench_certainty
+    from ol_jax.research.bench.certainty import bench_certainty
 
     with _cold(kernel):
         _print(bench_certainty(net, states, samples, repeats, kernel, torch), as_json, "states")
@@ -60,7 +60,7 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Whole rounds of the paper recipe: play, certainty, and updates at the paper's replay ratio."""
-    from ol_jax.bench.train import bench_train
+    from ol_jax.research.bench.train import bench_train
 
     with _cold(kernel):
         result = bench_train(net, repeats, devices, torch, envs=envs, samples=samples, kernel=kernel)
@@ -86,8 +86,8 @@ def scaling(
             f"--plot {plot} cannot be written. Name a .png, .svg or .pdf in a folder that exists."
         )
 
-    from ol_jax.bench.plot import plot_scaling
-    from ol_jax.bench.scaling import UNITS, bench_scaling, default_values
+    from ol_jax.research.bench.plot import plot_scaling
+    from ol_jax.research.bench.scaling import UNITS, bench_scaling, default_values
 
     with _cold():
         result = bench_scaling(net, values or default_values(net), repeats, note)
@@ -111,9 +111,9 @@ def live(
     as_json: options.Json = False,
 ) -> None:
     """One step of a live case: choosing the next feature, and taking in its value."""
-    from ol_jax.bench.live import bench_live
-    from ol_jax.bench.problems import tuned_model
-    from ol_jax.model.folder import RunFolder
+    from ol_jax.research.bench.live import bench_live
+    from ol_jax.research.bench.problems import tuned_model
+    from ol_jax.storage.folder import RunFolder
 
     model, rows = (RunFolder(run).model(), RunFolder(run).rows("validation")) if run else tuned_model(net)
     with _cold():
@@ -129,7 +129,7 @@ def compile_(
 ) -> None:
     """Compile for an H100, with or without one, and count the kernels. This shows no time."""
     os.environ["JAX_PLATFORMS"] = "cpu"
-    from ol_jax.bench.compile import bench_compile
+    from ol_jax.research.bench.compile import bench_compile
     from ol_jax.training.resolve import parse_assignments
 
     with _cold():
@@ -137,8 +137,8 @@ def compile_(
 
 
 def _cold(kernel: str | None = None) -> AbstractContextManager[None]:
-    from ol_jax.bench.timing import without_compilation_cache
-    from ol_jax.core.kernels import can_fuse
+    from ol_jax.methods.opportunistic.kernels import can_fuse
+    from ol_jax.research.bench.timing import without_compilation_cache
 
     if kernel == "fused" and not can_fuse():
         raise InputError("The fused kernel needs a GPU, and JAX sees none. Leave --kernel out.")

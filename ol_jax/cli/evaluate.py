@@ -42,17 +42,17 @@ def evaluate(
     encoding: options.Encoding = None,
 ) -> None:
     """Accuracy against cost, AUACC and calibration."""
-    from ol_jax.baselines.suite import baseline_names
     from ol_jax.cli.inputs import priced_model, recall_floors
     from ol_jax.cli.tables import print_evaluation
-    from ol_jax.data.dataset import load_test_rows
     from ol_jax.data.schema import TableOptions
+    from ol_jax.datasets.loading import load_test_rows
     from ol_jax.evaluation.curves import default_budgets, default_mean_costs
-    from ol_jax.model.folder import RunFolder
-    from ol_jax.model.operating import Wishes
-    from ol_jax.report.evaluation import choose, run_study
+    from ol_jax.evaluation.study import choose, run_study
+    from ol_jax.inference.operating import Constraints
     from ol_jax.report.page import check_page_path, write_page
     from ol_jax.report.plots import check_plot_path, plot_evaluation
+    from ol_jax.research.baselines.registry import find_baselines
+    from ol_jax.storage.folder import RunFolder
 
     if plot:
         check_plot_path(plot)
@@ -61,7 +61,7 @@ def evaluate(
             "--report, --error-costs and --min-recall judge classes, not ranks. Leave out --ndcg."
         )
     folder = RunFolder(run)
-    rivals = baseline_names(options.listed(baseline) or baselines, folder.manifest.schema)
+    rivals = find_baselines(options.listed(baseline) or baselines, folder.manifest.schema)
     if rivals and not (data or costs or error_costs or ndcg) and os.access(run, os.W_OK):
         plot, report = plot or folder.baselines_file, report or folder.report_file
     if report:
@@ -83,10 +83,10 @@ def evaluate(
         raise InputError(
             "--error-costs and --min-recall choose one operating point. Give each limit at most once."
         )
-    wishes = Wishes(
+    constraints = Constraints(
         budget=max(budgets, default=None), mean_cost=max(mean_costs, default=None), min_recall=floors
     )
-    chosen = choose(model, wishes, dataset.validation, rows) if floors or error_costs else None
+    chosen = choose(model, constraints, dataset.validation, rows) if floors or error_costs else None
     if not budgets and not mean_costs:
         budgets = default_budgets(model.prices)
         mean_costs = default_mean_costs(model.prices) if rivals else []

@@ -37,9 +37,9 @@ def export(
     """Write the model as a file that runs without ol-jax, and a JSON manifest."""
     from ol_jax.cli.inputs import priced_model, recall_floors
     from ol_jax.export import writing
-    from ol_jax.model.folder import RunFolder
-    from ol_jax.model.mean_cost import Threshold
-    from ol_jax.model.operating import Wishes, operating_point
+    from ol_jax.inference.mean_cost import Threshold
+    from ol_jax.inference.operating import Constraints, operating_point
+    from ol_jax.storage.folder import RunFolder
 
     folder, manifest = RunFolder(run), writing.manifest_path(out)
     writing.check_exportable(format.value, out)
@@ -48,10 +48,10 @@ def export(
         [out, manifest], [*own, *folder.model_folder.rglob("*"), *filter(None, (costs, error_costs))]
     )
     model = priced_model(folder, costs, error_costs, stop)
-    wishes = Wishes(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
-    point = operating_point(model, wishes, partial(folder.rows, "validation"))
+    constraints = Constraints(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
+    point = operating_point(model, constraints, partial(folder.rows, "validation"))
     if not mix:
-        point = replace(point, threshold=Threshold(point.threshold.thrifty))
+        point = replace(point, threshold=Threshold(point.threshold.low_cost))
     writing.export(point, format.value, out)
     note(f"Wrote {out} and {manifest}.")
 

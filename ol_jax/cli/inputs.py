@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from ol_jax.data import roles
-from ol_jax.data.error_costs import find_class, read_error_costs
-from ol_jax.data.price_files import read_prices
 from ol_jax.errors import InputError
-from ol_jax.model.folder import RunFolder
-from ol_jax.model.model import Model
-from ol_jax.model.user_code import with_rule
+from ol_jax.inference.model import Model
+from ol_jax.inference.user_code import with_rule
+from ol_jax.io.error_costs import find_class, read_error_costs
+from ol_jax.io.price_files import read_prices
+from ol_jax.storage.folder import RunFolder
 
 
 def priced_model(

@@ -35,29 +35,29 @@ def predict(
     encoding: options.Encoding = None,
 ) -> None:
     """Buy features for each row, and write the predictions as CSV."""
-    from ol_jax.anomaly.unusual import Yardstick
     from ol_jax.cli.inputs import priced_model, recall_floors
-    from ol_jax.data.dataset import stream_rows
     from ol_jax.data.schema import Rows, TableOptions
-    from ol_jax.model.folder import RunFolder
-    from ol_jax.model.operating import Wishes, operating_point
-    from ol_jax.model.trace import Trace
-    from ol_jax.report.predictions import write_predictions
+    from ol_jax.datasets.loading import stream_rows
+    from ol_jax.inference.operating import Constraints, operating_point
+    from ol_jax.inference.predictions import write_predictions
+    from ol_jax.inference.trace import Trace
+    from ol_jax.preprocessing.anomaly.unusual import NeighbourMetric
+    from ol_jax.storage.folder import RunFolder
 
     options.check_writable("--out", out, [data, *run.glob("*.json"), *run.glob("rows.*"), costs, error_costs])
     folder = RunFolder(run)
     model = priced_model(folder, costs, error_costs, stop)
-    wishes = Wishes(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
+    constraints = Constraints(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
     file_format = TableOptions(
         names=options.listed(names), separator=separator, decimal=decimal, encoding=encoding
     )
     chunks = stream_rows(data, model.schema, labelled=False, options=file_format, data_dir=data_dir)
-    point = operating_point(model, wishes, partial(folder.rows, "validation"))
-    yardstick = Yardstick(model.schema, folder.rows("train").past) if unusual else None
+    point = operating_point(model, constraints, partial(folder.rows, "validation"))
+    metric = NeighbourMetric(model.schema, folder.rows("train").past) if unusual else None
 
     def run_on(rows: Rows) -> tuple[Trace, Any]:
         trace = point.run(rows, mix)
-        return trace, yardstick and yardstick.unusual(rows.cells, model.known(trace.purchases))
+        return trace, metric and metric.unusual(rows.cells, model.known(trace.purchases))
 
     traces = map(run_on, chunks)
     if out is None:

@@ -29,10 +29,10 @@ def reproduce(
     """Draw the paper's figures from real data, and say which of its claims hold."""
     import pandas as pd
 
-    from ol_jax.reproduce.claims import findings, record
-    from ol_jax.reproduce.lab import Lab
-    from ol_jax.reproduce.plan import TABLE, draw_all, figure_names, parse_shares, plan
-    from ol_jax.reproduce.problems import ranking_set
+    from ol_jax.research.reproduce.claims import findings, record
+    from ol_jax.research.reproduce.lab import Lab
+    from ol_jax.research.reproduce.plan import TABLE, draw_all, figure_names, parse_shares, plan
+    from ol_jax.research.reproduce.problems import ranking_set
 
     names, shares = figure_names(figures or ()), parse_shares(effort or ())
     chosen = plan(names, ranking or ranking_set(data_dir), quick, shares, data_dir)

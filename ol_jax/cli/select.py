@@ -10,7 +10,7 @@ from ol_jax.cli.console import note, print_table
 from ol_jax.cli.options import given
 
 if TYPE_CHECKING:
-    from ol_jax.selection.judging import Verdict
+    from ol_jax.preprocessing.selection.judging import Verdict
 
 METHODS = "communities, correlation, mi, lasso, trees, rfe, shap, pca, or all"
 
@@ -47,12 +47,12 @@ def select(
     import pandas as pd
 
     from ol_jax.data.schema import TableOptions
+    from ol_jax.preprocessing.selection.choice import PCA, Choice, method_names, sizes_up_to
+    from ol_jax.preprocessing.selection.judging import judge_components, measure_of
+    from ol_jax.preprocessing.selection.pool import Pool
     from ol_jax.report.plots import check_plot_path
     from ol_jax.report.selection import plot_selection, ranking_table
-    from ol_jax.selection.choice import PCA, Choice, method_names, sizes_up_to
-    from ol_jax.selection.judging import judge_components, measure_of
-    from ol_jax.selection.pool import Pool
-    from ol_jax.sweep.results import write_table
+    from ol_jax.research.sweep.results import write_table
     from ol_jax.training.config import Config
 
     for flag, path in (("--out", out), ("--plot", plot)):

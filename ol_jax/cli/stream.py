@@ -20,8 +20,8 @@ from ol_jax.errors import InputError
 if TYPE_CHECKING:
     from ol_jax.data.schema import TableOptions
     from ol_jax.data.table import Table
-    from ol_jax.stream.folder import StreamFolder
-    from ol_jax.stream.memory import Tally
+    from ol_jax.online.stream.folder import StreamFolder
+    from ol_jax.online.stream.memory import Tally
 
 SECONDS_A_LINE = 5
 ODDITIES = ("repeated_samples", "repeated_labels", "conflicting_labels", "unmatched_labels", "drifts")
@@ -69,11 +69,11 @@ def stream(
     """Buy, predict and then learn, row by row. Predictions go to standard output as they are made."""
     from ol_jax.cli.progress import deferred_interrupts
     from ol_jax.data.schema import TableOptions
-    from ol_jax.model.folder import RunFolder
-    from ol_jax.model.user_code import user_code
-    from ol_jax.stream import opening
-    from ol_jax.stream.folder import CHECKPOINT, HEADER, StreamFolder
-    from ol_jax.stream.process import Process
+    from ol_jax.inference.user_code import user_code
+    from ol_jax.online.stream import opening
+    from ol_jax.online.stream.folder import CHECKPOINT, HEADER, StreamFolder
+    from ol_jax.online.stream.process import StreamLoop
+    from ol_jax.storage.folder import RunFolder
     from ol_jax.training import runs
     from ol_jax.training.resolve import parse_assignments
 
@@ -109,7 +109,7 @@ def stream(
                 raise InputError(f"{_name(data)} has no rows. It needs a header and a row for each sample.")
             terms, model = opening.terms_for(first, table_options, model, costs, asked, flags)
             print_table(terms.prices.describe(), sys.stderr, names_first=True)
-            folder = StreamFolder.begin(run.path, Process.begin(terms, model, code), checkpoint_every)
+            folder = StreamFolder.begin(run.path, StreamLoop.begin(terms, model, code), checkpoint_every)
             tables = chain([first], tables)
             _emit(HEADER)
         with deferred_interrupts() as busy:
@@ -122,8 +122,8 @@ def _name(data: str) -> str:
 
 @contextmanager
 def _opened(data: str) -> Iterator[Any]:
-    from ol_jax.data.feed import read_feed
-    from ol_jax.data.request import Request
+    from ol_jax.io.feed import read_feed
+    from ol_jax.io.request import Request
 
     with open(sys.stdin.fileno(), "rb", closefd=False) if data == "-" else Path(data).open("rb") as file:
 

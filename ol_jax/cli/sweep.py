@@ -16,9 +16,9 @@ from ol_jax.cli.options import given
 from ol_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from ol_jax.model.user_code import UserCode
-    from ol_jax.sweep.batch import Batch
-    from ol_jax.sweep.folder import Job, SweepFolder
+    from ol_jax.inference.user_code import UserCode
+    from ol_jax.research.sweep.batch import Batch
+    from ol_jax.research.sweep.folder import Job, SweepFolder
 
 
 def sweep(
@@ -63,10 +63,10 @@ def sweep(
     """Train many runs at once, over seeds, settings and prices, and compare them."""
     import jax
 
-    from ol_jax.model.user_code import check, require, user_code
-    from ol_jax.sweep import training
-    from ol_jax.sweep.folder import SweepFolder
-    from ol_jax.sweep.grid import Grid, first_seeds, parse_variations, read_grid
+    from ol_jax.inference.user_code import check, require, user_code
+    from ol_jax.research.sweep import training
+    from ol_jax.research.sweep.folder import SweepFolder
+    from ol_jax.research.sweep.grid import Grid, first_seeds, parse_variations, read_grid
     from ol_jax.training import hosts, runs
     from ol_jax.training.config import Config
     from ol_jax.training.devices import first_devices
@@ -117,8 +117,8 @@ def sweep(
         hosts.wait_for_all()
         share = jobs[jax.process_index() :: jax.process_count()]
         note(f"{len(share):,} runs, of which {sum(job.run.finished for job in share):,} are finished.")
-        most_bytes = math.ceil(memory * 1e9) if memory else training.free_bytes(own_devices)
-        finished = training.train_all(share, code, own_devices, most_bytes, checkpoint_every, _watch)
+        max_bytes = math.ceil(memory * 1e9) if memory else training.free_bytes(own_devices)
+        finished = training.train_all(share, code, own_devices, max_bytes, checkpoint_every, _watch)
         if hosts.anywhere(not finished)[0]:
             note(f"Stopped. Go on with `ol-jax sweep --out {folder.path} --resume`.")
             raise typer.Exit(options.INTERRUPTED)
@@ -137,8 +137,8 @@ def _watch(jobs: Sequence["Job"], batch: "Batch") -> Iterator[Callable[[], bool]
 
 
 def _report(folder: "SweepFolder", jobs: Sequence["Job"], budgets: list[float], code: "UserCode") -> None:
-    from ol_jax.sweep.plots import plot_summary
-    from ol_jax.sweep.results import results, summary, write_table
+    from ol_jax.research.sweep.plots import plot_summary
+    from ol_jax.research.sweep.results import results, summary, write_table
 
     if not any(job.run.finished for job in jobs):
         raise InputError("Every run diverged. Sweep again with a lower --set learning_rate.")

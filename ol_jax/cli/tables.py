@@ -8,10 +8,10 @@ from ol_jax.cli.console import note, print_table
 from ol_jax.evaluation.curves import Curve, Point
 from ol_jax.evaluation.metrics import Estimate
 from ol_jax.evaluation.regression import ValuePoint
-from ol_jax.imbalance.remedies import is_uneven
-from ol_jax.report.evaluation import Chosen, Evaluation
+from ol_jax.evaluation.study import Chosen, Evaluation
+from ol_jax.preprocessing.imbalance.remedies import is_uneven
 
-MOST_CLASSES = 4
+MAX_CLASSES = 4
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
@@ -71,7 +71,7 @@ def _print_classes(limit: str, learned: Curve, sizes: dict[str, int]) -> None:
     points = [point for point in learned.points if isinstance(point, Point) and not point.ndcg]
     if not points or not is_uneven(np.array(list(sizes.values()))):
         return
-    rarest = sorted(points[0].pr_auc, key=sizes.__getitem__)[:MOST_CLASSES]
+    rarest = sorted(points[0].pr_auc, key=sizes.__getitem__)[:MAX_CLASSES]
 
     def cell(point: Point, name: str) -> str:
         precision = f"{100 * point.precision[name].value:.1f}" if name in point.precision else "-"

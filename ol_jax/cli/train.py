@@ -16,9 +16,9 @@ from ol_jax.cli.options import given
 from ol_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from ol_jax.core.settings import Settings
     from ol_jax.data.dataset import Dataset
-    from ol_jax.model.folder import RunFolder
+    from ol_jax.methods.opportunistic.settings import Settings
+    from ol_jax.storage.folder import RunFolder
     from ol_jax.training.trainer import Trainer
 
 
@@ -79,8 +79,8 @@ def train(
 ) -> None:
     """Learn what to buy from a table and a price list."""
     began = time.monotonic()
-    from ol_jax.model.folder import RunFolder
-    from ol_jax.model.user_code import check, require, user_code
+    from ol_jax.inference.user_code import check, require, user_code
+    from ol_jax.storage.folder import RunFolder
     from ol_jax.training import hosts, runs
     from ol_jax.training.balancing import ratios_to_try, with_ratio
     from ol_jax.training.config import Config, read_config
@@ -197,8 +197,8 @@ def _train(
 def _report(run: "RunFolder", dataset: "Dataset") -> None:
     from ol_jax.cli.tables import print_evaluation
     from ol_jax.evaluation.curves import default_budgets
+    from ol_jax.evaluation.study import run_study
     from ol_jax.files import replacing
-    from ol_jax.report.evaluation import run_study
     from ol_jax.report.page import write_page
     from ol_jax.report.plots import plot_evaluation
 

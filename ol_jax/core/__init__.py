@@ -1,1 +1,1 @@
-"""The learner as pure JAX: no files, no clocks, no checks on input."""
+"""Pure JAX that every method shares: no files, no clocks, no checks on input."""

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ol_jax.core.task import Belief
+from ol_jax.core.task import Probs
 
 
 class Calibration(NamedTuple):
@@ -16,9 +16,9 @@ class Calibration(NamedTuple):
     """The inverse temperature, from no feature known to all, on a logarithmic scale of their number."""
 
 
-def untilted(calibration: Calibration, belief: Belief) -> Belief:
+def unweighted(calibration: Calibration, probs: Probs) -> Probs:
     """Bayes' rule takes the class weights out again."""
-    odds = belief / calibration.class_weights
+    odds = probs / calibration.class_weights
     return odds / odds.sum()
 
 
@@ -28,7 +28,7 @@ def knot_shares(known: Bool[Array, " features"], knots: int) -> Float[Array, " k
     return jnp.maximum(1 - jnp.abs(jnp.arange(knots, dtype=jnp.float32) - place), 0)
 
 
-def calibrated(calibration: Calibration, belief: Belief, known: Bool[Array, " features"]) -> Belief:
+def calibrated(calibration: Calibration, probs: Probs, known: Bool[Array, " features"]) -> Probs:
     sharpness = jnp.asarray(calibration.sharpness)
-    logits = jnp.log(jnp.maximum(belief, 1e-30)) * (knot_shares(known, len(sharpness)) @ sharpness)
-    return untilted(calibration, jax.nn.softmax(logits))
+    logits = jnp.log(jnp.maximum(probs, 1e-30)) * (knot_shares(known, len(sharpness)) @ sharpness)
+    return unweighted(calibration, jax.nn.softmax(logits))

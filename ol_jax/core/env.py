@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ol_jax.core.prices import Prices, asking_prices, shares_group
 
 
-class Market(NamedTuple):
+class EnvParams(NamedTuple):
     """The terms on which features are sold."""
 
     prices: Prices
@@ -35,21 +35,21 @@ class State(NamedTuple):
         return self.budget - self.spent
 
 
-def offered(market: Market, sample: Float[Array, " features"]) -> Bool[Array, " actions"]:
+def offered(params: EnvParams, sample: Float[Array, " features"]) -> Bool[Array, " actions"]:
     """The actions that this sample has for sale at the start."""
-    prices = market.prices
+    prices = params.prices
     has_value = jnp.zeros(prices.actions, bool).at[prices.action_of].max(~jnp.isnan(sample))
-    return (prices.full > 0) & (market.sells_gaps | has_value)
+    return (prices.full > 0) & (params.sells_gaps | has_value)
 
 
-def reset(market: Market, sample: Float[Array, " features"], budget: Int[Array, ""] | int) -> State:
+def reset(params: EnvParams, sample: Float[Array, " features"], budget: Int[Array, ""] | int) -> State:
     """The state in which only the free features are known."""
-    prices = market.prices
+    prices = params.prices
     known = prices.full[prices.action_of] == 0
     return State(
         cells=jnp.where(known, sample, jnp.nan),
         known=known,
-        on_sale=offered(market, sample),
+        on_sale=offered(params, sample),
         asking=asking_prices(prices, prices.full == 0),
         spent=jnp.int32(0),
         budget=jnp.int32(budget),
@@ -57,26 +57,26 @@ def reset(market: Market, sample: Float[Array, " features"], budget: Int[Array, 
     )
 
 
-def step(market: Market, state: State, action: Int[Array, ""], sample: Float[Array, " features"]) -> State:
+def step(params: EnvParams, state: State, action: Int[Array, ""], sample: Float[Array, " features"]) -> State:
     """Pay for `action` and reveal its cells (equation 2)."""
-    revealed = market.prices.action_of == action
+    revealed = params.prices.action_of == action
     return State(
         cells=jnp.where(revealed, sample, state.cells),
         known=state.known | revealed,
-        on_sale=state.on_sale & (jnp.arange(market.prices.actions) != action),
-        asking=jnp.where(shares_group(market.prices, action), market.prices.discounted, state.asking),
+        on_sale=state.on_sale & (jnp.arange(params.prices.actions) != action),
+        asking=jnp.where(shares_group(params.prices, action), params.prices.discounted, state.asking),
         spent=state.spent + state.asking[action],
         budget=state.budget,
         step=state.step + 1,
     )
 
 
-def affordable(market: Market, state: State) -> Bool[Array, " actions"]:
+def affordable(params: EnvParams, state: State) -> Bool[Array, " actions"]:
     """The actions that may be taken now. An exact fit is allowed."""
     fits = state.asking <= jnp.maximum(state.remaining, 0)
-    return state.on_sale & (fits | (market.overshoot & (state.remaining > 0)))
+    return state.on_sale & (fits | (params.overshoot & (state.remaining > 0)))
 
 
-def forced(market: Market, state: State) -> Bool[Array, " actions"]:
+def forced(params: EnvParams, state: State) -> Bool[Array, " actions"]:
     """The actions taken before any choice: required ones, and those that a discount has made free."""
-    return affordable(market, state) & (market.prices.required | (state.asking == 0))
+    return affordable(params, state) & (params.prices.required | (state.asking == 0))

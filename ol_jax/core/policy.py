@@ -23,7 +23,7 @@ def per_cost(gain: Float[Array, "*n"], cost: Float[Array, "*n"]) -> Float[Array,
     return gain / jnp.where(cost > 0, cost, 1.0)
 
 
-def burden(state: State, overhead: Float[ArrayLike, ""]) -> Float[Array, " actions"]:
+def effective_price(state: State, overhead: Float[ArrayLike, ""]) -> Float[Array, " actions"]:
     """Each price, raised by the share `overhead` of the remaining budget while that binds.
 
     Without it, cheap trifles come first until the one test that matters is out of reach, though that test
@@ -33,9 +33,9 @@ def burden(state: State, overhead: Float[ArrayLike, ""]) -> Float[Array, " actio
     return jnp.float32(state.asking) + jnp.where(binds, overhead * jnp.float32(state.remaining), 0.0)
 
 
-def value_per_cost(prices: Prices, state: State, gains: Scores, overhead: Float[ArrayLike, ""]) -> Scores:
-    """Each gain over its action's `burden`, counted in mean prices."""
-    return per_cost(gains, as_cost(prices, burden(state, overhead)))
+def gain_per_cost(prices: Prices, state: State, gains: Scores, overhead: Float[ArrayLike, ""]) -> Scores:
+    """Each gain over its action's `effective_price`, counted in mean prices."""
+    return per_cost(gains, as_cost(prices, effective_price(state, overhead)))
 
 
 def random_order(key: PRNGKeyArray, actions: int) -> Policy:

@@ -30,37 +30,35 @@ class Forecast(NamedTuple):
 def forecast(
     ranges: Ranges,
     weights: Float[Any, " ranges"],
-    belief: Float[Any, "*rows ranges"],
+    probs: Float[Any, "*rows ranges"],
     coverage: float = COVERAGE,
 ) -> Forecast:
     """The value has the least squared error when each range counts by its weight. At equal ones, the mean."""
-    xp = belief.__array_namespace__()
+    xp = probs.__array_namespace__()
     span = ranges.highest - ranges.lowest  # Squares of the values themselves could overflow.
     places = (ranges.means - ranges.lowest) / span
 
     def along(per_range: Float[Any, " ranges"]) -> Float[Any, "*rows ranges"]:
-        return xp.broadcast_to(per_range, belief.shape)
+        return xp.broadcast_to(per_range, probs.shape)
 
     def mean(of: Float[Any, "*rows ranges"], by: Float[Any, "*rows ranges"]) -> Float[Any, "*rows"]:
         return xp.sum(of * by, axis=-1) / xp.sum(by, axis=-1)
 
-    squares = (along(places) - mean(along(places), belief)[..., None]) ** 2 + along(
-        ranges.spreads / span
-    ) ** 2
-    value = ranges.lowest + span * mean(along(places), belief * along(weights))
-    return Forecast(value, span * xp.sqrt(mean(squares, belief)), *interval(ranges, belief, coverage))
+    squares = (along(places) - mean(along(places), probs)[..., None]) ** 2 + along(ranges.spreads / span) ** 2
+    value = ranges.lowest + span * mean(along(places), probs * along(weights))
+    return Forecast(value, span * xp.sqrt(mean(squares, probs)), *interval(ranges, probs, coverage))
 
 
 def interval(
-    ranges: Ranges, belief: Float[Any, "*rows ranges"], coverage: float = COVERAGE
+    ranges: Ranges, probs: Float[Any, "*rows ranges"], coverage: float = COVERAGE
 ) -> tuple[Float[Any, "*rows"], Float[Any, "*rows"]]:
     """The central one. Within a range, every value is taken to be as likely."""
-    xp = belief.__array_namespace__()
-    below, widths = xp.cumsum(belief, axis=-1) - belief, ranges.edges[1:] - ranges.edges[:-1]
+    xp = probs.__array_namespace__()
+    below, widths = xp.cumsum(probs, axis=-1) - probs, ranges.edges[1:] - ranges.edges[:-1]
 
     def quantile(level: float) -> Float[Any, "*rows"]:
-        passed = xp.clip((level - below) / xp.maximum(belief, 1e-30), 0, 1)
-        reached = ranges.edges[0] + xp.sum(passed * xp.broadcast_to(widths, belief.shape), axis=-1)
+        passed = xp.clip((level - below) / xp.maximum(probs, 1e-30), 0, 1)
+        reached = ranges.edges[0] + xp.sum(passed * xp.broadcast_to(widths, probs.shape), axis=-1)
         return xp.clip(reached, ranges.lowest, ranges.highest)
 
     return quantile((1 - coverage) / 2), quantile((1 + coverage) / 2)

@@ -8,27 +8,27 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from ol_jax.core.env import State
-from ol_jax.core.episode import Stop
 from ol_jax.core.ranges import Ranges, interval
-from ol_jax.core.task import Belief
+from ol_jax.core.rollout import Stop
+from ol_jax.core.task import Probs
 
-StopRule = Callable[[State, Belief], Bool[Array, ""]]
+StopRule = Callable[[State, Probs], Bool[Array, ""]]
 """The form that a user's own rule takes: whether to stop in a state, given what is believed there."""
 
 
-def by_rule(rule: StopRule, belief: Callable[[State], Belief]) -> Stop:
-    return lambda state, score: jnp.asarray(rule(state, belief(state)))
+def by_rule(rule: StopRule, probs: Callable[[State], Probs]) -> Stop:
+    return lambda state, score: jnp.asarray(rule(state, probs(state)))
 
 
 def when_certain(certainty: Callable[[State], Float[Array, ""]], level: Float[ArrayLike, ""]) -> Stop:
     return lambda state, score: certainty(state) >= level
 
 
-def when_narrow(ranges: Ranges, belief: Callable[[State], Belief], width: Float[ArrayLike, ""]) -> Stop:
+def when_narrow(ranges: Ranges, probs: Callable[[State], Probs], width: Float[ArrayLike, ""]) -> Stop:
     """Stop when the interval of a number is at most `width` wide."""
 
     def stop(state: State, score: Float[Array, ""]) -> Bool[Array, ""]:
-        low, high = interval(ranges, belief(state))
+        low, high = interval(ranges, probs(state))
         return high - low <= width
 
     return stop

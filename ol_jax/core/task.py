@@ -13,7 +13,7 @@ BUMPS = ((3.0, 0.15), (1.0, 0.04), (0.5, 1e-3))
 """Heights, and reaches as shares of all ranges."""
 
 Outputs = Float[Array, " outputs"]
-Belief = Float[Array, " outputs"]
+Probs = Float[Array, " outputs"]
 """What is thought of the target. The mean of several beliefs is a belief (equation 6)."""
 Label = Shaped[Array, ""]
 
@@ -22,7 +22,7 @@ class Task(Protocol):
     @property
     def outputs(self) -> int: ...
 
-    def belief(self, outputs: Outputs) -> Belief: ...
+    def probs(self, outputs: Outputs) -> Probs: ...
 
     def loss(self, outputs: Outputs, label: Label) -> Float[Array, ""]: ...
 
@@ -39,7 +39,7 @@ class Classification:
     def outputs(self) -> int:
         return self.classes
 
-    def belief(self, outputs: Outputs) -> Belief:
+    def probs(self, outputs: Outputs) -> Probs:
         return jax.nn.softmax(outputs)
 
     def loss(self, outputs: Outputs, label: Int[Array, ""]) -> Float[Array, ""]:
@@ -59,7 +59,7 @@ class Regression:
 
     outputs: int
 
-    def belief(self, outputs: Outputs) -> Belief:
+    def probs(self, outputs: Outputs) -> Probs:
         return jax.nn.softmax(self._logits(outputs))
 
     def loss(self, outputs: Outputs, label: Int[Array, ""]) -> Float[Array, ""]:

@@ -1,1 +1,1 @@
-"""From files and named data sets to arrays, a schema and a price list."""
+"""Tables in memory, their encoding and their prices."""

@@ -22,9 +22,9 @@ Pass = Iterator[tuple[Table, Int[np.ndarray, " rows"]]]
 
 HAND, STRIDE = 20, 7
 """Each hand of this many rows of a class is split exactly. The stride parts neighbours."""
-MOST_VALUES = 10_000
+MAX_VALUES = 10_000
 """Of the target, which has more values than classes under --positive."""
-MOST_PAIRS = 100_000
+MAX_PAIRS = 100_000
 """Up to this many pairs of a group and a label are counted, so as to stratify the groups."""
 GAP_KEY = 0
 
@@ -73,12 +73,12 @@ def _placed_groups(
     firsts: dict[int, int] = {}
     for table in chunks:
         groups, labels = _groups(table, options), _strata(table, options)
-        if len(pairs) <= MOST_PAIRS:
+        if len(pairs) <= MAX_PAIRS:
             pairs.update(zip(groups.tolist(), labels.tolist(), strict=True))
         values, rows = np.unique(labels, return_index=True)
         firsts = dict(zip(values.tolist(), groups[rows].tolist(), strict=True)) | firsts
         _check_values(len(firsts), table, options)
-    if len(pairs) > MOST_PAIRS:
+    if len(pairs) > MAX_PAIRS:
         placed = np.unique(np.array(list(firsts.values()), np.uint64))
         return placed, np.full(len(placed), Part.TRAIN)
     groups, labels = np.array(list(pairs), np.uint64).T
@@ -119,9 +119,9 @@ def _scrambled(keys: Keys) -> Keys:
 
 
 def _check_values(count: int, table: Table, options: TableOptions) -> None:
-    if count > MOST_VALUES:
+    if count > MAX_VALUES:
         raise InputError(
-            f"{table.source}, column {options.target!r}: over {MOST_VALUES:,} different values look like "
+            f"{table.source}, column {options.target!r}: over {MAX_VALUES:,} different values look like "
             "measurements or identifiers, not classes. To predict a number, add --task regression. "
             "Or else group them into classes, or check --target."
         )

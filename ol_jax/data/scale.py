@@ -13,11 +13,11 @@ from ol_jax.errors import InputError
 
 Values = Float[np.ndarray, " rows"]
 
-FEWEST_RANGES, MOST_RANGES = 8, 32
+MIN_RANGES, MAX_RANGES = 8, 32
 STRATA = 10
 RARE_SHARE = 0.1
 """The sparsest ranges are rare, up to this share of the training rows."""
-MOST_CROWDING = 20.0
+MAX_CROWDING = 20.0
 """One value that fills much of the column has no bound to its density."""
 
 
@@ -51,7 +51,7 @@ class Scale:
         """How many times denser each range is than the sparsest common one, and at least 1."""
         common, rare = self._density[~self.is_rare], self._density[self.is_rare]
         is_lone = len(common) == 1 and len(rare)  # As where nine values in ten are zero.
-        return np.clip(self._density / (rare.max() if is_lone else common.min()), 1, MOST_CROWDING)
+        return np.clip(self._density / (rare.max() if is_lone else common.min()), 1, MAX_CROWDING)
 
     def labels(self, values: Values) -> Int32[np.ndarray, " rows"]:
         """A value beyond the training rows' belongs to the outermost range."""
@@ -72,7 +72,7 @@ def fit_scale(values: Values, place: str) -> Scale:
             f"{place} has {found} in its {len(values):,} samples for training. "
             "Regression needs values that differ."
         )
-    starts = _starts(counts, int(np.clip(np.sqrt(len(values)), FEWEST_RANGES, MOST_RANGES)))
+    starts = _starts(counts, int(np.clip(np.sqrt(len(values)), MIN_RANGES, MAX_RANGES)))
     margins = (distinct[starts] - distinct[starts - 1]) / 2
     edges = [distinct[0] - margins[0], *(distinct[starts] - margins), distinct[-1] + margins[-1]]
     parts = np.split(values, np.cumsum(counts)[starts - 1])

@@ -13,11 +13,11 @@ from ol_jax.evaluation import metrics
 from ol_jax.evaluation.metrics import Bin, Estimate
 from ol_jax.evaluation.rare import pr_areas
 from ol_jax.evaluation.regression import ValuePoint, value_point
-from ol_jax.model.model import Model
-from ol_jax.model.trace import Trace
+from ol_jax.inference.model import Model
+from ol_jax.inference.trace import Trace
 
 LADDERS = ((1, 1.5, 2, 2.5, 3, 4, 5, 8), (1, 2, 3, 5), (1, 3), (1,))
-MOST_BUDGETS = 16
+MAX_BUDGETS = 16
 WIDE, WIDE_PURCHASES = 100, 50
 """With more than `WIDE` things to buy, the default budgets end at `WIDE_PURCHASES` mean prices."""
 
@@ -72,7 +72,7 @@ def point(
         balanced_accuracy=metrics.balanced_accuracy(correct, labels),
         recall=metrics.by_class(correct, labels, classes),
         precision=metrics.by_class(correct, trace.prediction, classes),
-        pr_auc=pr_areas(trace.belief, labels, classes),
+        pr_auc=pr_areas(trace.probs, labels, classes),
         calibration_error=metrics.calibration_error(bins),
         reliability=bins,
         error_cost=None if error_costs is None else float(error_costs[labels, trace.prediction].mean()),
@@ -112,7 +112,7 @@ def default_budgets(prices: PriceList) -> list[float]:
             *(rung for rung in rungs if max(min(paid), prices.required) <= rung < top),
         ]
         budgets = sorted({prices.money(prices.units(amount)) for amount in amounts})
-        if len(budgets) <= MOST_BUDGETS:
+        if len(budgets) <= MAX_BUDGETS:
             break
     return budgets
 

@@ -43,10 +43,10 @@ class Ndcg:
         if not self._ideal.any():
             raise InputError("NDCG needs a relevant row, but every grade is 0. Give more rows.")
 
-    def __call__(self, belief: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray, " queries"]:
+    def __call__(self, probs: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray, " queries"]:
         """Rows are ranked by their expected gain."""
         counted = self._ideal > 0
-        return self._dcg(belief.astype(np.float64) @ self._gain_of_class)[counted] / self._ideal[counted]
+        return self._dcg(probs.astype(np.float64) @ self._gain_of_class)[counted] / self._ideal[counted]
 
     def _dcg(self, scores: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " queries"]:
         """Tied rows share their gains, so that the table's order plays no part."""

@@ -6,21 +6,21 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ol_jax.evaluation.metrics import Estimate
-from ol_jax.imbalance.remedies import is_uneven
+from ol_jax.preprocessing.imbalance.remedies import is_uneven
 
-MOST_RANKED = 20
+MAX_RANKED = 20
 MISLEADING_GAP = 0.1
 
 
 def pr_areas(
-    belief: Float[np.ndarray, "rows classes"], labels: Int[np.ndarray, " rows"], classes: Sequence[str]
+    probs: Float[np.ndarray, "rows classes"], labels: Int[np.ndarray, " rows"], classes: Sequence[str]
 ) -> dict[str, float]:
     """Each class's average precision against the rest; of many classes, only the rarest ones'."""
     from sklearn.metrics import average_precision_score
 
     present, sizes = np.unique(labels, return_counts=True)
-    rarest = np.sort(present[np.argsort(sizes, kind="stable")[:MOST_RANKED]])
-    return {classes[at]: float(average_precision_score(labels == at, belief[:, at])) for at in rarest}
+    rarest = np.sort(present[np.argsort(sizes, kind="stable")[:MAX_RANKED]])
+    return {classes[at]: float(average_precision_score(labels == at, probs[:, at])) for at in rarest}
 
 
 def accuracy_warning(

@@ -8,10 +8,9 @@ from jaxtyping import Bool, Float
 from ol_jax.core.ranges import COVERAGE, interval
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation import metrics
-from ol_jax.evaluation.comparison import mean_of
-from ol_jax.evaluation.metrics import Bin, Estimate
-from ol_jax.model.model import Model
-from ol_jax.model.trace import Trace
+from ol_jax.evaluation.metrics import Bin, Estimate, mean_of
+from ol_jax.inference.model import Model
+from ol_jax.inference.trace import Trace
 
 LEVELS = np.arange(1, 10) / 10
 
@@ -54,11 +53,11 @@ class ValuePoint:
 def value_point(limit: float, trace: Trace, rows: Rows, model: Model) -> ValuePoint:
     scale = model.schema.scale
     assert scale is not None
-    truth, said = _truth(rows), model.forecast(trace.belief)
+    truth, said = _truth(rows), model.forecast(trace.probs)
     misses, is_rare = said.value - truth, scale.is_rare[rows.labels]
 
     def covered(level: float) -> Bool[np.ndarray, " rows"]:
-        low, high = interval(scale.ranges, trace.belief.astype(np.float64), level)
+        low, high = interval(scale.ranges, trace.probs.astype(np.float64), level)
         return (low <= truth) & (truth <= high)
 
     is_covered = covered(COVERAGE)

@@ -9,8 +9,8 @@ import numpy as np
 
 from ol_jax.data.schema import Feature, TableOptions
 from ol_jax.export.step import Shapes
-from ol_jax.model.model import Model
-from ol_jax.model.operating import OperatingPoint
+from ol_jax.inference.model import Model
+from ol_jax.inference.operating import OperatingPoint
 
 Json = dict[str, Any]
 
@@ -25,9 +25,15 @@ MIX_RULE = (
 
 
 def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes) -> Json:
-    model, wishes, threshold = point.model, point.wishes, point.threshold
-    mix = {"least_worth": min(threshold.lavish, LARGEST), "share": threshold.lavish_share, "rule": MIX_RULE}
-    sure_enough = {"confidence": NEVER_CERTAIN if wishes.confidence is None else float(wishes.confidence)}
+    model, constraints, threshold = point.model, point.constraints, point.threshold
+    mix = {
+        "least_worth": min(threshold.high_cost, LARGEST),
+        "share": threshold.high_cost_share,
+        "rule": MIX_RULE,
+    }
+    sure_enough = {
+        "confidence": NEVER_CERTAIN if constraints.confidence is None else float(constraints.confidence)
+    }
     if scale := model.schema.scale:
         sure_enough = {"width": NEVER_NARROW if model.width is None else model.width}
     return {
@@ -40,11 +46,11 @@ def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes
         "unit": model.prices.money(1),
         "gaps": model.settings.gaps,
         "limits": {
-            "budget": model.prices.budget(wishes.budget),
-            "least_worth": min(threshold.thrifty, LARGEST),
+            "budget": model.prices.budget(constraints.budget),
+            "least_worth": min(threshold.low_cost, LARGEST),
             **sure_enough,
         },
-        "mix": mix if threshold.lavish_share else None,
+        "mix": mix if threshold.high_cost_share else None,
         "inputs": _tensors(inputs),
         "outputs": _tensors(outputs),
     }

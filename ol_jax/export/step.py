@@ -11,9 +11,9 @@ from ol_jax.core.env import State
 from ol_jax.core.prices import Prices, asking_prices
 from ol_jax.core.ranges import forecast
 from ol_jax.core.stopping import StopRule
-from ol_jax.core.task import Belief
-from ol_jax.model.inference import Engine, Limits, advice
-from ol_jax.model.model import Model
+from ol_jax.core.task import Probs
+from ol_jax.inference.model import Model
+from ol_jax.inference.policy import Engine, Limits, advice
 
 Arrays = dict[str, Array]
 Shapes = dict[str, jax.ShapeDtypeStruct]
@@ -50,26 +50,26 @@ def input_shapes(model: Model) -> Shapes:
 def step(engine: Engine, rule: StopRule | None, arrays: Arrays) -> Arrays:
     """Inputs and outputs are plain dictionaries, since a reader of the file has none of our types."""
     inputs = Inputs(**arrays)
-    state = _state(engine.agent.market.prices, inputs)
+    state = _state(engine.agent.prices, inputs)
     engine = engine._replace(width=inputs.width)
     with compiling_for("cpu"):  # The file is then the same, whichever machine writes it.
         advised = advice(engine, state, Limits(inputs.budget, inputs.least_worth, inputs.confidence), rule)
     return {
         "action": advised.action,
         "asking": state.asking,
-        **_answer(engine, advised.belief),
-        "probabilities": advised.belief,
+        **_answer(engine, advised.probs),
+        "probabilities": advised.probs,
         "scores": advised.scores,
         "values": advised.values,
     }
 
 
-def _answer(engine: Engine, belief: Belief) -> Arrays:
+def _answer(engine: Engine, probs: Probs) -> Arrays:
     if engine.ranges is not None:
-        value, spread, low, high = forecast(engine.ranges, engine.calibration.class_weights, belief)
+        value, spread, low, high = forecast(engine.ranges, engine.calibration.class_weights, probs)
         return {"certainty": spread, "prediction": value, "low": low, "high": high}
-    prediction = jnp.argmin(belief @ engine.error_costs)
-    return {"certainty": belief[prediction], "prediction": prediction}
+    prediction = jnp.argmin(probs @ engine.error_costs)
+    return {"certainty": probs[prediction], "prediction": prediction}
 
 
 def _state(prices: Prices, inputs: Inputs) -> State:

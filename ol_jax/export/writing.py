@@ -13,8 +13,8 @@ from ol_jax.export.manifest import manifest
 from ol_jax.export.stablehlo import to_stablehlo
 from ol_jax.export.step import input_shapes, step
 from ol_jax.files import replacing
-from ol_jax.model.model import check_confidence
-from ol_jax.model.operating import OperatingPoint
+from ol_jax.inference.model import check_confidence
+from ol_jax.inference.operating import OperatingPoint
 
 PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers"}
 """What each format needs installed."""
@@ -23,7 +23,7 @@ PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers"}
 def export(point: OperatingPoint, format: Literal["onnx", "stablehlo"], path: Path) -> None:
     """Write one step of buying and predicting to `path`, and its manifest to that name plus `.json`."""
     check_exportable(format, path)
-    check_confidence(point.wishes.confidence)
+    check_confidence(point.constraints.confidence)
     model = point.model
     function, inputs = partial(step, model.engine, model.rule), input_shapes(model)
     described = manifest(point, format, inputs, jax.eval_shape(function, inputs))

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ol_jax.core.episode import NO_ACTION
+from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.schema import UNSEEN, Feature, Rows
-from ol_jax.model.model import Model
-from ol_jax.model.trace import Trace
+from ol_jax.inference.model import Model
+from ol_jax.inference.trace import Trace
 from ol_jax.report.purchases import receipts_of
 
-FEWEST_CASES, MOST_CASES = 8, 40
-MOST_STEPS, STEPS_A_PAGE = 50, 12_000
-"""A case is told up to `MOST_STEPS` purchases, and the page takes no more cases once it is full."""
-MOST_CELLS = 12
+MIN_CASES, MAX_CASES = 8, 40
+MAX_STEPS, STEPS_A_PAGE = 50, 12_000
+"""A case is told up to `MAX_STEPS` purchases, and the page takes no more cases once it is full."""
+MAX_CELLS = 12
 """Of one bundle, or of the free features."""
 
 Route = tuple[int, ...]
@@ -73,12 +73,12 @@ def sample_cases(model: Model, rows: Rows, traces: Sequence[Trace], opening: int
     cases: list[Case] = []
     kinds, is_right = rows.labels, traces[opening].prediction == rows.labels
     if model.schema.scale:  # Rare and common values, within their intervals and not.
-        _, _, low, high = model.forecast(traces[opening].belief)
+        _, _, low, high = model.forecast(traces[opening].probs)
         kinds, is_right = (
             model.schema.scale.is_rare[rows.labels],
             (low <= rows.values) & (rows.values <= high),
         )
-    for row in islice(_drawn(kinds, is_right), MOST_CASES):
+    for row in islice(_drawn(kinds, is_right), MAX_CASES):
         if sum(len(route) for case in cases for route in case.routes) < STEPS_A_PAGE:
             cases.append(_case(model, rows, traces, row))
     return sorted(cases, key=lambda case: case.truth)
@@ -88,9 +88,7 @@ def shown_features(model: Model) -> tuple[list[int], list[list[int]]]:
     """The features that a case shows at the start, and on each action."""
     number = {name: position for position, name in enumerate(model.schema.names)}
     free = [number[price.feature] for price in model.prices.entries if price.cost == 0]
-    return free[:MOST_CELLS], [
-        [number[name] for name in names[:MOST_CELLS]] for names in model.prices.actions
-    ]
+    return free[:MAX_CELLS], [[number[name] for name in names[:MAX_CELLS]] for names in model.prices.actions]
 
 
 def _drawn(labels: Int[np.ndarray, " rows"], is_right: Bool[np.ndarray, " rows"]) -> Iterator[int]:
@@ -99,10 +97,10 @@ def _drawn(labels: Int[np.ndarray, " rows"], is_right: Bool[np.ndarray, " rows"]
     classes, counts = np.unique(labels, return_counts=True)
     kinds = [
         shuffled[((labels == label) & (is_right == right))[shuffled]]
-        for label in classes[np.argsort(-counts, kind="stable")][:MOST_CASES]
+        for label in classes[np.argsort(-counts, kind="stable")][:MAX_CASES]
         for right in (True, False)
     ]
-    for turn in range(max(FEWEST_CASES // len(kinds), 1)):
+    for turn in range(max(MIN_CASES // len(kinds), 1)):
         yield from (int(kind[turn]) for kind in kinds if turn < len(kind))
 
 
@@ -114,14 +112,14 @@ def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> Case:
     routes: list[Route] = []
     for route in sorted(bought, key=len, reverse=True):
         if _leading(route, routes) is None:
-            routes.append(route[:MOST_STEPS])
+            routes.append(route[:MAX_STEPS])
 
-    def opinion(belief: Float[np.ndarray, " classes"]) -> Opinion | Guess:
+    def opinion(probs: Float[np.ndarray, " classes"]) -> Opinion | Guess:
         if model.schema.scale:
-            value, _, low, high = map(float, model.forecast(belief))
+            value, _, low, high = map(float, model.forecast(probs))
             return Guess(value, low, high)
-        prediction = int(model.decide(belief))
-        return Opinion(prediction, round(float(belief[prediction]), 4), round(float(belief[truth]), 4))
+        prediction = int(model.decide(probs))
+        return Opinion(prediction, round(float(probs[prediction]), 4), round(float(probs[truth]), 4))
 
     beliefs = iter(_beliefs(model, cells, routes))
     at_first = opinion(next(beliefs))
@@ -131,7 +129,7 @@ def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> Case:
         for route, prices in zip(routes, paid, strict=True)
     ]
     outcomes = [
-        Outcome(_leading(route, routes) or 0, len(route), float(trace.cost[row]), opinion(trace.belief[row]))
+        Outcome(_leading(route, routes) or 0, len(route), float(trace.cost[row]), opinion(trace.probs[row]))
         for route, trace in zip(bought, traces, strict=True)
     ]
     free, by_action = shown_features(model)
@@ -149,7 +147,7 @@ def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> Case:
 
 def _leading(route: Route, routes: Sequence[Route]) -> int | None:
     """Which of `routes` begins as `route` does."""
-    told = route[:MOST_STEPS]
+    told = route[:MAX_STEPS]
     return next((number for number, other in enumerate(routes) if other[: len(told)] == told), None)
 
 
@@ -158,7 +156,7 @@ def _beliefs(
 ) -> Float[np.ndarray, "states classes"]:
     """Before any purchase, then after each one of each route."""
     states = [(), *(route[: step + 1] for route in routes for step in range(len(route)))]
-    return model.believe(np.tile(cells, (len(states), 1)), model.known(_table(states)))
+    return model.probs(np.tile(cells, (len(states), 1)), model.known(_table(states)))
 
 
 def _table(routes: Sequence[Route]) -> Int[np.ndarray, "routes steps"]:

@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from ol_jax.core.episode import NO_ACTION
+from ol_jax.core.rollout import NO_ACTION
 from ol_jax.evaluation.curves import Curve, Point
 from ol_jax.evaluation.metrics import Bin, Estimate
 from ol_jax.evaluation.regression import Errors, ValuePoint
-from ol_jax.model.trace import Trace
+from ol_jax.evaluation.study import LEARNED, Chosen, Study
+from ol_jax.inference.trace import Trace
 from ol_jax.report.cases import Case, sample_cases, shown_features
-from ol_jax.report.evaluation import LEARNED, Chosen, Study
 from ol_jax.report.purchases import Outlays, Timing, outlays, timing
 
 MATRIX_CLASSES = 12
-"""With more classes than this, each lists only its `MOST_MISTAKES` commonest mistakes."""
-MOST_MISTAKES, MOST_CLASSES = 3, 100
+"""With more classes than this, each lists only its `MAX_MISTAKES` commonest mistakes."""
+MAX_MISTAKES, MAX_CLASSES = 3, 100
 OPENING_SHARE = 0.9
 
 
@@ -216,7 +216,7 @@ def _confusion(
     def result(truth: int) -> ClassResult:
         given = prediction[labels == truth]
         answers, counts = np.unique(given if few else given[given != truth], return_counts=True)
-        commonest = np.argsort(-counts, kind="stable")[: None if few else MOST_MISTAKES]
+        commonest = np.argsort(-counts, kind="stable")[: None if few else MAX_MISTAKES]
         pairs = [(int(answers[each]), int(counts[each])) for each in commonest]
         name = names[truth]
         precision = _percent(point.precision[name]) if name in point.precision else None
@@ -225,7 +225,7 @@ def _confusion(
         )
 
     present = np.unique(labels).tolist()
-    hardest = sorted(present, key=lambda truth: point.recall[names[truth]].value)[:MOST_CLASSES]
+    hardest = sorted(present, key=lambda truth: point.recall[names[truth]].value)[:MAX_CLASSES]
     return [*map(result, present if few else hardest)]
 
 

@@ -10,15 +10,16 @@ from string import Template
 
 import numpy as np
 
-from ol_jax.baselines.orders import cheapest_first
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.errors import InputError
+from ol_jax.evaluation.baselines.orders import cheapest_first
+from ol_jax.evaluation.baselines.suite import USUAL
 from ol_jax.evaluation.curves import default_budgets, default_mean_costs
+from ol_jax.evaluation.study import Chosen, Study, run_study
 from ol_jax.files import replacing
-from ol_jax.model.model import Model
+from ol_jax.inference.model import Model
 from ol_jax.report.content import Content, content_of
-from ol_jax.report.evaluation import Chosen, Study, run_study
 
 STYLES = ("page.css", "figures.css", "narrow.css")
 SCRIPTS = ("elements.js", "charts.js", "tables.js", "answers.js", "cases.js", "page.js")
@@ -45,7 +46,9 @@ def write_report(
     if not len(rows):
         raise InputError("There are no labelled test rows to report on. Give rows that were not trained on.")
     mean_costs = default_mean_costs(model.prices) if baselines else []
-    study = run_study(model, dataset, rows, default_budgets(model.prices), mean_costs, baselines)
+    study = run_study(
+        model, dataset, rows, default_budgets(model.prices), mean_costs, USUAL.values() if baselines else ()
+    )
     write_page(study, Path(path), title, cases=cases)
 
 

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from ol_jax.errors import InputError
 from ol_jax.evaluation.curves import Curve
 from ol_jax.evaluation.regression import ValuePoint
+from ol_jax.evaluation.study import Evaluation
 from ol_jax.files import replacing
-from ol_jax.report.evaluation import Evaluation
 
-FEWEST_IN_A_BIN = 10
+MIN_IN_A_BIN = 10
 """Smaller calibration bins are left off the plot, where they would show only noise."""
 
 
@@ -74,7 +74,7 @@ def _draw_calibration(axes: Axes, curve: Curve, limit: str) -> None:
     count = len(curve.points)
     for index in sorted({count // 4, count // 2, count - 1}):
         point = curve.points[index]
-        bins = [each for each in point.reliability if each.rows >= FEWEST_IN_A_BIN]
+        bins = [each for each in point.reliability if each.rows >= MIN_IN_A_BIN]
         label = f"{limit} {point.limit:g}: error {point.calibration_error:.3f}"
         axes.plot(
             [each.certainty for each in bins], [each.accuracy for each in bins], marker="o", ms=4, label=label

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ol_jax.core.episode import NO_ACTION
 from ol_jax.core.prices import NO_GROUP
+from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.prices import PriceList
-from ol_jax.model.trace import Receipts
+from ol_jax.inference.trace import Purchases
 
-MOST_ACTIONS = 15
-SINGLE_STEPS, MOST_SPANS = 4, 6
+MAX_ACTIONS = 15
+SINGLE_STEPS, MAX_SPANS = 4, 6
 """The first steps have a column each, and the later ones share theirs."""
 
 
@@ -46,7 +46,7 @@ class Timing:
     anything: list[float]
 
 
-def receipts_of(prices: PriceList, purchases: Int[np.ndarray, "rows steps"]) -> Receipts:
+def receipts_of(prices: PriceList, purchases: Int[np.ndarray, "rows steps"]) -> Purchases:
     """What each purchase cost, given the discounts that the earlier ones unlocked."""
     terms, rows = jax.device_get(prices.arrays()), np.arange(len(purchases))
     opened = np.zeros((len(rows), terms.group.max() + 2), bool)  # The spare last column is `NO_GROUP`'s.
@@ -56,7 +56,7 @@ def receipts_of(prices: PriceList, purchases: Int[np.ndarray, "rows steps"]) -> 
         group = np.where(actions == NO_ACTION, NO_GROUP, terms.group[actions])
         paid[:, step] = np.where(opened[rows, group], terms.discounted[actions], terms.full[actions])
         opened[rows, group] = True
-    return Receipts(purchases, paid * (purchases != NO_ACTION))
+    return Purchases(purchases, paid * (purchases != NO_ACTION))
 
 
 def outlays(prices: PriceList, purchases: Int[np.ndarray, "rows steps"]) -> Outlays:
@@ -64,7 +64,7 @@ def outlays(prices: PriceList, purchases: Int[np.ndarray, "rows steps"]) -> Outl
     bought = np.bincount(purchases[made]) / rows
     spent = prices.money(np.bincount(purchases[made], receipts_of(prices, purchases).paid[made])) / rows
     ranked = np.lexsort((-bought, -spent))[: np.count_nonzero(bought)]
-    largest, others = ranked[:MOST_ACTIONS], ranked[MOST_ACTIONS:]
+    largest, others = ranked[:MAX_ACTIONS], ranked[MAX_ACTIONS:]
     return Outlays(
         [Outlay(int(action), float(bought[action]), float(spent[action])) for action in largest],
         len(others),
@@ -75,7 +75,7 @@ def outlays(prices: PriceList, purchases: Int[np.ndarray, "rows steps"]) -> Outl
 def timing(purchases: Int[np.ndarray, "rows steps"]) -> Timing:
     made = purchases != NO_ACTION
     steps = int(made.any(0).sum())
-    width = max(math.ceil((steps - SINGLE_STEPS) / MOST_SPANS), 1)
+    width = max(math.ceil((steps - SINGLE_STEPS) / MAX_SPANS), 1)
     edges = [*range(min(SINGLE_STEPS, steps)), *range(SINGLE_STEPS, steps, width), steps]
     spans = [(before + 1, last) for before, last in pairwise(edges)]
 
@@ -84,6 +84,6 @@ def timing(purchases: Int[np.ndarray, "rows steps"]) -> Timing:
 
     counts = np.bincount(purchases[made])
     mean_step = np.bincount(purchases[made], np.nonzero(made)[1]) / np.maximum(counts, 1)
-    commonest = np.lexsort((mean_step, -counts))[: min(MOST_ACTIONS, np.count_nonzero(counts))].tolist()
+    commonest = np.lexsort((mean_step, -counts))[: min(MAX_ACTIONS, np.count_nonzero(counts))].tolist()
     in_order = sorted(commonest, key=mean_step.__getitem__)
     return Timing(spans, [(action, shares(purchases == action)) for action in in_order], shares(made))

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ol_jax.preprocessing.selection.choice import Choice
+from ol_jax.preprocessing.selection.judging import Verdict
 from ol_jax.report.plots import save_plot
-from ol_jax.selection.choice import Choice
-from ol_jax.selection.judging import Verdict
 
 
 def ranking_table(choice: Choice) -> pd.DataFrame:

@@ -8,15 +8,15 @@ import jax
 import numpy as np
 
 from ol_jax.core.encoder import Encoder
-from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.evaluation.curves import default_budgets
-from ol_jax.imbalance.remedies import class_weights, ratios
-from ol_jax.model.user_code import NO_CODE, UserCode
+from ol_jax.inference.user_code import NO_CODE, UserCode
+from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.preprocessing.imbalance.remedies import class_weights, ratios
 from ol_jax.training.trainer import Trainer
 
 PILOT_SHARE = 0.5
-MOST_JUDGING_ROWS = 5000
+MAX_JUDGING_ROWS = 5000
 
 
 def ratios_to_try(dataset: Dataset, settings: Settings) -> list[float]:
@@ -29,7 +29,7 @@ def with_ratio(dataset: Dataset, settings: Settings, code: UserCode = NO_CODE) -
     if not (tried := ratios_to_try(dataset, settings)):
         return settings
     sizes, scale = dataset.class_sizes, dataset.schema.scale
-    rows, budgets = dataset.validation.sample(MOST_JUDGING_ROWS), default_budgets(dataset.prices)
+    rows, budgets = dataset.validation.sample(MAX_JUDGING_ROWS), default_budgets(dataset.prices)
     weights = class_weights(sizes, "weights", scale=scale)[rows.labels]
     pilot = replace(
         settings, trials=settings.trials[:1], folds=1, rounds=math.ceil(PILOT_SHARE * settings.rounds)

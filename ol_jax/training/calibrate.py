@@ -12,22 +12,22 @@ from ol_jax.core.backend import Program
 from ol_jax.core.calibration import knot_shares
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.curves import default_budgets
-from ol_jax.model.model import Model
+from ol_jax.inference.model import Model
 
 KNOTS = 3
-MOST_ROWS = 3000
+MAX_ROWS = 3000
 PRIOR_ROWS = 20
 """A temperature of 1 counts as much as about this many rows, which steadies a small validation set."""
 
 
 def calibrate(model: Model, rows: Rows) -> Model:
     """`model` must have a sharpness of 1. The loss is taken in the states where its default budgets end."""
-    rows, log_weights = rows.sample(MOST_ROWS), np.log(model.class_weights)
+    rows, log_weights = rows.sample(MAX_ROWS), np.log(model.class_weights)
     traces = model.run_budgets(rows.cells, default_budgets(model.prices))
-    states = [(trace.belief, model.known(trace.purchases)) for trace in traces]
+    states = [(trace.probs, model.known(trace.purchases)) for trace in traces]
     if not states[-1][1].all() and model.settings.gaps == "charged":  # A wide table's budgets end early.
         everything = np.ones(rows.cells.shape, bool)
-        states.append((model.believe(rows.cells, everything), everything))
+        states.append((model.probs(rows.cells, everything), everything))
     beliefs, known = map(np.concatenate, zip(*states, strict=True))
     tilted = np.log(beliefs.astype(np.float64) + 1e-30) + log_weights
     shares = np.asarray(Program(jax.vmap(lambda known: knot_shares(known, KNOTS)))(known), np.float64)

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from ol_jax.files import remove
-from ol_jax.model.arrays import Arrays, flatten, load_arrays, save_arrays, unflatten
-from ol_jax.model.folder import RunFolder
+from ol_jax.storage.arrays import Arrays, flatten, load_arrays, save_arrays, unflatten
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training.members import MemberState
 from ol_jax.training.trainer import Trainer
 

@@ -9,12 +9,13 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
-from ol_jax.core.settings import Settings, Trial
-from ol_jax.data.dataset import Dataset, load_dataset
-from ol_jax.data.named import is_named
+from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import TableOptions
+from ol_jax.datasets.loading import load_dataset
+from ol_jax.datasets.named import is_named
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
+from ol_jax.methods.opportunistic.settings import Settings, Trial
 from ol_jax.training.pruning import Pruning, prune
 
 SETTINGS = {field.name for field in dataclasses.fields(Settings)}

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from ol_jax.core.backend import Program, platform
-from ol_jax.core.learner import LearnerState
-from ol_jax.core.spread import AXIS, device_count, replicated, spread
+from ol_jax.core.sharding import AXIS, device_count, replicated, spread
 from ol_jax.errors import InputError
+from ol_jax.methods.opportunistic.learner import LearnerState
 
 Tree = TypeVar("Tree")
 Devices = Sequence[Any]

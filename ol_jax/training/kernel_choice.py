@@ -11,17 +11,17 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ol_jax.core.backend import Program
-from ol_jax.core.dropout import Bank, draw_bank
-from ol_jax.core.kernels import can_fuse, dropout_certainty
-from ol_jax.core.networks import Predictor
-from ol_jax.core.settings import Kernel
 from ol_jax.core.task import Classification
 from ol_jax.errors import InputWarning
+from ol_jax.methods.opportunistic.dropout import Bank, draw_bank
+from ol_jax.methods.opportunistic.kernels import can_fuse, dropout_certainty
+from ol_jax.methods.opportunistic.networks import PNetwork
+from ol_jax.methods.opportunistic.settings import Kernel
 from ol_jax.training.hosts import anywhere
 
 WIDEST = 1024
 """A tile of a wider layer does not fit on chip, and the compiler can take minutes to say so."""
-MOST_STATES = 32_768
+MAX_STATES = 32_768
 TOLERANCE = 0.01
 MARGIN = 1.1
 """The fused kernel must win by this factor, so that noise seldom decides."""
@@ -48,15 +48,15 @@ def choose_kernel(work: Workload) -> Kernel:
     """`fused` if it compiles, agrees with XLA and is faster, in every process. Only a GPU is asked."""
     if not can_fuse() or work.precision != "bfloat16" or max(*work.widths, work.classes) > WIDEST:
         return "xla"
-    (lost,) = anywhere(not _fused_wins(work._replace(states=min(work.states, MOST_STATES))))
+    (lost,) = anywhere(not _fused_wins(work._replace(states=min(work.states, MAX_STATES))))
     return "xla" if lost else "fused"
 
 
-def random_predictor(inputs: int, widths: tuple[int, ...], classes: int, seed: int = 0) -> Predictor:
+def random_p_network(inputs: int, widths: tuple[int, ...], classes: int, seed: int = 0) -> PNetwork:
     """No bias is zero, so that a kernel cannot lose one unseen. NumPy draws them, which compiles nothing."""
     rng = np.random.default_rng(seed)
     return jax.tree.map(
-        lambda leaf: rng.normal(0, leaf.shape[0] ** -0.5, leaf.shape), Predictor(inputs, widths, classes)
+        lambda leaf: rng.normal(0, leaf.shape[0] ** -0.5, leaf.shape), PNetwork(inputs, widths, classes)
     )
 
 
@@ -76,16 +76,16 @@ def _fused_wins(work: Workload) -> bool:
 
 def _round(work: Workload, kernel: Kernel) -> Round:
     """The same random weights, masks and states for either kernel. Gathering the weights is timed too."""
-    predictor = random_predictor(1, work.widths, work.classes)
+    p_network = random_p_network(1, work.widths, work.classes)
     first = np.random.default_rng(0).standard_normal((work.states, work.widths[0]), np.float32)
     bank = _draw_bank(jax.random.key(0), work.widths, work.dropout, work.samples)
 
     def beliefs(
-        predictor: Predictor, bank: Bank, first: Float[Array, "states units"]
+        p_network: PNetwork, bank: Bank, first: Float[Array, "states units"]
     ) -> Float[Array, "states classes"]:
-        return dropout_certainty(Classification(work.classes), predictor, bank, work.precision, kernel)(first)
+        return dropout_certainty(Classification(work.classes), p_network, bank, work.precision, kernel)(first)
 
-    return partial(Program(beliefs), *jax.device_put((predictor, bank, first)))
+    return partial(Program(beliefs), *jax.device_put((p_network, bank, first)))
 
 
 def _seconds(round: Round) -> float:

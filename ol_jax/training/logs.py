@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
-from ol_jax.core.learner import RoundInfo
 from ol_jax.files import replacing
-from ol_jax.model.folder import RunFolder
+from ol_jax.methods.opportunistic.learner import RoundInfo
+from ol_jax.storage.folder import RunFolder
 
 
 class TrainingLog:

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import jax
 
-from ol_jax.core.learner import RoundInfo
 from ol_jax.files import remove
-from ol_jax.model.folder import RunFolder
+from ol_jax.methods.opportunistic.learner import RoundInfo
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training import hosts
 from ol_jax.training.checkpoints import Checkpointer
 from ol_jax.training.logs import TrainingLog
@@ -21,7 +21,7 @@ SECONDS_A_FLUSH = 5
 PROFILED_ROUNDS = 3
 
 
-class Lockstep(Protocol):
+class Runs(Protocol):
     """One or more runs that take their rounds together. Each list has an entry for each run."""
 
     @property
@@ -72,7 +72,7 @@ def train(
 
 def take_rounds(
     runs: Sequence[RunFolder],
-    lockstep: Lockstep,
+    lockstep: Runs,
     go_on: Callable[[], bool],
     checkpoint_every: float,
     profile: Path | None = None,

@@ -9,24 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core import learner as core
-from ol_jax.core.agent import blank_networks
 from ol_jax.core.backend import Program
-from ol_jax.core.learner import Learner, LearnerState, RoundInfo
-from ol_jax.core.networks import Networks, initialised_on_host
-from ol_jax.core.rewards import REWARDS, one_of
-from ol_jax.core.settings import Settings, Trial
-from ol_jax.core.spread import replicated
+from ol_jax.core.sharding import replicated
 from ol_jax.core.task import NO_LABEL
-from ol_jax.core.validation import path_losses
 from ol_jax.data.dataset import Dataset
+from ol_jax.data.draws import Draws, StoredDraws, row_weights
 from ol_jax.data.schema import Rows
-from ol_jax.imbalance.remedies import Rebalanced, rebalance
-from ol_jax.model.model import in_tiles
+from ol_jax.inference.model import in_tiles
+from ol_jax.methods.opportunistic import learner as core
+from ol_jax.methods.opportunistic.agent import blank_networks
+from ol_jax.methods.opportunistic.learner import Learner, LearnerState, RoundInfo
+from ol_jax.methods.opportunistic.networks import Networks, initialised_on_host
+from ol_jax.methods.opportunistic.rewards import REWARDS, one_of
+from ol_jax.methods.opportunistic.settings import Settings, Trial
+from ol_jax.methods.opportunistic.validation import path_losses
+from ol_jax.preprocessing.imbalance.remedies import Rebalanced, rebalance
 from ol_jax.training.devices import arranged
-from ol_jax.training.draws import Draws, StoredDraws, row_weights
 
-MOST_HELD_OUT, ROWS_A_CHECK = 2048, 128
+MAX_HELD_OUT, ROWS_A_CHECK = 2048, 128
 LONG_ROUND = 100
 """From this many updates on, a round repays the compiler's full effort."""
 HOST_ONLY: dict[str, Any] = {"trials": (), "folds": 1, "balance": "none", "ratio": None}
@@ -158,7 +158,7 @@ def _folds(labels: Int[np.ndarray, " rows"], folds: int, seed: int) -> Int[np.nd
 
 def _held_out(rows: Rows, class_weights: Float[np.ndarray, " classes"]) -> HeldOut:
     weights = class_weights[rows.labels]
-    if len(rows) <= MOST_HELD_OUT:
+    if len(rows) <= MAX_HELD_OUT:
         return HeldOut(rows.cells, rows.labels, weights)
-    drawn = Draws(weights, (0,))(0, MOST_HELD_OUT)
-    return HeldOut(rows.cells[drawn], rows.labels[drawn], np.ones(MOST_HELD_OUT))
+    drawn = Draws(weights, (0,))(0, MAX_HELD_OUT)
+    return HeldOut(rows.cells[drawn], rows.labels[drawn], np.ones(MAX_HELD_OUT))

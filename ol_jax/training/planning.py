@@ -7,18 +7,17 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ol_jax.core.backend import Program
-from ol_jax.core.networks import initialised_on_host
-from ol_jax.core.planner import LEVELS, PlannerNetwork
-from ol_jax.core.planner_training import fit_planner
 from ol_jax.core.prices import Prices
 from ol_jax.data.dataset import Dataset
+from ol_jax.data.draws import Draws, row_weights
 from ol_jax.data.encoding import inputs_of_actions
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.curves import default_budgets
-from ol_jax.model.model import Model, new_agent
-from ol_jax.training.draws import Draws, row_weights
+from ol_jax.inference.model import Model, new_agent
+from ol_jax.methods.lookahead import LEVELS, PlannerNetwork, fit_planner
+from ol_jax.methods.opportunistic.networks import initialised_on_host
 
-TRAINING_ROWS, MOST_JUDGING_ROWS = 4096, 1024
+TRAINING_ROWS, MAX_JUDGING_ROWS = 4096, 1024
 LONGEST_PLAN = 8
 """Levels of money reach the price of this many of the dearest actions."""
 CLEAR = 2.0
@@ -29,7 +28,7 @@ _fit_planner = Program(fit_planner)
 
 def add_planner(model: Model, dataset: Dataset, key: PRNGKeyArray) -> Model:
     agent = new_agent(model.schema, model.prices, model.settings, model.encoder)
-    prices, weights = jax.device_get(agent.market.prices), model.class_weights
+    prices, weights = jax.device_get(agent.prices), model.class_weights
     drawn = Draws(row_weights(dataset.train.labels, weights), (model.settings.seed,))(0, TRAINING_ROWS)
     inputs_of, levels = inputs_of_actions(model.encoder, prices), money_levels(prices)
     blank = PlannerNetwork(model.encoder.inputs, prices.actions, len(levels))
@@ -37,7 +36,7 @@ def add_planner(model: Model, dataset: Dataset, key: PRNGKeyArray) -> Model:
     planner = _fit_planner(agent, inputs_of, model.members, network, dataset.train.cells[drawn], levels, key)
     planned = replace(model, planner=planner)
 
-    rows = dataset.validation.sample(MOST_JUDGING_ROWS)
+    rows = dataset.validation.sample(MAX_JUDGING_ROWS)
     budgets = sorted({*default_budgets(model.prices), *model.prices.money(levels[1 : LEVELS // 2]).tolist()})
     budgets = [
         budget for budget in budgets if model.prices.required < budget <= model.prices.money(levels[-1])
@@ -67,5 +66,5 @@ def _spread(values: Int[np.ndarray, " many"], count: int) -> Int[np.ndarray, " f
 def _losses(model: Model, rows: Rows, budgets: list[float]) -> Float[np.ndarray, " rows"]:
     total = np.zeros(len(rows))
     for trace in model.run_budgets(rows.cells, budgets):
-        total += model.log_loss(trace.belief, rows.labels)
+        total += model.log_loss(trace.probs, rows.labels)
     return total

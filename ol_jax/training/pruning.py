@@ -12,7 +12,7 @@ from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, Rows, Schema
 from ol_jax.errors import InputError, InputWarning
 
-MOST_OF_A_CLASS, WORRYING_SHARE = 0.5, 0.25
+MAX_OF_A_CLASS, WORRYING_SHARE = 0.5, 0.25
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -31,8 +31,8 @@ def prune(dataset: Dataset, pruning: Pruning) -> Dataset:
     """Features go first, since noise among them hides outliers."""
     if pruning.select:
         # These imports take a second, which a plain run should not wait for.
-        from ol_jax.selection.choice import Choice
-        from ol_jax.selection.pool import Pool
+        from ol_jax.preprocessing.selection.choice import Choice
+        from ol_jax.preprocessing.selection.pool import Pool
 
         choice = Choice(Pool(dataset, pruning.price_weight), pruning.select, pruning.keep)
         dataset = narrowed(dataset, set(choice.features))
@@ -66,7 +66,7 @@ def narrowed(dataset: Dataset, names: Collection[str]) -> Dataset:
 
 def without_outliers(dataset: Dataset, method: str, share: float) -> Dataset:
     """A rare class is often outlying as a whole, so none loses more than half of its rows."""
-    from ol_jax.anomaly.detector import fit_detector
+    from ol_jax.preprocessing.anomaly.detector import fit_detector
 
     if dataset.store:
         raise InputError(
@@ -81,9 +81,7 @@ def without_outliers(dataset: Dataset, method: str, share: float) -> Dataset:
     scores, kinds = detector.scores(rows.cells), _kinds(dataset.schema, rows)
     is_kept, outliers = np.ones(len(rows), bool), {}
     for kind, members in kinds.items():
-        strangest = members[np.argsort(-scores[members], kind="stable")][
-            : int(MOST_OF_A_CLASS * len(members))
-        ]
+        strangest = members[np.argsort(-scores[members], kind="stable")][: int(MAX_OF_A_CLASS * len(members))]
         dropped = np.sort(strangest[scores[strangest] > detector.threshold])
         is_kept[dropped], outliers[kind] = False, tuple(rows.ids[dropped].tolist())
         if len(dropped) > max(WORRYING_SHARE, 2 * share) * len(members):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ol_jax.core.backend import is_old_gpu, platform
-from ol_jax.core.settings import Kernel, Trial
+from ol_jax.methods.opportunistic.settings import Kernel, Trial
 from ol_jax.training.kernel_choice import Workload, choose_kernel
 
 Choices = dict[str, Any]
@@ -44,7 +44,7 @@ TABLE_1 = {
 
 
 LARGE_ROWS = 40_000
-MOST_PLANNED_ACTIONS = 100
+MAX_PLANNED_ACTIONS = 100
 TRIALS = [("kl", 0, 0.05), ("loss", 0.3, 0.3), ("kl", 1, 1.0), ("loss", 4, 0.3)]
 SCARCE_TRIALS = [("kl", 1, 1.0), ("loss", 8, 0.3)]
 """Each is a reward, the sparsity times the number of rows, and a weight decay."""
@@ -173,7 +173,7 @@ def tuned(shape: Shape, given: Mapping[str, Any]) -> Choices:
         "target_rate": 0.02,
         "checks": 8,
         "calibrate": True,
-        "planner_updates": 700 if bounded and shape.actions <= MOST_PLANNED_ACTIONS else 0,
+        "planner_updates": 700 if bounded and shape.actions <= MAX_PLANNED_ACTIONS else 0,
     }
 
 

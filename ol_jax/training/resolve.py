@@ -7,11 +7,11 @@ from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from ol_jax.core.rewards import REWARDS
-from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.names import did_you_mean, listing
 from ol_jax.errors import InputError
+from ol_jax.methods.opportunistic.rewards import REWARDS
+from ol_jax.methods.opportunistic.settings import Settings
 from ol_jax.training.recipes import RECIPES, Shape
 
 

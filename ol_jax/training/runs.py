@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.files import PARTIAL, remove
-from ol_jax.model.folder import PARTS, RunFolder
-from ol_jax.model.model import Model
-from ol_jax.model.packing import FORMAT
+from ol_jax.inference.model import Model
+from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.storage.folder import PARTS, RunFolder
+from ol_jax.storage.packing import FORMAT
 from ol_jax.training.config import Config, read_config, write_config
 
 LOCK = ".lock"

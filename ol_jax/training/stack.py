@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from ol_jax.core import learner as core
 from ol_jax.core.backend import Program
-from ol_jax.core.learner import LearnerState, RoundInfo
-from ol_jax.core.spread import AXIS, ROWS
+from ol_jax.core.sharding import AXIS, ROWS
+from ol_jax.methods.opportunistic import learner as core
+from ol_jax.methods.opportunistic.learner import LearnerState, RoundInfo
 from ol_jax.training.devices import Devices
 from ol_jax.training.members import Member
 

@@ -7,15 +7,15 @@ from time import monotonic
 
 import jax
 
-from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputWarning
-from ol_jax.model.user_code import NO_CODE, UserCode
+from ol_jax.inference.user_code import NO_CODE, UserCode
+from ol_jax.methods.opportunistic.settings import Settings
 from ol_jax.training.balancing import PILOT_SHARE, ratios_to_try
 from ol_jax.training.devices import Devices
 from ol_jax.training.trainer import Trainer
 
-FEWEST_ROUNDS = 5
+MIN_ROUNDS = 5
 FINISHING = 0.6
 """Calibrating and evaluating take about this share of the time that starting and compiling took."""
 PLANNING = 1.2
@@ -54,11 +54,11 @@ def within(
         settings = replace(settings, planner_updates=0)
     left -= PLANNING * spent if settings.planner_updates else 0
     rounds = int(min(SAFETY * left / round_seconds, settings.rounds))
-    if rounds < min(FEWEST_ROUNDS, settings.rounds):
+    if rounds < min(MIN_ROUNDS, settings.rounds):
         warnings.warn(
             f"Starting and compiling took {spent:.0f} s, so {seconds:g} s is too short. "
-            f"Training for {FEWEST_ROUNDS} rounds; expect a weak model.",
+            f"Training for {MIN_ROUNDS} rounds; expect a weak model.",
             InputWarning,
             stacklevel=2,
         )
-    return replace(settings, rounds=min(max(rounds, FEWEST_ROUNDS), settings.rounds))
+    return replace(settings, rounds=min(max(rounds, MIN_ROUNDS), settings.rounds))

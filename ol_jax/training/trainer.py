@@ -13,21 +13,21 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ol_jax.core.backend import is_old_gpu, platform
 from ol_jax.core.calibration import Calibration
-from ol_jax.core.dropout import Bank, kept_units
 from ol_jax.core.encoder import Encoder
-from ol_jax.core.ensemble import stack
-from ol_jax.core.learner import Learner, LearnerState, RoundInfo
-from ol_jax.core.networks import Networks
-from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
+from ol_jax.data.draws import row_weights
 from ol_jax.data.encoding import fit_encoder, inputs_of_actions, padded
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.imbalance.remedies import class_weights
-from ol_jax.model.model import Model, new_agent
-from ol_jax.model.user_code import NO_CODE, UserCode, with_code
+from ol_jax.inference.model import Model, new_agent
+from ol_jax.inference.user_code import NO_CODE, UserCode, with_code
+from ol_jax.methods.opportunistic.dropout import Bank, kept_units
+from ol_jax.methods.opportunistic.learner import Learner, LearnerState, RoundInfo
+from ol_jax.methods.opportunistic.model import stack
+from ol_jax.methods.opportunistic.networks import Networks
+from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.preprocessing.imbalance.remedies import class_weights
 from ol_jax.training.calibrate import KNOTS, calibrate
 from ol_jax.training.devices import Devices, Placement, usable_cores
-from ol_jax.training.draws import row_weights
 from ol_jax.training.members import Member, MemberState, new_members
 from ol_jax.training.planning import add_planner
 from ol_jax.training.stack import Stack
@@ -62,7 +62,7 @@ def new_learner(
     encoder = encoders[key]
     agent = with_code(new_agent(schema, prices, settings, encoder), code)
     budget = jax.device_put(np.int32(prices.units(math.inf if settings.budget is None else settings.budget)))
-    return Learner(agent, inputs_of_actions(encoder, agent.market.prices), budget, _key(settings, LEARNER))
+    return Learner(agent, inputs_of_actions(encoder, agent.prices), budget, _key(settings, LEARNER))
 
 
 def _key(settings: Settings, purpose: int) -> PRNGKeyArray:

@@ -10,11 +10,11 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 
 from ol_jax import AnomalyDetector
-from ol_jax.anomaly.forest import forest_scores, grow_forest
-from ol_jax.anomaly.methods import METHODS, NEIGHBOURS
-from ol_jax.anomaly.unusual import Yardstick
 from ol_jax.data.schema import UNSEEN, Feature
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.preprocessing.anomaly.forest import forest_scores, grow_forest
+from ol_jax.preprocessing.anomaly.methods import METHODS, NEIGHBOURS
+from ol_jax.preprocessing.anomaly.unusual import NeighbourMetric
 from ol_jax.training.pruning import without_outliers
 from tests import probes
 
@@ -109,14 +109,14 @@ def test_unusual_reads_only_known_cells_and_is_seldom_a_false_alarm():
     cells = np.c_[rng.normal(size=(3000, 1)) + 0.2 * rng.normal(size=(3000, 4)), rng.integers(2, size=3000)]
     data = probes.dataset(cells, np.zeros(3000))
     schema = replace(data.schema, features=(*data.schema.features[:4], Feature("x4", ("a", "b"))))
-    yardstick, known = Yardstick(schema, data.train.cells), rng.random(data.test.cells.shape) < 0.5
-    flags = yardstick.unusual(data.test.cells, known)
+    metric, known = NeighbourMetric(schema, data.train.cells), rng.random(data.test.cells.shape) < 0.5
+    flags = metric.unusual(data.test.cells, known)
     assert flags.mean() < 0.03
-    np.testing.assert_array_equal(yardstick.unusual(np.where(known, data.test.cells, 99), known), flags)
+    np.testing.assert_array_equal(metric.unusual(np.where(known, data.test.cells, 99), known), flags)
 
     odd = np.float32([[1.5, -1.5, 0, 0, 0], [40, 0, 0, 0, 0], [0, 0, 0, 0, UNSEEN], [np.nan, 0, 0, 0, 0]])
-    assert yardstick.unusual(odd, np.tile([True, True, False, False, True], (4, 1))).all()
-    assert not yardstick.unusual(odd, np.tile([False, True, False, False, False], (4, 1))).any()
+    assert metric.unusual(odd, np.tile([True, True, False, False, True], (4, 1))).all()
+    assert not metric.unusual(odd, np.tile([False, True, False, False, False], (4, 1))).any()
 
 
 def test_a_new_category_is_an_anomaly_and_a_sparse_column_is_no_trouble():

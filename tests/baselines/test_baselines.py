@@ -4,13 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ol_jax.baselines.cegb import cegb, limited_to
-from ol_jax.baselines.contest import Contest, Effort, charge
-from ol_jax.baselines.orders import cheapest_first, greedy_order
-from ol_jax.baselines.tuning import Tuner, Variant
 from ol_jax.errors import InputError
-from ol_jax.model.trace import Trace
-from ol_jax.report.evaluation import evaluate
+from ol_jax.evaluation.baselines.cegb import cegb, limited_to
+from ol_jax.evaluation.baselines.comparison import Comparison, Effort, charge
+from ol_jax.evaluation.baselines.orders import cheapest_first, greedy_order
+from ol_jax.evaluation.baselines.suite import USUAL
+from ol_jax.evaluation.baselines.tuning import Tuner, Variant
+from ol_jax.evaluation.study import evaluate
+from ol_jax.inference.trace import Trace
 from ol_jax.training.trainer import fit
 from tests import probes
 
@@ -26,7 +27,7 @@ def test_cegb_pays_once_for_a_bundle_and_gets_the_best_discount(clinic):
 
 def test_each_baseline_scores_what_is_possible_on_the_signpost():
     data = probes.signpost()
-    evaluation = evaluate(fit(data, probes.quick(data)), data, data.test, [2, 3], [2], baselines=True)
+    evaluation = evaluate(fit(data, probes.quick(data)), data, data.test, [2, 3], [2], USUAL.values())
     scores = {
         curve.policy: [point.accuracy.value for point in curve.points] for curve in evaluation.by_budget
     }
@@ -73,16 +74,16 @@ def test_tuning_reads_validation_rows_and_mixes_across_a_jump():
 def test_a_missing_lightgbm_is_explained(model, clinic, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.raises(InputError, match="baselines"):
-        cegb(Contest(model, clinic, clinic.test))
+        cegb(Comparison(model, clinic, clinic.test))
 
 
 def test_cegb_can_buy_nothing_even_where_a_good_feature_is_nearly_free():
     data = probes.bargain()
     data = replace(data, prices=probes.price_list([1000, 1, 1, 1, 1, 1]))
-    contest = Contest(
+    comparison = Comparison(
         fit(data, probes.quick(data, rounds=1)), data, data.test, [0], effort=Effort(trade_offs=0)
     )
-    assert not contest.tuned(cegb(contest)).by_budget[0].cost.any()
+    assert not comparison.tuned(cegb(comparison)).by_budget[0].cost.any()
 
 
 def test_a_row_that_runs_out_of_money_stops_at_its_last_stage():
@@ -92,7 +93,7 @@ def test_a_row_that_runs_out_of_money_stops_at_its_last_stage():
 
 
 def test_cegb_reads_only_the_features_that_it_is_limited_to(model, clinic):
-    variants = limited_to(Contest(model, clinic, clinic.test), np.arange(8) == 7)
+    variants = limited_to(Comparison(model, clinic, clinic.test), np.arange(8) == 7)
     assert {
         name for variant in variants for row in variant.test.purchases for name in model.acquired(row)
     } == {"x1", "x7"}

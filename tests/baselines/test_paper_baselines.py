@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ol_jax.baselines import radin, rl_based
-from ol_jax.baselines.boosting import boost
-from ol_jax.baselines.contest import Contest, Effort
-from ol_jax.baselines.suite import BASELINES, baseline_names
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError
+from ol_jax.evaluation.baselines.boosting import boost
+from ol_jax.evaluation.baselines.comparison import Comparison, Effort
 from ol_jax.evaluation.ranking import Ndcg
+from ol_jax.research.baselines import radin, rl_based
+from ol_jax.research.baselines.registry import BASELINES, find_baselines
 from ol_jax.training.trainer import fit
 from tests import probes
 
@@ -21,12 +21,12 @@ LITTLE = Effort(trees=40, trade_offs=0.4, updates=0.15)
 @pytest.fixture(scope="module")
 def signpost():
     data = probes.signpost()
-    return Contest(fit(data, probes.quick(data)), data, data.test, [1, 3], [2, 3], effort=LITTLE)
+    return Comparison(fit(data, probes.quick(data)), data, data.test, [1, 3], [2, 3], effort=LITTLE)
 
 
-def outcome(name, contest):
-    traces = BASELINES[name].run(contest)
-    for budget, trace in zip(contest.budgets, traces.by_budget, strict=True):
+def outcome(name, comparison):
+    traces = BASELINES[name].run(comparison)
+    for budget, trace in zip(comparison.budgets, traces.by_budget, strict=True):
         assert trace.cost.max() <= budget
     return traces.by_mean_cost
 
@@ -53,8 +53,8 @@ def test_rl_based_predicts_from_what_fits_in_a_budget(signpost):
 @pytest.mark.parametrize("name", ["greedy-miser", "adapt-gbrt", "cstc", "cronus"])
 def test_trees_take_the_cheap_twin(signpost, name):
     data = probes.bargain()
-    contest = Contest(signpost.model.with_prices(data.prices), data, data.test, [], [1], effort=LITTLE)
-    (trace,) = outcome(name, contest)
+    comparison = Comparison(signpost.model.with_prices(data.prices), data, data.test, [], [1], effort=LITTLE)
+    (trace,) = outcome(name, comparison)
     assert probes.accuracy(trace, data.test) == 1
     assert set(trace.purchases[trace.purchases >= 0]) == {1}
 
@@ -65,11 +65,11 @@ def test_a_network_sees_no_cell_that_it_did_not_buy(signpost, variants):
     unbought = ~signpost.model.known(honest.purchases)
     assert unbought.any()
     rows = replace(signpost.rows, cells=np.where(unbought, 99, signpost.rows.cells))
-    np.testing.assert_array_equal(variants(replace(signpost, rows=rows))[-2].test.belief, honest.belief)
+    np.testing.assert_array_equal(variants(replace(signpost, rows=rows))[-2].test.probs, honest.probs)
 
 
 def test_stages_add_up_to_lightgbms_prediction_from_the_cells_charged_for(model, clinic):
-    trees = boost(Contest(model, clinic, clinic.test, effort=Effort(trees=3)), {"num_leaves": 3})
+    trees = boost(Comparison(model, clinic, clinic.test, effort=Effort(trees=3)), {"num_leaves": 3})
     (stage,) = trees.stages(clinic.test)
     assert not stage.read.all()
     hidden = replace(clinic.test, cells=np.where(stage.read, clinic.test.cells, 99))
@@ -88,13 +88,13 @@ def test_rankers_spend_on_the_documents_that_may_come_first(signpost, name):
     data = Dataset(data.schema, data.prices, *parts)
     calibration = signpost.model.calibration._replace(class_weights=np.ones(3))
     model = replace(signpost.model, schema=data.schema, calibration=calibration)
-    (trace,) = outcome(name, Contest(model, data, data.test, [], [1.6], ndcg_at=3, effort=LITTLE))
-    assert Ndcg(data.test, data.schema.classes, 3)(trace.belief).mean() > 0.99
+    (trace,) = outcome(name, Comparison(model, data, data.test, [], [1.6], ndcg_at=3, effort=LITTLE))
+    assert Ndcg(data.test, data.schema.classes, 3)(trace.probs).mean() > 0.99
     assert trace.cost.mean() < 1.65
 
 
 def test_names():
-    assert baseline_names(["CSTC", "rl_based"]) == ["rl-based", "cstc"]
-    assert len(baseline_names("all")) == 12
+    assert find_baselines(["CSTC", "rl_based"]) == [BASELINES["rl-based"], BASELINES["cstc"]]
+    assert len(find_baselines("all")) == 12
     with pytest.raises(InputError, match="cronus"):
-        baseline_names(["chronos"])
+        find_baselines(["chronos"])

@@ -4,9 +4,9 @@ import sys
 import jax
 import pytest
 
-from ol_jax.bench import machine, scaling, timing
-from ol_jax.bench.flops import certainty_flops
 from ol_jax.cli import main
+from ol_jax.research.bench import machine, scaling, timing
+from ol_jax.research.bench.flops import certainty_flops
 from ol_jax.training.recipes import TABLE_1
 
 
@@ -88,7 +88,7 @@ def test_bad_flags_are_refused_before_anything_is_measured(bench, arguments, mes
 
 def test_algorithm_1_in_pytorch_updates_as_often_as_the_paper():
     torch = pytest.importorskip("torch")
-    from ol_jax.bench.torch_algorithm1 import Algorithm1, Networks
+    from ol_jax.research.bench.torch_algorithm1 import Algorithm1, Networks
 
     algorithm = Algorithm1(Networks(*TABLE_1["diabetes"]), 45, 2, "cpu")
     assert len(list(algorithm.play(torch.ones(45), 0))) == algorithm.updates == int(45 / 1.45)

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 import pytest
 
-from ol_jax.bench.flops import traced_flops
-from ol_jax.bench.h100 import Loop, launches
+from ol_jax.research.bench.flops import traced_flops
+from ol_jax.research.bench.h100 import Loop, launches
 
 COMMAND = [sys.executable, "-m", "ol_jax", "bench", "compile", "--json"]
 HLO = """

@@ -13,7 +13,7 @@ import pytest
 from filelock import FileLock
 
 from ol_jax.cli import main
-from ol_jax.model.arrays import load_arrays
+from ol_jax.storage.arrays import load_arrays
 from tests import probes
 
 NAMES = ["age", "=1+1", "a|b", "[bold]TSH$", "x4", "x5", "colour", "x7"]

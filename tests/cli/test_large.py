@@ -9,7 +9,7 @@ import pytest
 from ol_jax.cli import main
 from ol_jax.data import limits
 from ol_jax.errors import InputError
-from ol_jax.model.folder import RunFolder
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
 from ol_jax.training.config import Config
 from ol_jax.training.trainer import Trainer

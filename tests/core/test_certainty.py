@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from ol_jax.bench.certainty import fast, naive
-from ol_jax.core import certainty as module
 from ol_jax.core.backend import compiling_for
-from ol_jax.core.certainty import certainty, narrow, softmax_certainty
-from ol_jax.core.dropout import as_masks, draw_bank
-from ol_jax.core.networks import Predictor
 from ol_jax.core.task import Classification
 from ol_jax.core.tiles import map_tiles
+from ol_jax.methods.opportunistic import certainty as module
+from ol_jax.methods.opportunistic.certainty import certainty, narrow, softmax_certainty
+from ol_jax.methods.opportunistic.dropout import as_masks, draw_bank
+from ol_jax.methods.opportunistic.networks import PNetwork
+from ol_jax.research.bench.certainty import fast, naive
 
 TASK, WIDTHS, KEY = Classification(3), (64, 32, 15), jax.random.key(0)
 
 
 @pytest.fixture(scope="module")
-def predictor():
-    return jax.tree.map(lambda leaf: leaf + 0.05, Predictor(5, WIDTHS, 3, nnx.Rngs(0)))  # No bias stays 0.
+def p_network():
+    return jax.tree.map(lambda leaf: leaf + 0.05, PNetwork(5, WIDTHS, 3, nnx.Rngs(0)))  # No bias stays 0.
 
 
 @pytest.fixture(scope="module")
@@ -26,11 +26,11 @@ def inputs():
     return jax.random.normal(KEY, (9, 5)) / 2
 
 
-def masked_passes(predictor, first, bank):
-    def belief(first, masks):
-        return jax.nn.softmax(predictor(first, masks)[0])
+def masked_passes(p_network, first, bank):
+    def probs(first, masks):
+        return jax.nn.softmax(p_network(first, masks)[0])
 
-    return jax.vmap(jax.vmap(belief, (None, 0)), (0, None))(first, as_masks(bank, WIDTHS)).mean(1)
+    return jax.vmap(jax.vmap(probs, (None, 0)), (0, None))(first, as_masks(bank, WIDTHS)).mean(1)
 
 
 @pytest.mark.parametrize(
@@ -43,19 +43,19 @@ def masked_passes(predictor, first, bank):
         (0.5, 50, "bfloat16", 5e-3),
     ],
 )
-def test_narrowed_networks_equal_masked_ones(predictor, inputs, monkeypatch, rate, tile, dtype, tolerance):
+def test_narrowed_networks_equal_masked_ones(p_network, inputs, monkeypatch, rate, tile, dtype, tolerance):
     monkeypatch.setattr(module, "BLOCK", 100 if rate == 0.2 else 2**16)
     monkeypatch.setattr(module, "tiling", lambda: module.Tiling(16, tile, 7, 1024))
-    bank, first = draw_bank(KEY, WIDTHS, rate, 120), jax.vmap(predictor.first)(inputs)
-    found = jax.jit(lambda: certainty(TASK, narrow(predictor, bank, dtype), first))()
-    np.testing.assert_allclose(found, jax.jit(masked_passes)(predictor, first, bank), atol=tolerance)
+    bank, first = draw_bank(KEY, WIDTHS, rate, 120), jax.vmap(p_network.first)(inputs)
+    found = jax.jit(lambda: certainty(TASK, narrow(p_network, bank, dtype), first))()
+    np.testing.assert_allclose(found, jax.jit(masked_passes)(p_network, first, bank), atol=tolerance)
 
 
-def test_a_fixed_number_of_kept_units_agrees_with_bernoulli_dropout(predictor, inputs):
-    expected = jax.jit(naive, static_argnums=3)(predictor, inputs, KEY, 8000)
-    found = jax.jit(fast, static_argnums=(3, 4))(predictor, inputs, KEY, 8000, "float32")
+def test_a_fixed_number_of_kept_units_agrees_with_bernoulli_dropout(p_network, inputs):
+    expected = jax.jit(naive, static_argnums=3)(p_network, inputs, KEY, 8000)
+    found = jax.jit(fast, static_argnums=(3, 4))(p_network, inputs, KEY, 8000, "float32")
     np.testing.assert_allclose(found, expected, atol=0.025)
-    without_dropout = softmax_certainty(TASK, predictor, jax.vmap(predictor.first)(inputs))
+    without_dropout = softmax_certainty(TASK, p_network, jax.vmap(p_network.first)(inputs))
     assert jnp.abs(without_dropout - expected).max() > 0.05
 
 

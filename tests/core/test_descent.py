@@ -9,13 +9,13 @@ import numpy as np
 import optax
 import pytest
 
-from ol_jax.core import learner as core
 from ol_jax.core.backend import compiling_for
-from ol_jax.core.descent import Weights, descend
-from ol_jax.core.dropout import as_masks
 from ol_jax.core.encoder import encode
-from ol_jax.core.episode import NO_ACTION
-from ol_jax.core.lessons import cells_of, draw_minibatches
+from ol_jax.core.rollout import NO_ACTION
+from ol_jax.methods.opportunistic import learner as core
+from ol_jax.methods.opportunistic.dropout import as_masks
+from ol_jax.methods.opportunistic.transitions import cells_of, draw_minibatches
+from ol_jax.methods.opportunistic.update import Weights, descend
 from ol_jax.training.trainer import Trainer
 from tests.probes import quick, quick_paper
 
@@ -61,18 +61,18 @@ def test_updates_equal_adam_on_the_losses_of_section_3_2(trained):
     def loss(networks, slot, step, mask):
         inputs = encode(agent.encoder, episodes.cells[slot], episodes.known_after[slot] <= step)
         masks = [layer[mask % settings.samples] for layer in as_masks(bank, settings.p_widths)]
-        outputs, activations = networks.predictor(networks.predictor.first(inputs), masks)
-        value = networks.valuer(networks.valuer.summarise(inputs, activations))[
+        outputs, activations = networks.p_network(networks.p_network.first(inputs), masks)
+        value = networks.q_network(networks.q_network.summarise(inputs, activations))[
             episodes.purchases[slot, step]
         ]
         q_loss = jnp.where(step < episodes.length[slot], (value - episodes.gains[slot, step]) ** 2, 0)
-        norms = jnp.linalg.norm(networks.predictor.first.kernel[...], axis=1)
+        norms = jnp.linalg.norm(networks.p_network.first.kernel[...], axis=1)
         return q_loss - jax.nn.log_softmax(outputs)[episodes.label[slot]] + settings.sparsity * norms.sum()
 
     def step(weights, minibatch):
         rows = (
-            minibatch.lessons.slot,
-            minibatch.lessons.step,
+            minibatch.transitions.slot,
+            minibatch.transitions.step,
             minibatch.first_mask + jnp.arange(settings.batch),
         )
         gradients = jax.grad(lambda own: jax.vmap(loss, (None, 0, 0, 0))(own, *rows).mean())(weights.networks)
@@ -91,11 +91,11 @@ def test_minibatches_go_through_the_stored_episodes_evenly(trained, updates):
     settings = replace(learner.agent.settings, updates=updates, batch=24, masked=16)
     agent, episodes = replace(learner.agent, settings=settings), jax.device_get(state.replay.episodes)
     drawn = jax.jit(draw_minibatches)(agent, state.replay, learner.key)
-    counts = np.bincount(drawn.each.lessons.slot.ravel(), minlength=64)
+    counts = np.bincount(drawn.each.transitions.slot.ravel(), minlength=64)
     assert (len(counts), counts.sum(), np.ptp(counts) <= 1) == (64, 40 * updates, True)
 
     last = jax.device_get(jax.tree.map(lambda leaf: leaf[-1], drawn.each))
-    cells, (slot, step, label, _, action, _) = cells_of(agent, drawn.shuffled, last), last.lessons
+    cells, (slot, step, label, _, action, _) = cells_of(agent, drawn.shuffled, last), last.transitions
     np.testing.assert_array_equal(cells.values.T, episodes.cells[slot])
     np.testing.assert_array_equal(label, episodes.label[slot])
     np.testing.assert_array_equal(cells.known.T[:24], (episodes.known_after[slot] <= step[:, None])[:24])

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType, PartitionSpec
 
-from ol_jax.core import certainty, fused, kernels
-from ol_jax.core import learner as core
-from ol_jax.core.episode import play_episode
-from ol_jax.core.gains import episode_gains
+from ol_jax.core.rollout import rollout
 from ol_jax.core.task import Classification
-from ol_jax.training.kernel_choice import random_predictor
+from ol_jax.methods.opportunistic import certainty, fused, kernels
+from ol_jax.methods.opportunistic import learner as core
+from ol_jax.methods.opportunistic.gains import episode_gains
+from ol_jax.training.kernel_choice import random_p_network
 from ol_jax.training.trainer import new_learner
 from tests.probes import quick_paper
 
@@ -24,19 +24,19 @@ pytestmark = pytest.mark.filterwarnings("ignore:The Pallas Triton backend is dep
 
 def problem(widths, classes, states, samples, seed=0):
     rng = np.random.default_rng(seed)
-    predictor = random_predictor(1, widths, classes, seed)
+    p_network = random_p_network(1, widths, classes, seed)
     bank = tuple(rng.random((samples, width)).argsort()[:, : (width + 1) // 2] for width in widths)
-    return predictor, bank, rng.standard_normal((states, widths[0]))
+    return p_network, bank, rng.standard_normal((states, widths[0]))
 
 
-def by_kernel(predictor, bank, first, dtype="bfloat16", interpret=True):
-    classes = predictor.rest[-1].out_features
-    return fused.fused_certainty(classes, fused.pack(predictor, bank, dtype), first, interpret)
+def by_kernel(p_network, bank, first, dtype="bfloat16", interpret=True):
+    classes = p_network.rest[-1].out_features
+    return fused.fused_certainty(classes, fused.pack(p_network, bank, dtype), first, interpret)
 
 
-def by_xla(predictor, bank, first, dtype="bfloat16"):
-    task = Classification(predictor.rest[-1].out_features)
-    return certainty.certainty(task, certainty.narrow(predictor, bank, dtype), first)
+def by_xla(p_network, bank, first, dtype="bfloat16"):
+    task = Classification(p_network.rest[-1].out_features)
+    return certainty.certainty(task, certainty.narrow(p_network, bank, dtype), first)
 
 
 @pytest.fixture(autouse=True)
@@ -75,12 +75,12 @@ def for_cuda(function, *arguments, devices=1):
 
 @pytest.mark.parametrize(("widths", "classes"), [((512, 512, 128, 64), 10), ((300, 7), 130)])
 def test_the_kernel_lowers_for_cuda_under_vmap_and_a_checked_shard_map(widths, classes):
-    def spread(predictor, bank, firsts):
-        members = jax.vmap(partial(by_kernel, predictor, bank, interpret=False))
+    def spread(p_network, bank, firsts):
+        members = jax.vmap(partial(by_kernel, p_network, bank, interpret=False))
         return jax.shard_map(members, in_specs=jax.P("devices"), out_specs=jax.P("devices"))(firsts)
 
-    predictor, bank, first = problem(widths, classes, 3, 2)
-    assert TRITON_CALL in for_cuda(spread, predictor, bank, np.stack([first] * 4), devices=2)
+    p_network, bank, first = problem(widths, classes, 3, 2)
+    assert TRITON_CALL in for_cuda(spread, p_network, bank, np.stack([first] * 4), devices=2)
 
 
 @pytest.fixture(scope="module")
@@ -97,11 +97,11 @@ def test_a_round_over_two_devices_lowers_for_cuda_with_the_kernel(learner, clini
 
 def test_gains_follow_the_setting_on_a_gpu_alone(learner, clinic, monkeypatch):
     cells, labels = clinic.train.cells[:6], clinic.train.labels[:6]
-    inputs = jax.eval_shape(core.init, learner, cells[0], labels[0]).networks.predictor.first.in_features
+    inputs = jax.eval_shape(core.init, learner, cells[0], labels[0]).networks.p_network.first.in_features
 
     @jax.jit
     def played():
-        play = partial(play_episode, learner.agent.market, lambda _: jnp.arange(7.0), budget=60, steps=4)
+        play = partial(rollout, learner.agent.env_params, lambda _: jnp.arange(7.0), budget=60, steps=4)
         return jax.vmap(play)(cells)
 
     def traced(kernel):
@@ -109,7 +109,7 @@ def test_gains_follow_the_setting_on_a_gpu_alone(learner, clinic, monkeypatch):
         return jax.jit(partial(episode_gains, agent, learner.inputs_of)).trace(*given)
 
     _, bank, _ = problem((32, 16), 3, 1, 2)
-    given = random_predictor(inputs, (32, 16), 3), bank, played(), labels
+    given = random_p_network(inputs, (32, 16), 3), bank, played(), labels
     assert "pallas_call" not in str(traced("fused").jaxpr)
     monkeypatch.setattr(kernels, "can_fuse", lambda: True)
     monkeypatch.setattr(fused, "fused_certainty", partial(fused.fused_certainty, interpret=True))

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from ol_jax.core import env
-from ol_jax.core import learner as core
-from ol_jax.core.dropout import as_masks, draw_bank
 from ol_jax.core.encoder import encode
-from ol_jax.core.gains import candidate_gains, episode_gains
-from ol_jax.core.lessons import cells_of, draw_minibatches
-from ol_jax.core.losses import LEAST_LOGIT, _error, losses
-from ol_jax.core.rewards import REWARDS
-from ol_jax.core.schedule import epsilon, learning_rate, teaches_q
 from ol_jax.core.task import NO_LABEL
+from ol_jax.methods.opportunistic import learner as core
+from ol_jax.methods.opportunistic.dropout import as_masks, draw_bank
+from ol_jax.methods.opportunistic.gains import candidate_gains, episode_gains
+from ol_jax.methods.opportunistic.losses import MIN_LOGIT, _error, losses
+from ol_jax.methods.opportunistic.rewards import REWARDS
+from ol_jax.methods.opportunistic.schedule import epsilon, learning_rate, teaches_q
+from ol_jax.methods.opportunistic.transitions import cells_of, draw_minibatches
 from ol_jax.training.trainer import Trainer
 from tests.probes import quick, quick_paper
 
@@ -53,14 +53,14 @@ def test_labels_change_no_purchase_of_their_own_episode(bench):
     other, _ = train_round(bench.learner, bench.start, bench.cells, (bench.labels + 1) % 3)
     np.testing.assert_array_equal(other.replay.episodes.purchases, bench.state.replay.episodes.purchases)
     assert not np.array_equal(
-        other.networks.predictor.first.kernel[...], bench.state.networks.predictor.first.kernel[...]
+        other.networks.p_network.first.kernel[...], bench.state.networks.p_network.first.kernel[...]
     )
 
 
 def test_rows_with_no_label_teach_q_and_not_p(bench):
     state, _ = train_round(bench.learner, bench.start, bench.cells, np.full(50, NO_LABEL, np.int32))
-    chex.assert_trees_all_equal(state.networks.predictor, bench.start.networks.predictor)
-    assert np.abs(state.networks.valuer.head[...]).max() > 0
+    chex.assert_trees_all_equal(state.networks.p_network, bench.start.networks.p_network)
+    assert np.abs(state.networks.q_network.head[...]).max() > 0
 
 
 def test_q_sends_no_gradient_into_p(bench):
@@ -74,43 +74,43 @@ def test_q_sends_no_gradient_into_p(bench):
         return losses(bench.agent, bench.learner.inputs_of, trained, minibatch, cells, masks).q.sum()
 
     gradients = jax.jit(jax.grad(q_loss))(networks)
-    assert not any(leaf.any() for leaf in jax.tree.leaves(gradients.predictor))
-    assert all(leaf.any() for leaf in jax.tree.leaves(gradients.valuer))
+    assert not any(leaf.any() for leaf in jax.tree.leaves(gradients.p_network))
+    assert all(leaf.any() for leaf in jax.tree.leaves(gradients.q_network))
 
 
 def test_gains_equal_equation_7_worked_out_state_by_state(bench):
-    agent, predictor = bench.agent, bench.state.networks.predictor
+    agent, p_network = bench.agent, bench.state.networks.p_network
     gains = jax.jit(episode_gains)(
-        agent, bench.learner.inputs_of, predictor, bench.bank, bench.episodes, bench.labels
+        agent, bench.learner.inputs_of, p_network, bench.bank, bench.episodes, bench.labels
     )
 
     @jax.jit
     def certainty(state):
-        first = predictor.first(encode(agent.encoder, state.cells, state.known))
-        return jax.vmap(lambda masks: jax.nn.softmax(predictor(first, masks)[0]))(
+        first = p_network.first(encode(agent.encoder, state.cells, state.known))
+        return jax.vmap(lambda masks: jax.nn.softmax(p_network(first, masks)[0]))(
             as_masks(bench.bank, (32, 16))
         ).mean(0)
 
     for row in range(6):
-        state, expected = env.reset(agent.market, bench.cells[row], 60), np.zeros(7)
+        state, expected = env.reset(agent.env_params, bench.cells[row], 60), np.zeros(7)
         for step in range(int(bench.episodes.final.step[row])):
-            after = env.step(agent.market, state, bench.episodes.purchases[row, step], bench.cells[row])
+            after = env.step(agent.env_params, state, bench.episodes.purchases[row, step], bench.cells[row])
             expected[step], state = np.abs(certainty(after) - certainty(state)).sum(), after
         assert expected.any()
         np.testing.assert_allclose(gains[row], expected, atol=1e-5)
 
 
 def test_candidate_gains_equal_those_of_whole_forward_passes(bench):
-    agent, predictor = replace(bench.agent, reward=REWARDS["loss"]), bench.state.networks.predictor
-    action_of = np.asarray(agent.market.prices.action_of)
+    agent, p_network = replace(bench.agent, reward=REWARDS["loss"]), bench.state.networks.p_network
+    action_of = np.asarray(agent.prices.action_of)
 
     def forward(known):
-        first = jax.vmap(lambda cells: predictor.first(encode(agent.encoder, cells, known)))(bench.cells)
-        return first, jax.nn.softmax(jax.vmap(predictor)(first)[0])
+        first = jax.vmap(lambda cells: p_network.first(encode(agent.encoder, cells, known)))(bench.cells)
+        return first, jax.nn.softmax(jax.vmap(p_network)(first)[0])
 
     first, before = forward(action_of == 1)
     gains = candidate_gains(
-        agent, predictor, first.T, before.T, bench.cells.T, bench.labels, bench.learner.inputs_of[2:]
+        agent, p_network, first.T, before.T, bench.cells.T, bench.labels, bench.learner.inputs_of[2:]
     ).T
     for action in range(2, 7):
         after = forward((action_of == 1) | (action_of == action))[1]
@@ -145,7 +145,7 @@ def test_the_target_moves_softly(clinic):
     )
     expected = jax.tree.map(lambda new, old: 0.05 * new + 0.95 * old, state.networks, start.networks)
     chex.assert_trees_all_close(state.target, expected, atol=1e-6)
-    assert np.abs(state.networks.valuer.head[...]).max() > 1e-3
+    assert np.abs(state.networks.q_network.head[...]).max() > 1e-3
 
 
 def test_the_paper_schedules(clinic):
@@ -172,9 +172,9 @@ def test_rewards(name, label, gain):
 
 
 def test_a_bounded_q_learns_a_mean_gain_and_stays_in_range_when_that_is_negative(clinic):
-    agent, belief = Trainer(clinic, quick(clinic)).members[0].learner.agent, jnp.full(3, 1 / 3)
+    agent, probs = Trainer(clinic, quick(clinic)).members[0].learner.agent, jnp.full(3, 1 / 3)
     gains = jnp.array([[0.5, -0.3], [0.1, -0.3]])
-    slope = jax.grad(lambda raw: _error(agent, raw[:, None], gains, belief).sum())
+    slope = jax.grad(lambda raw: _error(agent, raw[:, None], gains, probs).sum())
     useful, harmful = jax.lax.fori_loop(0, 2000, lambda _, raw: raw - slope(raw), jnp.zeros(2))
     assert jax.nn.sigmoid(useful) * np.log(3) == pytest.approx(0.1, abs=1e-3)
-    assert harmful == pytest.approx(LEAST_LOGIT, abs=0.5)
+    assert harmful == pytest.approx(MIN_LOGIT, abs=0.5)

@@ -8,7 +8,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 class Handler(SimpleHTTPRequestHandler):
     def copyfile(self, source, output):
-        output.write(source.read(self.server.most_bytes))
+        output.write(source.read(self.server.max_bytes))
 
     def log_message(self, *_):
         pass
@@ -16,9 +16,9 @@ class Handler(SimpleHTTPRequestHandler):
 
 @contextmanager
 def mirror(folder, monkeypatch):
-    """Setting the server's `most_bytes` cuts its answers short."""
+    """Setting the server's `max_bytes` cuts its answers short."""
     with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        server.most_bytes = None
+        server.max_bytes = None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("OL_JAX_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")

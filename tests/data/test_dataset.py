@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from pydantic import TypeAdapter
 
-from ol_jax.data.dataset import load_dataset
 from ol_jax.data.features import MAX_CATEGORIES
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Schema, TableOptions
+from ol_jax.datasets.loading import load_dataset
 from ol_jax.errors import InputError, InputWarning
 
 pytestmark = pytest.mark.filterwarnings("error::ol_jax.errors.InputWarning")

@@ -4,10 +4,10 @@ import hashlib
 import pooch
 import pytest
 
-from ol_jax.data import uci
-from ol_jax.data.addresses import ADDRESSES, Address
-from ol_jax.data.download import cache_folder
-from ol_jax.data.source import locate
+from ol_jax.datasets import uci
+from ol_jax.datasets.addresses import ADDRESSES, Address
+from ol_jax.datasets.download import cache_folder
+from ol_jax.datasets.source import locate
 from ol_jax.errors import InputError
 from tests.data.serving import mirror
 
@@ -69,18 +69,18 @@ def test_a_bad_download_is_not_kept(server, served, name, content, cause):
 
 
 def test_a_connection_that_breaks_once_is_tried_again(server, monkeypatch):
-    server.most_bytes = 10
+    server.max_bytes = 10
     monkeypatch.setattr(pooch.core.time, "sleep", lambda _: setattr(server, "most_bytes", None))
     assert locate(FILE, None).read_bytes() == CONTENT
 
 
 def test_a_broken_connection_leaves_nothing_and_can_be_tried_again(server, monkeypatch):
     monkeypatch.setattr(pooch.core.time, "sleep", lambda _: None)
-    server.most_bytes = 10
+    server.max_bytes = 10
     with pytest.raises(InputError, match="not downloaded"):
         locate(FILE, None)
     assert not cached()
-    server.most_bytes = None
+    server.max_bytes = None
     assert locate(FILE, None).read_bytes() == CONTENT
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from ol_jax.data.cells import Column
-from ol_jax.data.price_files import read_prices
 from ol_jax.data.schema import TableOptions
-from ol_jax.data.source import read_table
+from ol_jax.datasets.source import read_table
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.io.price_files import read_prices
 from tests.data.saving import rewritten, saved, xlsx, xpt
 
 pytestmark = pytest.mark.filterwarnings("error::ol_jax.errors.InputWarning")

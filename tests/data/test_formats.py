@@ -14,12 +14,12 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from ol_jax.data import limits
-from ol_jax.data.dataset import load_dataset, load_rows
-from ol_jax.data.error_costs import read_error_costs
-from ol_jax.data.price_files import read_prices
 from ol_jax.data.schema import UNSEEN, TableOptions
-from ol_jax.data.source import read_table
+from ol_jax.datasets.loading import load_dataset, load_rows
+from ol_jax.datasets.source import read_table
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.io.error_costs import read_error_costs
+from ol_jax.io.price_files import read_prices
 from tests.data.saving import arrays, grid, records, saved, xlsx, xpt
 
 pytestmark = pytest.mark.filterwarnings("error::ol_jax.errors.InputWarning")

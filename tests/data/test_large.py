@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax.data import chunk_split, limits, text_chunks
+from ol_jax.data import chunk_split, limits
 from ol_jax.data.chunks import Chunks, joined, prefetched
-from ol_jax.data.dataset import load_dataset, load_rows, load_test_rows
+from ol_jax.data.draws import StoredDraws
 from ol_jax.data.schema import NO_LABEL, TableOptions
-from ol_jax.data.source import open_table, read_table
+from ol_jax.datasets.loading import load_dataset, load_rows, load_test_rows
+from ol_jax.datasets.source import open_table, read_table
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.imbalance.remedies import class_weights
-from ol_jax.training.draws import StoredDraws
+from ol_jax.io import text_chunks
+from ol_jax.preprocessing.imbalance.remedies import class_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*looks like an identifier")
 
@@ -105,7 +106,7 @@ def test_held_out_cells_choose_nothing(frame, save):
 
 @pytest.mark.parametrize("most_pairs", [10**5, 10])
 def test_groups_stay_together(frame, save, monkeypatch, most_pairs):
-    monkeypatch.setattr(chunk_split, "MOST_PAIRS", most_pairs)
+    monkeypatch.setattr(chunk_split, "MAX_PAIRS", most_pairs)
     frame["patient"] = (frame.row % 400).astype(str)
     frame.loc[::50, "y"] = None
     with pytest.warns(InputWarning, match="no label.*: 80, the first on row 1"):
@@ -159,7 +160,7 @@ def test_a_fault_names_its_place(frame, save, name, place):
 
 
 def test_a_target_of_measurements_is_refused_early(frame, save, monkeypatch):
-    monkeypatch.setattr(chunk_split, "MOST_VALUES", 500)
+    monkeypatch.setattr(chunk_split, "MAX_VALUES", 500)
     with pytest.raises(InputError, match="over 500 different values"):
         load_dataset(save(frame), TableOptions(target="row"))
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax.data import nhanes_survey
-from ol_jax.data.addresses import ADDRESSES
-from ol_jax.data.download import cache_folder
-from ol_jax.data.nhanes_book import CYCLES, VARIABLES, files_of, xpt_path
-from ol_jax.data.nhanes_survey import CHECKSUMS, JOINED, checksum, join, read_survey
+from ol_jax.datasets import nhanes_survey
+from ol_jax.datasets.addresses import ADDRESSES
+from ol_jax.datasets.download import cache_folder
+from ol_jax.datasets.nhanes_book import CYCLES, VARIABLES, files_of, xpt_path
+from ol_jax.datasets.nhanes_survey import CHECKSUMS, JOINED, checksum, join, read_survey
 from ol_jax.errors import InputError, InputWarning
 from tests.data.saving import xpt
 from tests.data.serving import mirror

@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ol_jax.data.cells import Column
-from ol_jax.data.dataset import load_rows
-from ol_jax.data.delimited import parse_table
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Schema, TableOptions
+from ol_jax.datasets.loading import load_rows
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.io.delimited import parse_table
 
 pytestmark = pytest.mark.filterwarnings("error::ol_jax.errors.InputWarning")
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ol_jax.core.ranges import forecast
-from ol_jax.data.dataset import load_dataset
 from ol_jax.data.scale import fit_scale, strata
 from ol_jax.data.schema import NO_LABEL, TableOptions
+from ol_jax.datasets.loading import load_dataset
 from ol_jax.errors import InputError, InputWarning
 
 REGRESSION = TableOptions(target="y", task="regression")

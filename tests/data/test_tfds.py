@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from ol_jax.data import limits
-from ol_jax.data.dataset import load_dataset, load_rows
-from ol_jax.data.nhanes_survey import JOINED
 from ol_jax.data.schema import TableOptions
+from ol_jax.datasets.loading import load_dataset, load_rows
+from ol_jax.datasets.nhanes_survey import JOINED
 from ol_jax.errors import InputError
 from ol_jax.training.config import Config
 

@@ -165,9 +165,9 @@ def test_code_of_the_users_is_used_and_never_imported_unasked(tmp_path, monkeypa
         ({"categorical": [9]}, "column 9"),
         ({"settings": {"rouns": 1}}, "Did you mean 'rounds'"),
         ({"reward": "no_such_module:f"}, "cannot be imported"),
-        ({"reward": lambda state, belief: True}, "stop= takes a function of"),
+        ({"reward": lambda state, probs: True}, "stop= takes a function of"),
         ({"reward": lambda before, after, label: after}, "must give one number"),
-        ({"stop": lambda state, belief: bool(jnp.max(belief) > 0.9)}, "jax.numpy"),
+        ({"stop": lambda state, probs: bool(jnp.max(probs) > 0.9)}, "jax.numpy"),
     ],
 )
 def test_bad_parameters_are_named(fitted, parameters, message):

@@ -4,9 +4,9 @@ from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score, precision_score, recall_score
 
 from ol_jax.evaluation import metrics
-from ol_jax.evaluation.comparison import paired_lead
-from ol_jax.evaluation.curves import MOST_BUDGETS, default_budgets, point
-from ol_jax.model.trace import Trace
+from ol_jax.evaluation.curves import MAX_BUDGETS, default_budgets, point
+from ol_jax.evaluation.metrics import paired_lead
+from ol_jax.inference.trace import Trace
 from tests.probes import price_list
 
 
@@ -21,9 +21,9 @@ def test_the_interval_of_a_proportion_is_wilsons(hits):
 
 def test_a_point_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
-    labels, belief = rng.choice(3, 300, p=[0.7, 0.2, 0.1]), rng.dirichlet(np.ones(3), 300)
-    guess = belief.argmax(1)
-    found = point(1, Trace(np.zeros((300, 0)), np.ones(300), belief, guess), labels, "abc")
+    labels, probs = rng.choice(3, 300, p=[0.7, 0.2, 0.1]), rng.dirichlet(np.ones(3), 300)
+    guess = probs.argmax(1)
+    found = point(1, Trace(np.zeros((300, 0)), np.ones(300), probs, guess), labels, "abc")
     assert found.balanced_accuracy.value == pytest.approx(balanced_accuracy_score(labels, guess))
     assert [each.value for each in found.recall.values()] == pytest.approx(
         recall_score(labels, guess, average=None)
@@ -73,4 +73,4 @@ def test_default_budgets_span_the_prices(costs, ends):
     budgets = default_budgets(price_list(costs))
     assert (budgets[0], budgets[-1]) == ends
     assert budgets == sorted(set(budgets))
-    assert len(budgets) <= MOST_BUDGETS
+    assert len(budgets) <= MAX_BUDGETS

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import ndcg_score
 
-from ol_jax.data.dataset import load_dataset
 from ol_jax.data.schema import Rows
+from ol_jax.datasets.loading import load_dataset
 from ol_jax.errors import InputError
 from ol_jax.evaluation.ranking import Ndcg
 

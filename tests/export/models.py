@@ -5,14 +5,14 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from ol_jax.core.agent import blank_networks
 from ol_jax.core.calibration import Calibration
-from ol_jax.core.dropout import kept_units
-from ol_jax.core.ensemble import stack
-from ol_jax.core.planner import LEVELS, Planner, PlannerNetwork
 from ol_jax.data.encoding import fit_encoder
 from ol_jax.data.schema import UNSEEN, Feature
-from ol_jax.model.model import Model, new_agent
+from ol_jax.inference.model import Model, new_agent
+from ol_jax.methods.lookahead import LEVELS, Planner, PlannerNetwork
+from ol_jax.methods.opportunistic.agent import blank_networks
+from ol_jax.methods.opportunistic.dropout import kept_units
+from ol_jax.methods.opportunistic.model import stack
 from ol_jax.training.calibrate import KNOTS
 from ol_jax.training.planning import money_levels
 from tests import probes

@@ -4,16 +4,16 @@ import pandas as pd
 import pytest
 
 from ol_jax import load
-from ol_jax.data.dataset import load_dataset
 from ol_jax.data.schema import Rows
-from ol_jax.model.folder import RunFolder
+from ol_jax.datasets.loading import load_dataset
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
 from ol_jax.training.trainer import fit
 from tests import probes
 
 
-def enough(state, belief):
-    return (state.spent > 2000) | (belief.max() > 0.85)
+def enough(state, probs):
+    return (state.spent > 2000) | (probs.max() > 0.85)
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +62,6 @@ def test_predict_a_case_acquire_and_onnx_agree(heart, driver, limits):
         ].tolist()
         label, _, cost = onnx["run"](
             lambda name: asked.append(name) or values[id][name],  # noqa: B023
-            least_worth=onnx["least_worth"](id),
+            min_gain_per_cost=onnx["least_worth"](id),
         )
         assert (asked, label, cost) == (case.acquired, str(case.prediction), pytest.approx(case.cost))

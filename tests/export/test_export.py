@@ -12,9 +12,9 @@ import pytest
 from ol_jax.cli import main
 from ol_jax.errors import InputError
 from ol_jax.export import export
-from ol_jax.model.folder import RunFolder
-from ol_jax.model.mean_cost import Threshold
-from ol_jax.model.operating import OperatingPoint, Wishes, operating_point
+from ol_jax.inference.mean_cost import Threshold
+from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
+from ol_jax.storage.folder import RunFolder
 from tests import probes
 from tests.export.models import random_model, ward
 
@@ -60,19 +60,19 @@ def assert_agrees(names, point, rows, **limits):
 
 
 def assert_agrees_under_each_rule(driver, model, data, budget, mean_cost):
-    point = operating_point(model, Wishes(None, NO_CONFIDENCE, mean_cost), lambda: data.validation)
+    point = operating_point(model, Constraints(None, NO_CONFIDENCE, mean_cost), lambda: data.validation)
     names = driver(point)
     assert names["manifest"]["mix"]
     traces = [assert_agrees(names, point, data.test)]
-    everything = OperatingPoint(model, Wishes(None, NO_CONFIDENCE)).run(data.test)
+    everything = OperatingPoint(model, Constraints(None, NO_CONFIDENCE)).run(data.test)
     usual = float(np.median(everything.certainty)) + 1e-3
-    for wishes in (Wishes(budget, NO_CONFIDENCE), Wishes(None, usual)):
+    for constraints in (Constraints(budget, NO_CONFIDENCE), Constraints(None, usual)):
         limits = {
-            "budget": model.prices.budget(wishes.budget),
-            "confidence": wishes.confidence,
+            "budget": model.prices.budget(constraints.budget),
+            "confidence": constraints.confidence,
             "least_worth": 0,
         }
-        traces.append(assert_agrees(names, OperatingPoint(model, wishes), data.test, **limits))
+        traces.append(assert_agrees(names, OperatingPoint(model, constraints), data.test, **limits))
     for trace in traces:
         assert trace.cost.mean() < everything.cost.mean()
         assert len(np.unique(trace.purchases, axis=0)) > 1
@@ -88,9 +88,9 @@ def test_onnx_buys_and_predicts_as_the_model_does(driver, request, kind):
 
 def test_onnx_follows_error_costs_and_the_manifests_limits(driver, ensemble):
     model = ensemble.with_error_costs(ERROR_COSTS)
-    point = operating_point(model, Wishes(12, 0.6), lambda: DATA.validation)
+    point = operating_point(model, Constraints(12, 0.6), lambda: DATA.validation)
     trace = assert_agrees(driver(point), point, DATA.test)
-    assert (trace.prediction != trace.belief.argmax(1)).any()
+    assert (trace.prediction != trace.probs.argmax(1)).any()
 
 
 def table(manifest, cells):
@@ -102,7 +102,7 @@ def table(manifest, cells):
 
 
 def test_one_step_serves_a_table_in_both_formats(driver, manual, ensemble):
-    point = OperatingPoint(ensemble, Wishes(7.4, NO_CONFIDENCE))
+    point = OperatingPoint(ensemble, Constraints(7.4, NO_CONFIDENCE))
     names, cells = driver(point), DATA.test.cells
     export(point, "stablehlo", Path("model.stablehlo"))
     exec(manual[2], names)
@@ -118,15 +118,15 @@ def test_one_step_serves_a_table_in_both_formats(driver, manual, ensemble):
         (rows,) = np.nonzero(purchase >= 0)
         state["bought"][rows, purchase[rows]] = True
         state["spent"][rows] += np.asarray(outputs["asking"])[rows, purchase[rows]]
-    np.testing.assert_allclose(outputs["probabilities"], trace.belief, atol=1e-5)
+    np.testing.assert_allclose(outputs["probabilities"], trace.probs, atol=1e-5)
     np.testing.assert_array_equal(outputs["prediction"], trace.prediction)
 
 
 def test_a_known_value_is_used_but_is_not_sold_and_unlocks_no_discount(driver, ensemble):
-    def rule(state, belief):
-        return (state.step >= 2) & (belief.max() > 0)
+    def rule(state, probs):
+        return (state.step >= 2) & (probs.max() > 0)
 
-    names = driver(OperatingPoint(replace(ensemble, rule=rule), Wishes()))
+    names = driver(OperatingPoint(replace(ensemble, rule=rule), Constraints()))
     state = table(names["manifest"], np.ones((4, 8)))
     state["bought"][:, 1] = True
     state["known"][1, [2, 4]] = state["known"][2, [4, 5]] = state["bought"][3, 2] = True
@@ -137,13 +137,13 @@ def test_a_known_value_is_used_but_is_not_sold_and_unlocks_no_discount(driver, e
     assert (scores[:3, [2, 4]] > -np.inf).tolist() == [[True, True], [False, True], [True, False]]
     assert action[3] == 3, "no rule stops what a discount has made free"
     known = state["known"][:3] | (np.arange(8) < 2)
-    np.testing.assert_allclose(beliefs[:3], ensemble.believe(state["cells"][:3], known), atol=1e-5)
+    np.testing.assert_allclose(beliefs[:3], ensemble.probs(state["cells"][:3], known), atol=1e-5)
     state["bought"][:, 5] = True
     assert names["session"].run(["action"], state)[0].tolist() == [-1, -1, -1, 3]
 
 
 def test_an_infinite_threshold_buys_only_what_is_required(driver, ensemble):
-    point = OperatingPoint(ensemble, Wishes(None, NO_CONFIDENCE), Threshold(math.inf))
+    point = OperatingPoint(ensemble, Constraints(None, NO_CONFIDENCE), Threshold(math.inf))
     assert (assert_agrees(driver(point), point, DATA.test).cost == 0.1).all()
 
 
@@ -197,11 +197,11 @@ def test_the_command_refuses_bad_input_and_writes_nothing(run, capsys, out, flag
 def test_an_absent_package_is_named(paper, tmp_path, monkeypatch, format, package):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(InputError, match=f"{package}.*`export` extra"):
-        export(OperatingPoint(paper, Wishes()), format, tmp_path / "m")
+        export(OperatingPoint(paper, Constraints()), format, tmp_path / "m")
 
 
 def test_a_rule_that_onnx_cannot_hold_is_refused_by_name(paper, write):
-    model = replace(paper, rule=lambda state, belief: jnp.sort(belief)[-2] < 0.1)
+    model = replace(paper, rule=lambda state, probs: jnp.sort(probs)[-2] < 0.1)
     with pytest.raises(InputError, match=r"`sort`.*stablehlo"):
-        export(OperatingPoint(model, Wishes()), "onnx", path := write("older", "m.onnx"))
+        export(OperatingPoint(model, Constraints()), "onnx", path := write("older", "m.onnx"))
     assert path.read_text() == "older"

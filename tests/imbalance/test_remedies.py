@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ol_jax.data.draws import row_weights
 from ol_jax.data.schema import NO_LABEL, Feature
 from ol_jax.errors import InputError
-from ol_jax.imbalance.remedies import class_weights, ratios, rebalance
+from ol_jax.preprocessing.imbalance.remedies import class_weights, ratios, rebalance
 from ol_jax.training.balancing import with_ratio
-from ol_jax.training.draws import row_weights
 from ol_jax.training.resolve import resolve, shape_of
 from ol_jax.training.trainer import Trainer, fit
 from tests import probes
@@ -106,8 +106,8 @@ def test_the_ratio_is_chosen_without_test_rows_and_leaves_probabilities_true(cli
     chosen = with_ratio(blind, probes.quick(clinic, balance="undersample"))
     assert chosen.ratio in ratios(clinic.class_sizes, None)
     assert with_ratio(blind, given := replace(chosen, ratio=1.25)) is given
-    belief = fit(blind, chosen).run(clinic.test.cells, budget=clinic.prices.required).belief
-    np.testing.assert_allclose(belief.mean(0), clinic.class_sizes / len(clinic.train), atol=0.05)
+    probs = fit(blind, chosen).run(clinic.test.cells, budget=clinic.prices.required).probs
+    np.testing.assert_allclose(probs.mean(0), clinic.class_sizes / len(clinic.train), atol=0.05)
 
 
 def test_streamed_rows_and_a_stray_ratio_are_refused(clinic):

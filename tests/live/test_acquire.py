@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from ol_jax import UNAVAILABLE, FetchError
-from ol_jax.live.acquire import Purse, acquire
+from ol_jax.online.acquire import Fetcher, acquire
 
 IDS = list(range(100, 160))
 
@@ -22,16 +22,16 @@ class Lab:
         return self.cells[np.array(ids) - 100, int(name[1])]
 
 
-def run(model, purse):
-    return acquire(model, IDS, purse, 9, None, np.zeros(len(IDS)))
+def run(model, fetcher):
+    return acquire(model, IDS, fetcher, 9, None, np.zeros(len(IDS)))
 
 
 def test_only_what_is_bought_is_fetched_once_and_in_batches(model, clinic):
     cells = clinic.test.cells[: len(IDS)]
-    trace, expected = run(model, Purse(lab := Lab(cells))), model.run(cells, budget=9)
+    trace, expected = run(model, Fetcher(lab := Lab(cells))), model.run(cells, budget=9)
     np.testing.assert_array_equal(trace.purchases, expected.purchases)
     np.testing.assert_array_equal(trace.cost, expected.cost)
-    np.testing.assert_allclose(trace.belief, expected.belief, atol=1e-6)
+    np.testing.assert_allclose(trace.probs, expected.probs, atol=1e-6)
     assert lab.sold == Counter((100 + row, f"x{at}") for row, at in np.argwhere(model.known(trace.purchases)))
     assert len(lab.calls) < lab.sold.total() / 10
 
@@ -39,9 +39,9 @@ def test_only_what_is_bought_is_fetched_once_and_in_batches(model, clinic):
 def test_after_a_failure_nothing_is_paid_for_twice(model, clinic):
     lab = Lab(clinic.test.cells, fails_at=9)
     with pytest.raises(FetchError, match="TimeoutError: no answer") as failure:
-        run(model, Purse(lab, batch_size=25))
+        run(model, Fetcher(lab, batch_size=25))
     assert sum(map(len, failure.value.bought.values())) == lab.sold.total() > 0
-    trace = run(model, Purse(lab, failure.value.bought, batch_size=25))
+    trace = run(model, Fetcher(lab, failure.value.bought, batch_size=25))
     assert set(lab.sold.values()) == {1}
     assert max(map(len, lab.calls)) == 25
     np.testing.assert_array_equal(trace.purchases, model.run(clinic.test.cells[:60], budget=9).purchases)
@@ -51,12 +51,12 @@ def test_after_a_failure_nothing_is_paid_for_twice(model, clinic):
     "form", [lambda own: own, pd.Series, lambda own: pd.Series([own[id] for id in sorted(own)])]
 )
 def test_values_may_come_by_id(form):
-    assert Purse(lambda name, ids: form({id: 2 * id for id in ids[::-1]}))("x", [5, 7]) == [10, 14]
+    assert Fetcher(lambda name, ids: form({id: 2 * id for id in ids[::-1]}))("x", [5, 7]) == [10, 14]
 
 
 def test_a_series_that_could_be_by_id_or_by_position_is_refused():
     with pytest.raises(FetchError, match="two ways"):
-        Purse(lambda name, ids: pd.Series([10, 20, 30]))("x", [2, 0, 1])
+        Fetcher(lambda name, ids: pd.Series([10, 20, 30]))("x", [2, 0, 1])
 
 
 @pytest.mark.parametrize(
@@ -69,10 +69,10 @@ def test_a_series_that_could_be_by_id_or_by_position_is_refused():
 )
 def test_a_bad_answer_is_named_and_the_rest_is_kept(model, fetch, message, kept):
     with pytest.raises(FetchError, match=message) as failure:
-        run(model, Purse(fetch))
+        run(model, Fetcher(fetch))
     assert len(failure.value.bought) == kept
 
 
 def test_what_is_unavailable_is_not_charged(model):
-    trace = run(model, Purse(lambda name, ids: [1 if name in ("x0", "x6") else UNAVAILABLE] * len(ids)))
+    trace = run(model, Fetcher(lambda name, ids: [1 if name in ("x0", "x6") else UNAVAILABLE] * len(ids)))
     assert set(trace.cost) == {1}

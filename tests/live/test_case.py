@@ -8,7 +8,7 @@ import pytest
 
 from ol_jax import UNAVAILABLE, Case, InputError, InputWarning
 from ol_jax.data.prices import PriceList
-from ol_jax.model.folder import RunFolder
+from ol_jax.storage.folder import RunFolder
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -157,7 +157,7 @@ def test_a_case_saved_at_every_step_ends_as_one_that_was_not(model, clinic, limi
 
 
 def test_a_retrained_model_keeps_what_a_case_has_bought(case, model):
-    other = replace(model, rule=lambda state, belief: state.step > 3)
+    other = replace(model, rule=lambda state, probs: state.step > 3)
     with pytest.warns(InputWarning, match="another model"):
         assert Case.from_json(case.to_json(), other).acquired == ["x1"]
 

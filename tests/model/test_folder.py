@@ -7,7 +7,7 @@ import pytest
 
 import ol_jax
 from ol_jax.errors import InputError
-from ol_jax.model.folder import FORMAT, RunFolder
+from ol_jax.storage.folder import FORMAT, RunFolder
 from ol_jax.training import runs
 from ol_jax.training.checkpoints import restore
 from ol_jax.training.config import Config, read_config
@@ -123,11 +123,11 @@ def test_a_run_of_every_format_opens_whole(version):
     trace = model.run(run.rows("test").cells, budget=5)
     assert model.planner is not None
     assert trace.purchases.tolist() == expected["purchases"]
-    np.testing.assert_allclose(trace.belief, expected["belief"], atol=1e-4)
+    np.testing.assert_allclose(trace.probs, expected["belief"], atol=1e-4)
 
     assert read_config(run.path).settings["rounds"] == model.settings.rounds
     trainer = Trainer(run.dataset(), run.manifest.settings)
     restore(run, trainer)
     assert trainer.rounds_done == expected["checkpoint"]
     trainer.step()
-    assert np.isfinite(trainer.ensemble().run(run.rows("test").cells).belief).all()
+    assert np.isfinite(trainer.ensemble().run(run.rows("test").cells).probs).all()

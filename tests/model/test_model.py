@@ -5,8 +5,8 @@ import pytest
 
 from ol_jax.errors import InputError
 from ol_jax.evaluation.curves import default_budgets, point
-from ol_jax.model.mean_cost import Spending
-from ol_jax.model.operating import Wishes, operating_point
+from ol_jax.inference.mean_cost import CostCurve
+from ol_jax.inference.operating import Constraints, operating_point
 from ol_jax.training.trainer import fit
 from tests import probes
 from tests.probes import accuracy, price_list, quick, quick_paper
@@ -72,8 +72,8 @@ def test_one_play_serves_all_budgets_at_one_price():
 
 def test_confidence_stops_at_the_first_state_that_reaches_it(either, clinic):
     cells = clinic.test.cells
-    stopped, receipts = either.run(cells, confidence=0.8), either.buy(cells)
-    along = [either.trace(cells, receipts.first(steps)) for steps in range(1, 8)]
+    stopped, bought = either.run(cells, confidence=0.8), either.buy(cells)
+    along = [either.trace(cells, bought.first(steps)) for steps in range(1, 8)]
     certainties = np.array([trace.certainty for trace in along])
     # x3 is free, and so taken, as soon as x2 is bought.
     may_stop = np.array(
@@ -86,7 +86,7 @@ def test_confidence_stops_at_the_first_state_that_reaches_it(either, clinic):
 
 
 def test_a_rule_of_the_users_own(model, clinic):
-    trace = replace(model, rule=lambda state, belief: state.known[7]).run(clinic.test.cells)
+    trace = replace(model, rule=lambda state, probs: state.known[7]).run(clinic.test.cells)
     assert {model.acquired(row)[-1] for row in trace.purchases} == {"x7"}
     assert trace.cost.mean() < model.run(clinic.test.cells).cost.mean()
 
@@ -129,7 +129,7 @@ def test_certainty_is_calibrated_after_class_weights(fresh):
     budgets = default_budgets(model.prices)
     for budget, trace in zip(budgets, model.run_budgets(fresh.cells, budgets), strict=True):
         assert point(budget, trace, fresh.labels, model.schema.classes).calibration_error < 0.06
-        np.testing.assert_allclose(trace.belief.mean(0), [0.6, 0.3, 0.1], atol=0.05)
+        np.testing.assert_allclose(trace.probs.mean(0), [0.6, 0.3, 0.1], atol=0.05)
     assert np.mean(model.run(fresh.cells, budget=0.1).prediction == 2) > 0.2, (
         "yet the rare class is predicted"
     )
@@ -137,26 +137,26 @@ def test_certainty_is_calibrated_after_class_weights(fresh):
 
 @pytest.mark.parametrize("mean_cost", [0.1, 0.6, 3, 8, 15])
 def test_a_mean_cost_is_met(either, fresh, mean_cost):
-    threshold = Spending(either, fresh.take(slice(1500))).threshold(mean_cost)
+    threshold = CostCurve(either, fresh.take(slice(1500))).threshold(mean_cost)
     rows = fresh.take(slice(1500, None))
-    cost = either.run(rows.cells, least_worth=threshold.for_rows(rows.ids)).cost
+    cost = either.run(rows.cells, min_gain_per_cost=threshold.for_rows(rows.ids)).cost
     assert cost.mean() == pytest.approx(mean_cost, abs=5 * cost.std() / len(rows) ** 0.5 + 1e-9)
 
 
 def test_a_mean_cost_beats_the_same_hard_budget(model, clinic, fresh):
-    flexible = operating_point(model, Wishes(mean_cost=7), lambda: clinic.validation).run(fresh)
+    flexible = operating_point(model, Constraints(mean_cost=7), lambda: clinic.validation).run(fresh)
     assert accuracy(flexible, fresh) > accuracy(model.run(fresh.cells, budget=7), fresh)
 
 
 def test_a_jump_in_cost_is_bridged_by_the_id():
     data = probes.bargain()
     model = fit(data, quick(data))
-    threshold, rows = Spending(model, data.validation).threshold(0.4), data.train
-    cost = model.run(rows.cells, least_worth=threshold.for_rows(rows.ids)).cost
+    threshold, rows = CostCurve(model, data.validation).threshold(0.4), data.train
+    cost = model.run(rows.cells, min_gain_per_cost=threshold.for_rows(rows.ids)).cost
     assert set(cost) == {0, 1}
     assert cost.mean() == pytest.approx(0.4, abs=0.04)
     np.testing.assert_array_equal(threshold.for_rows(rows.ids[::-1])[::-1], threshold.for_rows(rows.ids))
-    assert not model.run(rows.cells, least_worth=threshold.for_rows(rows.ids, mix=False)).cost.any()
+    assert not model.run(rows.cells, min_gain_per_cost=threshold.for_rows(rows.ids, mix=False)).cost.any()
 
 
 def test_dearer_errors_buy_more_and_beat_buying_all_or_nothing(model, clinic, fresh):
@@ -165,7 +165,7 @@ def test_dearer_errors_buy_more_and_beat_buying_all_or_nothing(model, clinic, fr
         costs = scale * np.array([[0, 1, 1], [1, 0, 1], [5, 5, 0]])
         priced = model.with_error_costs(costs)
         traces = [
-            operating_point(priced, Wishes(), lambda: clinic.validation).run(fresh),
+            operating_point(priced, Constraints(), lambda: clinic.validation).run(fresh),
             *priced.run_budgets(fresh.cells, [0.1, 99]),
         ]
         chosen, *extremes = (np.mean(trace.cost + costs[fresh.labels, trace.prediction]) for trace in traces)
@@ -178,10 +178,10 @@ def test_dearer_errors_buy_more_and_beat_buying_all_or_nothing(model, clinic, fr
 def test_a_higher_floor_on_recall_is_reached_at_a_higher_cost(model, fresh):
     costs = []
     for floor in (0.5, 0.85, 0.98):
-        trace = operating_point(model, Wishes(min_recall={2: floor}), lambda: fresh).run(fresh)
+        trace = operating_point(model, Constraints(min_recall={2: floor}), lambda: fresh).run(fresh)
         assert np.mean(trace.prediction[fresh.labels == 2] == 2) >= floor
         assert accuracy(trace, fresh) > 0.3
         costs.append(trace.cost.mean())
     assert costs[0] < costs[1]
     with pytest.raises(InputError, match="No way of running"):
-        operating_point(model, Wishes(budget=0.1, min_recall={1: 0.9, 2: 0.9}), lambda: fresh)
+        operating_point(model, Constraints(budget=0.1, min_recall={1: 0.9, 2: 0.9}), lambda: fresh)

@@ -8,7 +8,7 @@ import pytest
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Feature
-from ol_jax.model.folder import RunFolder
+from ol_jax.storage.folder import RunFolder
 
 NAMES = (
     "__proto__",

@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ol_jax.core.episode import NO_ACTION
+from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.errors import InputError
 from ol_jax.report import cases
 from ol_jax.report.page import write_report
-from ol_jax.report.purchases import MOST_ACTIONS, outlays, receipts_of, timing
+from ol_jax.report.purchases import MAX_ACTIONS, outlays, receipts_of, timing
 from tests import probes
 
 BUDGETS = (0.1, 3, 8, 30)
@@ -42,7 +42,7 @@ def test_many_features_are_summed_and_many_steps_share_columns():
     purchases = np.argsort(np.random.default_rng(0).random((100, 784)))[:, :50]
     spending, order = outlays(probes.price_list([1] * 784), purchases), timing(purchases)
     assert sum(each.spent for each in spending.largest) + spending.others_spent == pytest.approx(50)
-    assert len(spending.largest) == len(order.commonest) == MOST_ACTIONS
+    assert len(spending.largest) == len(order.commonest) == MAX_ACTIONS
     assert len(order.spans) <= 10
     assert [step for first, last in order.spans for step in range(first, last + 1)] == [*range(1, 51)]
 

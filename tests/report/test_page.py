@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ol_jax.baselines.contest import Traces
 from ol_jax.cli import main
 from ol_jax.cli.train import _report
-from ol_jax.model.trace import Trace
+from ol_jax.evaluation.baselines.comparison import Traces
+from ol_jax.evaluation.baselines.suite import Baseline
+from ol_jax.evaluation.study import LEARNED, Study, run_study
+from ol_jax.inference.trace import Trace
 from ol_jax.report import cases
-from ol_jax.report.evaluation import LEARNED, Study, run_study
 from ol_jax.report.page import write_page, write_report
 from ol_jax.training.trainer import fit
 from tests import probes
@@ -124,12 +125,10 @@ def test_the_headline_is_what_the_model_was_trained_for(model, clinic, visit, tm
 
 
 def test_baselines_rewrite_the_runs_page_only_for_its_own_prices(run, visit, tmp_path, monkeypatch):
-    def quick_baselines(contest, names):
-        return {
-            "CEGB": Traces([contest.model.run(contest.rows.cells, budget=1) for _ in contest.budgets], [])
-        }
+    def quick(comparison):
+        return Traces([comparison.model.run(comparison.rows.cells, budget=1) for _ in comparison.budgets], [])
 
-    monkeypatch.setattr("ol_jax.report.evaluation.run_baselines", quick_baselines)
+    monkeypatch.setattr("ol_jax.research.baselines.registry.USUAL", {"cegb": Baseline("CEGB", quick)})
     monkeypatch.setattr("ol_jax.report.plots.plot_evaluation", lambda *arguments: None)
     classes = run.manifest.schema.classes
     costs = {truth: {other: 50 for other in classes if other != truth} for truth in classes}
@@ -152,7 +151,7 @@ def test_baselines_rewrite_the_runs_page_only_for_its_own_prices(run, visit, tmp
 
 
 def test_a_long_case_is_cut_short_and_still_adds_up(model, clinic, visit, tmp_path, monkeypatch):
-    monkeypatch.setattr(cases, "MOST_STEPS", 2)
+    monkeypatch.setattr(cases, "MAX_STEPS", 2)
     study = run_study(model, clinic, clinic.test.take([0]), [30])
     write_page(study, tmp_path / "page.html", "one row")
     steps = [step for step in cells(visit(tmp_path / "page.html"), "case-steps") if step[2]]
@@ -163,8 +162,8 @@ def test_a_long_case_is_cut_short_and_still_adds_up(model, clinic, visit, tmp_pa
 def test_many_classes_and_no_purchases_make_a_small_page(model, clinic, visit, tmp_path):
     rng, names = np.random.default_rng(0), tuple(f"{number} {'long ' * 40}" for number in range(150))
     rows = replace(clinic.train, labels=np.arange(len(clinic.train)) % len(names))
-    belief = rng.dirichlet(np.ones(len(names)), len(rows))
-    trace = Trace(np.zeros((len(rows), 0), int), np.zeros(len(rows)), belief, belief.argmax(1))
+    probs = rng.dirichlet(np.ones(len(names)), len(rows))
+    trace = Trace(np.zeros((len(rows), 0), int), np.zeros(len(rows)), probs, probs.argmax(1))
     policies = dict.fromkeys((LEARNED, "cheapest first"), Traces([trace] * 16, []))
     study = Study(replace(model, schema=replace(model.schema, classes=names)), rows, range(16), [], policies)
     write_page(study, tmp_path / "page.html", "many", cases=False)

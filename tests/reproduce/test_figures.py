@@ -4,13 +4,13 @@ import jax
 import pandas as pd
 import pytest
 
-from ol_jax.core.agent import new_networks
 from ol_jax.errors import InputError
-from ol_jax.reproduce.arms import ARMS
-from ol_jax.reproduce.claims import findings
-from ol_jax.reproduce.lab import Lab
-from ol_jax.reproduce.plan import draw_all, figure_names, parse_shares
-from ol_jax.reproduce.problems import Problem, Spec
+from ol_jax.methods.opportunistic.agent import new_networks
+from ol_jax.research.reproduce.arms import ARMS
+from ol_jax.research.reproduce.claims import findings
+from ol_jax.research.reproduce.lab import Lab
+from ol_jax.research.reproduce.plan import draw_all, figure_names, parse_shares
+from ol_jax.research.reproduce.problems import Problem, Spec
 from ol_jax.training.trainer import new_learner
 from tests import probes
 
@@ -57,7 +57,7 @@ def test_q_has_as_many_parameters_without_sharing(clinic):
     def parameters(arm):
         agent = new_learner(clinic, ARMS[arm](toy(clinic))).agent
         networks = jax.eval_shape(lambda: new_networks(agent, jax.random.key(0)))
-        return sum(leaf.size for leaf in jax.tree.leaves(networks.valuer))
+        return sum(leaf.size for leaf in jax.tree.leaves(networks.q_network))
 
     assert parameters("unshared") == pytest.approx(parameters("paper"), rel=0.02)
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from ol_jax.evaluation.metrics import Estimate
-from ol_jax.reproduce.claims import Claim, record
-from ol_jax.reproduce.problems import SPECS, Problem
-from ol_jax.reproduce.scores import Scores, lead
+from ol_jax.research.reproduce.claims import Claim, record
+from ol_jax.research.reproduce.problems import SPECS, Problem
+from ol_jax.research.reproduce.scores import Scores, lead
 
 LIMITS = np.array([1.0, 2, 4])
 

@@ -11,9 +11,9 @@ from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Feature
 from ol_jax.data.store import Store
 from ol_jax.errors import InputError
-from ol_jax.selection.choice import METHODS, Choice
-from ol_jax.selection.judging import judge_components
-from ol_jax.selection.pool import Pool
+from ol_jax.preprocessing.selection.choice import METHODS, Choice
+from ol_jax.preprocessing.selection.judging import judge_components
+from ol_jax.preprocessing.selection.pool import Pool
 from ol_jax.training.pruning import Pruning, narrowed, prune
 from tests import probes
 

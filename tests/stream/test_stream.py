@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from ol_jax import InputError, InputWarning, Stream
-from ol_jax.stream.exploration import Exploration
-from ol_jax.stream.recency import Recency
+from ol_jax.online.stream.exploration import Exploration
+from ol_jax.online.stream.recency import Recency
 from tests import probes
 
 X, Y = probes.patients(1500)
@@ -132,7 +132,7 @@ def test_recency_helps_where_labels_come_in_runs_and_does_no_harm_elsewhere(run,
     for label in np.repeat(rng.integers(2, size=5000 // run), run):
         hint = label if rng.random() < 0.7 else 1 - label
         cues = recency.next_cues(np.where(np.arange(2) == hint, 0.7, 0.3))
-        hits.append(recency.belief(cues).argmax() == label)
+        hits.append(recency.probs(cues).argmax() == label)
         recency.learn(cues, label, age=0)
     assert np.mean(hits) > least
 

@@ -10,9 +10,9 @@ from scipy import stats
 
 from ol_jax.cli import main
 from ol_jax.errors import InputError
-from ol_jax.model.arrays import load_arrays
-from ol_jax.sweep import training
-from ol_jax.sweep.grid import parse_variations, read_grid
+from ol_jax.research.sweep import training
+from ol_jax.research.sweep.grid import parse_variations, read_grid
+from ol_jax.storage.arrays import load_arrays
 from ol_jax.training.trainer import Trainer
 from tests import probes
 

@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 
 from ol_jax import InputError, InputWarning
-from ol_jax.core import backend, kernels
+from ol_jax.core import backend
 from ol_jax.core.backend import Program, compiling_for
-from ol_jax.model.arrays import flatten
-from ol_jax.model.folder import RunFolder
-from ol_jax.model.user_code import NO_CODE
-from ol_jax.stream import learner as online
-from ol_jax.sweep.training import free_bytes
+from ol_jax.inference.user_code import NO_CODE
+from ol_jax.methods.opportunistic import kernels
+from ol_jax.online.stream import learner as online
+from ol_jax.research.sweep.training import free_bytes
+from ol_jax.storage.arrays import flatten
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training import hosts, loop, members, planning, runs
 from ol_jax.training import trainer as training
 from ol_jax.training.checkpoints import restore

@@ -33,12 +33,12 @@ def test_sure_and_right_answers_have_a_loss_of_zero_and_their_member_is_kept():
     data = probes.dataset(np.column_stack([LABELS, NOISE[0, :, 1:]]), LABELS)
     trainer = Trainer(data, resolve("tuned", shape_of(data)))
     sure = trainer.state[0].best
-    sure.predictor.rest[-1].bias[...] = np.array([99, 0], np.float32)
+    sure.p_network.rest[-1].bias[...] = np.array([99, 0], np.float32)
     member = trainer.members[0]
     member.held_out.labels[:] = 0
     trainer.state[: trainer.settings.folds] = [member.check(trainer.state[0], sure)] * trainer.settings.folds
     assert trainer.trial_losses()[0] == 0
-    assert len(trainer.ensemble().members.valuer.head) == trainer.settings.folds
+    assert len(trainer.ensemble().members.q_network.head) == trainer.settings.folds
 
 
 def test_selection_chooses_its_own_size_on_separable_classes():

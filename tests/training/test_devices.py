@@ -15,9 +15,9 @@ import pandas as pd
 import pytest
 
 from ol_jax.cli import main
-from ol_jax.core.learner import train_round
-from ol_jax.model.arrays import load_arrays
-from ol_jax.model.folder import RunFolder
+from ol_jax.methods.opportunistic.learner import train_round
+from ol_jax.storage.arrays import load_arrays
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training.checkpoints import restore, rounds_saved
 from ol_jax.training.devices import arranged
 from ol_jax.training.loop import PROFILED_ROUNDS

@@ -3,8 +3,8 @@ from functools import partial
 import jax.numpy as jnp
 import pytest
 
-from ol_jax.core import fused, kernels
 from ol_jax.errors import InputWarning
+from ol_jax.methods.opportunistic import fused, kernels
 from ol_jax.training import kernel_choice
 from ol_jax.training.kernel_choice import Workload, choose_kernel
 from ol_jax.training.recipes import Shape
@@ -42,8 +42,8 @@ def test_a_kernel_that_does_not_compile_gives_way(gpu):
 
 
 @pytest.mark.parametrize("belief", [0.5, jnp.nan])
-def test_a_kernel_that_is_wrong_gives_way(gpu, monkeypatch, belief):
-    monkeypatch.setattr(fused, "fused_certainty", lambda classes, _, first: jnp.full((10, classes), belief))
+def test_a_kernel_that_is_wrong_gives_way(gpu, monkeypatch, probs):
+    monkeypatch.setattr(fused, "fused_certainty", lambda classes, _, first: jnp.full((10, classes), probs))
     with pytest.warns(InputWarning, match="disagrees"):
         assert choose_kernel(WORK) == "xla"
 

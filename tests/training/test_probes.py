@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from ol_jax.core import env
-from ol_jax.core.agent import outlook
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.model.folder import RunFolder
-from ol_jax.model.mean_cost import Spending
-from ol_jax.model.model import new_agent
+from ol_jax.inference.mean_cost import CostCurve
+from ol_jax.inference.model import new_agent
+from ol_jax.methods.opportunistic.agent import output
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training.trainer import fit
 from tests import probes
 from tests.probes import accuracy, price_list, quick, quick_paper
@@ -49,7 +49,7 @@ def test_a_discount_factor_sees_a_pair_that_helps_only_together():
     # The first of the pair gains nothing and the second an L1 change of 1. A decoy leaves no room for them.
     agent = new_agent(model.schema, model.prices, model.settings, model.encoder)
     networks = jax.tree.map(lambda leaf: leaf[0], model.members)
-    values = outlook(agent, networks, env.reset(agent.market, data.test.cells[0], 2)).values
+    values = output(agent, networks, env.reset(agent.env_params, data.test.cells[0], 2)).values
     assert values[:2].max() == pytest.approx(0.8, abs=0.12)
     with pytest.raises(InputError, match="learned its prices"):
         model.with_prices(price_list([2] * 6))
@@ -87,8 +87,8 @@ def test_finds_features_that_help_only_together(tmp_path):
     assert accuracy(model.run(rows.cells, budget=2), rows) > 0.6, (
         "the decoys are best when the three are out of reach"
     )
-    least_worth = Spending(model, data.validation).threshold(3).for_rows(rows.ids)
-    assert accuracy(model.run(rows.cells, least_worth=least_worth), rows) > 0.85
+    min_gain_per_cost = CostCurve(model, data.validation).threshold(3).for_rows(rows.ids)
+    assert accuracy(model.run(rows.cells, min_gain_per_cost=min_gain_per_cost), rows) > 0.85
     with pytest.warns(InputWarning, match="planned ahead"):
         myopic = model.with_prices(price_list([2] * 8))
     assert accuracy(myopic.run(rows.cells, budget=6), rows) < 0.8

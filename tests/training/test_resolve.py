@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from ol_jax.core.settings import Settings
 from ol_jax.errors import InputError
+from ol_jax.methods.opportunistic.settings import Settings
 from ol_jax.training.config import Config, read_config
 from ol_jax.training.recipes import Shape
 from ol_jax.training.resolve import parse_assignments, resolve

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from ol_jax.core.task import NO_LABEL
+from ol_jax.data.draws import Draws, row_weights
 from ol_jax.data.encoding import fit_encoder
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.imbalance.remedies import class_weights
-from ol_jax.model.arrays import flatten
-from ol_jax.model.folder import RunFolder
+from ol_jax.preprocessing.imbalance.remedies import class_weights
+from ol_jax.storage.arrays import flatten
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training import loop, members, runs, time_limit
 from ol_jax.training.checkpoints import restore
 from ol_jax.training.config import Config
-from ol_jax.training.draws import Draws, row_weights
 from ol_jax.training.planning import money_levels
 from ol_jax.training.trainer import Trainer, fit
 from tests.probes import price_list, quick
@@ -31,7 +31,7 @@ def test_test_rows_choose_nothing_and_a_seed_repeats(clinic, model):
 
 def test_another_seed_gives_another_model(clinic, model):
     other = fit(clinic, quick(clinic, seed=1))
-    assert not np.array_equal(other.members.valuer.head[...], model.members.valuer.head[...])
+    assert not np.array_equal(other.members.q_network.head[...], model.members.q_network.head[...])
 
 
 def test_a_resumed_run_equals_an_unbroken_one(clinic, model, tmp_path):
@@ -66,8 +66,8 @@ def test_a_trial_that_does_badly_on_held_out_rows_is_left_out(clinic):
         trainer.step()
     crushed, sound = trainer.trial_losses()
     assert crushed > 1.2 * sound
-    kept = [state.best.valuer.head[...] for state in trainer.state[2:]]
-    np.testing.assert_array_equal(trainer.model().members.valuer.head[...], kept)
+    kept = [state.best.q_network.head[...] for state in trainer.state[2:]]
+    np.testing.assert_array_equal(trainer.model().members.q_network.head[...], kept)
 
 
 def test_a_check_keeps_the_best_networks_and_not_the_latest(clinic):

@@ -1,0 +1,1 @@
+"""Data sets by name or by path, split and priced."""

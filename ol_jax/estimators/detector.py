@@ -1,0 +1,81 @@
+"""Anomaly detection as a scikit-learn outlier detector."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import OutlierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ol_jax.data.features import find_features
+from ol_jax.data.schema import NO_LABEL, Schema
+from ol_jax.errors import InputError
+from ol_jax.estimators import inputs
+from ol_jax.estimators.tables import TableEstimator
+from ol_jax.preprocessing.anomaly.detector import Detector, fit_detector
+
+
+class AnomalyDetector(OutlierMixin, TableEstimator):
+    """The Python twin of `ol-jax anomalies`, whose flags its parameters are.
+
+    Attributes:
+        threshold_: a row whose `anomaly_score` is above it is an anomaly.
+    """
+
+    def __init__(
+        self,
+        method: str = "iforest",
+        *,
+        share: float | None = None,
+        categorical: Sequence[str | int] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.method = method
+        self.share = share
+        self.categorical = categorical
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Only `supervised` reads `y`: 1 for an anomaly, 0 for a normal row, or a gap."""
+        table = self._first_table(X)
+        options = inputs.table_options(table, None, self.categorical)
+        self._schema = Schema(find_features(table, self._columns, options), (), options)
+        rows = inputs.rows_of(table, self._schema)
+        if self.method == "supervised":
+            column = inputs.label_column(y, len(rows))
+            if not {*column[~pd.isna(column)].tolist()} <= {0, 1}:
+                raise InputError("y must be 1 or True for an anomaly, and 0 or False for a normal row.")
+            rows = replace(rows, labels=np.where(pd.isna(column), NO_LABEL, column).astype(np.int32))
+        self._fit = partial(fit_detector, self.method, self._schema, rows, self.share, self._seed())
+        self._detector: Detector | None = self._fit()
+        self.threshold_ = self._detector.threshold
+        self.offset_ = -self.threshold_
+        return self
+
+    def anomaly_score(self, X: Any) -> np.ndarray:
+        """Higher for stranger rows."""
+        check_is_fitted(self, "threshold_")
+        self._detector = self._detector or self._fit()
+        return self._detector.scores(inputs.rows_of(self._table(X), self._schema).cells)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """As in scikit-learn, lower for stranger rows."""
+        return -self.anomaly_score(X)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """As in scikit-learn, -1 for an anomaly and 1 for a normal row."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+        return self.fit(X, y).predict(X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the rows and the seed, from which the same detector is fitted again."""
+        state = dict(super().__getstate__())
+        return state | {"_detector": None} if "_detector" in state else state

@@ -1,0 +1,34 @@
+"""Estimators around models that are trained already."""
+
+from pathlib import Path
+from typing import Any
+
+from ol_jax.data.dataset import Dataset
+from ol_jax.estimators import storage
+from ol_jax.estimators.classifier import OpportunisticClassifier
+from ol_jax.estimators.regressor import OpportunisticRegressor
+from ol_jax.inference.model import Model
+from ol_jax.inference.user_code import Named, with_rule
+
+
+def load(path: Path | str, *, stop: Named = None) -> Any:
+    """The fitted classifier or regressor in any run folder. No code is imported but the `stop` named here."""
+    model, dataset, info = storage.read(Path(path))
+    return around(with_rule(model, stop), dataset, info)
+
+
+def around(model: Model, dataset: Dataset | None, info: storage.EstimatorInfo) -> Any:
+    settings, schema, columns = model.settings, model.schema, info.columns or model.schema.names
+    estimator = (OpportunisticRegressor if schema.scale else OpportunisticClassifier)(
+        info.prices or model.prices.entries,
+        balance=settings.balance,
+        gaps=settings.gaps,
+        categorical=[name for name in schema.options.categorical if name in columns] or None,
+        stop=model.rule,
+        random_state=settings.seed,
+        **info.parameters,
+    )
+    estimator._adopt(model, dataset, info.classes(schema))
+    estimator._prices = info.prices
+    estimator._expect(columns, columns if info.named else None)
+    return estimator

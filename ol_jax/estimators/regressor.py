@@ -1,0 +1,94 @@
+"""The scikit-learn regressor."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Unpack
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from ol_jax.core.ranges import COVERAGE
+from ol_jax.errors import InputError
+from ol_jax.estimators.base import BaseOpportunistic
+from ol_jax.estimators.serving import Limits
+from ol_jax.inference.user_code import Named
+from ol_jax.io.frames import Costs
+from ol_jax.methods.opportunistic.settings import Balance
+
+
+class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
+    """Buys features for each sample, one after another, and predicts a number from those alone.
+
+    Args:
+        width: stop once the 90% interval is this narrow, in the target's own unit.
+        balance: "weights", "undersample" or "smote" lower the error on rare values, and raise it on others.
+
+    The others are those of `OpportunisticClassifier`.
+    """
+
+    LIMITS = ("budget", "mean_cost", "width")
+
+    def __init__(
+        self,
+        costs: Costs = None,
+        *,
+        budget: float | None = None,
+        mean_cost: float | None = None,
+        width: float | None = None,
+        recipe: Literal["tuned", "paper"] = "tuned",
+        balance: Balance | None = None,
+        gaps: Literal["charged", "unavailable"] | None = None,
+        categorical: Sequence[str | int] | None = None,
+        select: str | None = None,
+        keep: int | None = None,
+        price_weight: float = 0.0,
+        drop_outliers: float = 0.0,
+        outlier_method: str = "iforest",
+        reward: Named = None,
+        stop: Named = None,
+        settings: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.costs = costs
+        self.budget = budget
+        self.mean_cost = mean_cost
+        self.width = width
+        self.recipe = recipe
+        self.balance = balance
+        self.gaps = gaps
+        self.categorical = categorical
+        self.select = select
+        self.keep = keep
+        self.price_weight = price_weight
+        self.drop_outliers = drop_outliers
+        self.outlier_method = outlier_method
+        self.reward = reward
+        self.stop = stop
+        self.settings = settings
+        self.random_state = random_state
+
+    def predict(
+        self, X: Any, *, return_std: bool = False, ids: Sequence[Any] | None = None, **limits: Unpack[Limits]
+    ) -> Any:
+        """Each row is predicted from the cells that it buys. With `return_std`, a pair: also the spreads."""
+        trace = self._run(X, ids, limits)
+        value, spread, _, _ = self.model_.forecast(trace.probs)
+        return (value, spread) if return_std else value
+
+    def predict_interval(
+        self,
+        X: Any,
+        coverage: float = COVERAGE,
+        *,
+        ids: Sequence[Any] | None = None,
+        **limits: Unpack[Limits],
+    ) -> np.ndarray:
+        """A low and a high value for each row."""
+        if not 0 < coverage < 1:
+            raise InputError(f"No interval covers a share of {coverage}. Give a number between 0 and 1.")
+        trace = self._run(X, ids, limits)
+        _, _, low, high = self.model_.forecast(trace.probs, coverage)
+        return np.stack([low, high], axis=1)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **limits: Unpack[Limits]) -> float:
+        return float(r2_score(y, self.predict(X, **limits), sample_weight=sample_weight))

@@ -1,0 +1,195 @@
+"""The terms on which a baseline competes: the rows, the prices, the measure and the effort."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.special import softmax
+
+from ol_jax.core.rollout import NO_ACTION
+from ol_jax.data.dataset import Dataset
+from ol_jax.data.draws import row_weights
+from ol_jax.data.prices import PriceList
+from ol_jax.data.schema import NO_LABEL, Rows
+from ol_jax.evaluation.baselines.tuning import Tuner, Variant
+from ol_jax.evaluation.curves import default_budgets
+from ol_jax.evaluation.ranking import Ndcg, grades_of
+from ol_jax.inference.model import Model
+from ol_jax.inference.trace import Purchases, Trace
+
+Read = Bool[np.ndarray, "rows features"]
+Raw = Float[np.ndarray, "rows outputs"]
+"""A baseline's own outputs: a grade or a z-score, or else the logits of a model with class weights."""
+
+MAX_PREFIXES = 40
+
+
+@dataclass(frozen=True)
+class Effort:
+    rows: int = 50_000
+    """The most training rows."""
+    trees: int = 300
+    """The most rounds of boosting."""
+    trade_offs: float = 1.0
+    """The share of each method's grid of trade-offs that is tried."""
+    updates: float = 1.0
+    """The share of each network's updates that is made."""
+
+    def grid(self, low: float, high: float, count: int) -> list[float]:
+        return np.geomspace(low, high, max(round(count * self.trade_offs), 3)).tolist()
+
+
+class Traces(NamedTuple):
+    """What a policy does under each of some hard budgets, and at each of some mean costs."""
+
+    by_budget: list[Trace]
+    by_mean_cost: list[Trace]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Baselines learn from `dataset` and are tested on `rows`. `model` lends its prices and decision rule."""
+
+    model: Model
+    dataset: Dataset
+    rows: Rows
+    budgets: Sequence[float] = ()
+    mean_costs: Sequence[float] = ()
+    ndcg_at: int | None = None
+    """Rank within queries, and tune for NDCG at this cutoff, in place of the cost of errors."""
+    effort: Effort = field(default_factory=Effort)
+    seed: int = 0
+
+    @cached_property
+    def train(self) -> Rows:
+        return self.dataset.train.take(self.dataset.train.labels != NO_LABEL).sample(self.effort.rows)
+
+    @property
+    def parts(self) -> tuple[Rows, Rows]:
+        """In the order of a `Variant`'s traces."""
+        return self.dataset.validation, self.rows
+
+    @cached_property
+    def ladder(self) -> list[float]:
+        return sorted({*default_budgets(self.model.prices), *self.budgets, *self.mean_costs})
+
+    @cached_property
+    def action_costs(self) -> Float[np.ndarray, " actions"]:
+        """In mean prices. What must be bought anyway is free."""
+        prices = self.model.prices.on_host
+        return np.where(prices.required, 0, prices.full) / max(prices.full.mean(), 1e-9)
+
+    @cached_property
+    def feature_costs(self) -> Float[np.ndarray, " features"]:
+        """For methods that know no bundles: each feature has an equal part of its action's cost."""
+        action_of = self.model.prices.on_host.action_of
+        return (self.action_costs / np.bincount(action_of))[action_of]
+
+    @cached_property
+    def grades(self) -> Float[np.ndarray, " classes"]:
+        return grades_of(self.model.schema.classes)
+
+    def weights(self, rows: Rows) -> Float[np.ndarray, " rows"]:
+        return row_weights(rows.labels, self.model.class_weights)
+
+    def targets(self, rows: Rows) -> Float[np.ndarray, " rows"]:
+        """What boosted trees are fitted to: a class, a grade, or a number as a z-score."""
+        if rows.values is not None:
+            return self._z_scores(rows.values)
+        return self.grades[rows.labels] if self.ndcg_at else rows.labels
+
+    def probs(self, raw: Raw) -> Float[np.ndarray, "rows classes"]:
+        if scale := self.model.schema.scale:  # On the two ranges around the number, so that it is their mean.
+            places = np.interp(raw, self._z_scores(scale.ranges.means), np.arange(len(scale.means)))
+            return self.unweighted(np.maximum(1 - np.abs(places - np.arange(len(scale.means))), 0))
+        if self.ndcg_at:  # A bell around the predicted grade, so that the expected gain rises with it.
+            return softmax(-((self.grades - raw) ** 2) / 2, axis=1)
+        logits = np.c_[np.zeros(len(raw)), raw] if raw.shape[1] == 1 else raw
+        return self.unweighted(softmax(logits, axis=1))
+
+    def unweighted(self, probs: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray, "rows classes"]:
+        odds = probs / self.model.class_weights
+        return odds / odds.sum(1, keepdims=True)
+
+    def doubt(self, raw: Raw) -> Float[np.ndarray, " rows"]:
+        """Higher for rows that deserve more spending: those that may rank first, or are nearly tied."""
+        if self.ndcg_at:
+            return raw[:, 0]
+        return -np.abs(raw[:, 0]) if raw.shape[1] == 1 else -np.diff(np.sort(raw, axis=1)[:, -2:])[:, 0]
+
+    def trace(self, rows: Rows, read: Read, probs: Float[np.ndarray, "rows classes"]) -> Trace:
+        """Of a method that has read these cells."""
+        filled = ~np.isnan(rows.cells) | (self.model.settings.gaps == "charged")
+        probs = probs.astype(np.float32)
+        return Trace(*charge(self.model.prices, read, filled), probs, self.model.decide(probs))
+
+    def variant(self, run: Callable[[Rows], Trace]) -> Variant:
+        return Variant(run(self.dataset.validation), run(self.rows))
+
+    def prefixes(self, model: Model, buy: Callable[[Rows], Purchases]) -> list[Variant]:
+        """A variant for stopping after each number of purchases, where `model` then predicts."""
+        bought, variants = [buy(part) for part in self.parts], list[Variant]()
+        steps = max(own.paid.shape[1] for own in bought)
+        counts = np.geomspace(1, steps, MAX_PREFIXES).round() if steps > MAX_PREFIXES else range(steps + 1)
+        for count in sorted({0, *map(int, counts)}):
+            if count >= self.model.prices.on_host.required.sum():
+                pairs = zip(self.parts, bought, strict=True)
+                validation, test = (model.trace(part.cells, own.first(count)) for part, own in pairs)
+                variants.append(Variant(validation, test, variants[-1] if variants else None))
+        return variants
+
+    def tuned(self, variants: Sequence[Variant]) -> Traces:
+        """For each limit, whichever of a method's variants does best on the validation rows."""
+        tuner = Tuner([*variants, self._idle], self._error, self.rows.groups if self.ndcg_at else None)
+        return Traces([*map(tuner.under_budget, self.budgets)], [*map(tuner.at_mean_cost, self.mean_costs)])
+
+    def _z_scores(self, values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+        taught = np.asarray(self.train.values, np.float64)
+        return (values - taught.mean()) / taught.std()
+
+    @cached_property
+    def _error(self) -> Callable[[Trace], float]:
+        validation = self.dataset.validation
+        if self.ndcg_at:
+            ndcg = Ndcg(validation, self.model.schema.classes, self.ndcg_at)
+            return lambda trace: -float(ndcg(trace.probs).mean())
+        if self.model.schema.scale:
+            return lambda trace: float(self.model.errors(trace, validation) @ self.weights(validation))
+        return lambda trace: float(self.model.error_costs[validation.labels, trace.prediction].mean())
+
+    @cached_property
+    def _idle(self) -> Variant:
+        """Every method may fall back on buying only what it has to, and predicting the classes' shares."""
+        shares = self.dataset.class_sizes / self.dataset.class_sizes.sum()
+        return self.variant(
+            lambda rows: self.trace(rows, np.zeros(rows.cells.shape, bool), np.tile(shares, (len(rows), 1)))
+        )
+
+
+def charge(
+    price_list: PriceList, read: Read, filled: Read | bool = True
+) -> tuple[Int[np.ndarray, "rows steps"], Float[np.ndarray, " rows"]]:
+    """The purchases that reveal what each row read, and the least that they can cost.
+
+    An action is for sale only if one of its cells is `filled`.
+    """
+    action_of, full, discounted, group, required = price_list.on_host
+    by_action = np.argsort(action_of, kind="stable")
+    starts = np.searchsorted(action_of[by_action], np.arange(len(full)))
+    wanted, for_sale = (
+        np.logical_or.reduceat(cells[:, by_action], starts, axis=1)
+        for cells in np.broadcast_arrays(read, filled)
+    )
+    bought = (required | wanted) & for_sale
+    owned, bought = bought | (full == 0), bought & (full > 0)
+    units = bought @ discounted.astype(np.float64)
+    for members in (group == number for number in np.unique(group[group >= 0])):
+        forgone = np.where(owned[:, members], (full - discounted)[members], math.inf).min(1)
+        units += np.where(np.isfinite(forgone), forgone, 0)
+    order = np.argsort(~bought, axis=1, kind="stable")[:, : bought.sum(1).max()]
+    purchases = np.where(np.take_along_axis(bought, order, axis=1), order, NO_ACTION).astype(np.int16)
+    return purchases, price_list.money(units)

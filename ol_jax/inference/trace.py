@@ -1,0 +1,55 @@
+"""What a policy did with some rows. Evaluation reads only traces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ol_jax.core.rollout import NO_ACTION
+
+
+@dataclass(frozen=True)
+class Purchases:
+    """The actions that each row took, in order, and the units of money that each one cost."""
+
+    purchases: Int[np.ndarray, "rows steps"]
+    paid: Int[np.ndarray, "rows steps"]
+
+    def first(self, steps: int) -> "Purchases":
+        return Purchases(self.purchases[:, :steps].copy(), self.paid[:, :steps].copy())
+
+    def trimmed(self) -> "Purchases":
+        """Without the steps that no row reached."""
+        return self.first(int((self.purchases != NO_ACTION).any(0).sum()))
+
+    def within(self, units: int) -> "Purchases":
+        """Each row's purchases, up to the first that passes this total."""
+        kept = np.cumsum(self.paid, axis=1) <= units
+        return Purchases(np.where(kept, self.purchases, NO_ACTION), self.paid * kept).trimmed()
+
+    @staticmethod
+    def concatenate(parts: Sequence["Purchases"]) -> "Purchases":
+        steps = max(part.paid.shape[1] for part in parts)
+        return Purchases(
+            np.concatenate([padded(part.purchases, steps, NO_ACTION) for part in parts]),
+            np.concatenate([padded(part.paid, steps, 0) for part in parts]),
+        )
+
+
+def padded(table: Int[np.ndarray, "rows some"], steps: int, filler: int) -> Int[np.ndarray, "rows steps"]:
+    return np.pad(table, [(0, 0), (0, steps - table.shape[1])], constant_values=filler)
+
+
+@dataclass(frozen=True)
+class Trace:
+    purchases: Int[np.ndarray, "rows steps"]
+    """The actions in the order bought, then `NO_ACTION`."""
+    cost: Float[np.ndarray, " rows"]
+    probs: Float[np.ndarray, "rows classes"]
+    prediction: Int[np.ndarray, " rows"]
+
+    @property
+    def certainty(self) -> Float[np.ndarray, " rows"]:
+        """The probability of the predicted class."""
+        return np.take_along_axis(self.probs, self.prediction[:, None], axis=1)[:, 0]

@@ -1,0 +1,1 @@
+"""Reading tables and price lists from files and data frames."""

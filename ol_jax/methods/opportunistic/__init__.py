@@ -1,0 +1,1 @@
+"""Opportunistic Learning (Kachuee et al., ICLR 2019): P predicts, and Q values each purchase."""

@@ -1,0 +1,107 @@
+"""Certainty by MC dropout (equation 6), which is nearly all of the method's arithmetic.
+
+A dropout sample is a narrower network. `narrow` gathers each sample's weights once, and `certainty` then
+multiplies only those, for many states at a time.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from ol_jax.core.backend import platform
+from ol_jax.core.task import Task
+from ol_jax.core.tiles import take
+from ol_jax.methods.opportunistic.dropout import Bank
+from ol_jax.methods.opportunistic.layers import bias_of
+from ol_jax.methods.opportunistic.networks import PNetwork
+
+BLOCK, MAX_BLOCKS = 2**16, 8
+"""The most activations, of states by kept units, that one core multiplies at a time. They fit its cache."""
+
+
+class Tiling(NamedTuple):
+    states: int
+    samples: int
+    unroll: int
+    path_states: int
+    """Along episodes. It bounds the memory that their first layers take."""
+
+
+def tiling() -> Tiling:
+    """A CPU wants a sample to stay in its cache, and several unrolled for its cores; an accelerator, bulk."""
+    return Tiling(1024, 1, 20, 1024) if platform() == "cpu" else Tiling(2048, 50, 1, 131_072)
+
+
+class Narrowed(NamedTuple):
+    """P after its first layer, once for each dropout sample."""
+
+    first_kept: Int[Array, "samples kept"]
+    kernels: tuple[Float[Array, "samples fan_out fan_in"], ...]
+    biases: tuple[Float[Array, "samples fan_out"], ...]
+
+
+def narrow(p_network: PNetwork, bank: Bank, dtype: DTypeLike = jnp.float32) -> Narrowed:
+    """Gather each sample's kept weights. Products will take `dtype` and be summed in float32."""
+
+    def sample(kept: Bank) -> Narrowed:
+        every_output = jnp.arange(p_network.rest[-1].out_features)
+        kernels, biases = [], []
+        for layer, fan_in, fan_out in zip(p_network.rest, kept, [*kept[1:], every_output], strict=True):
+            kernel = (layer.kernel[...].T * (layer.in_features / len(fan_in))).astype(dtype)
+            kernels.append(take(kernel, (fan_out[:, None], fan_in[None, :])))
+            biases.append(take(bias_of(layer), fan_out))
+        return Narrowed(kept[0], tuple(kernels), tuple(biases))
+
+    return jax.vmap(sample)(bank)
+
+
+def certainty(
+    task: Task, narrowed: Narrowed, first: Float[Array, "states units"]
+) -> Float[Array, "states outputs"]:
+    """The mean belief over the dropout samples, from the outputs of P's first layer."""
+    samples, kept = narrowed.first_kept.shape
+    size = max(size for size in range(1, tiling().samples + 1) if samples % size == 0)
+    block = max(BLOCK // kept, -(-len(first) // MAX_BLOCKS), 1) if size == 1 else len(first)
+    blocks = [first[start : start + block] for start in range(0, len(first), block)]
+    activations = [jax.nn.relu(own).astype(narrowed.kernels[0].dtype).T for own in blocks]
+
+    def beliefs(tile: Narrowed, units: Float[Array, "units states"]) -> Float[Array, "outputs states"]:
+        def probs(sample: Narrowed) -> Float[Array, "outputs states"]:
+            return _beliefs(task, sample.kernels, sample.biases, take(units, sample.first_kept))
+
+        return probs(tile) if size == 1 else jax.vmap(probs)(tile).sum(0)
+
+    def add_tile(totals: list[Array], tile: Narrowed) -> tuple[list[Array], None]:
+        return [total + beliefs(tile, units) for total, units in zip(totals, activations, strict=True)], None
+
+    tiles = narrowed
+    if size > 1:  # A batch of one would turn each plain product into a slower, batched one.
+        tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), narrowed)
+    # A CPU's cores share out the blocks or, if there is one, the samples. Few states do not repay unrolling.
+    unroll = tiling().unroll if len(blocks) == 1 and 2 * len(first) >= tiling().states else 1
+    zeros = [jnp.zeros((task.outputs, len(own))) for own in blocks]
+    return jnp.hstack(jax.lax.scan(add_tile, zeros, tiles, unroll=unroll)[0]).T / samples
+
+
+def softmax_certainty(
+    task: Task, p_network: PNetwork, first: Float[Array, "states units"]
+) -> Float[Array, "states outputs"]:
+    """The belief of P without dropout: what figure 5 compares MC dropout with."""
+    kernels = [layer.kernel[...].T for layer in p_network.rest]
+    return _beliefs(task, kernels, [bias_of(layer) for layer in p_network.rest], jax.nn.relu(first).T).T
+
+
+def _beliefs(
+    task: Task,
+    kernels: Sequence[Float[Array, "fan_out fan_in"]],
+    biases: Sequence[Float[Array, " fan_out"]],
+    units: Float[Array, "units states"],
+) -> Float[Array, "outputs states"]:
+    for kernel, bias in zip(kernels, biases, strict=True):
+        sums = jnp.dot(kernel, units, preferred_element_type=jnp.float32) + bias[:, None]
+        units = jax.nn.relu(sums).astype(kernel.dtype)
+    return jax.vmap(task.probs, in_axes=1, out_axes=1)(sums)

@@ -1,0 +1,113 @@
+"""The losses of P and Q on a minibatch (section 3.2)."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ol_jax.core.encoder import encode
+from ol_jax.core.rollout import NO_ACTION
+from ol_jax.core.task import Probs
+from ol_jax.methods.opportunistic.agent import Agent, bound
+from ol_jax.methods.opportunistic.gains import InputsOf, candidate_gains
+from ol_jax.methods.opportunistic.joint import JointLayer, joint_outputs, picked
+from ol_jax.methods.opportunistic.layers import (
+    Activations,
+    Kernel,
+    affine,
+    p_outputs,
+    product,
+    q_head,
+    q_summary,
+)
+from ol_jax.methods.opportunistic.networks import Networks
+from ol_jax.methods.opportunistic.transitions import Cells, Minibatch, Transition
+
+MIN_LOGIT = -10.0
+
+
+class Losses(NamedTuple):
+    """Of a whole minibatch, or each lesson's part of that."""
+
+    p: Float[Array, "*batch"]
+    q: Float[Array, "*batch"]
+
+
+def losses(
+    agent: Agent,
+    inputs_of: InputsOf,
+    networks: Networks,
+    minibatch: Minibatch,
+    cells: Cells,
+    masks: Sequence[Activations],
+) -> Losses:
+    """P learns from the lessons that have a label; Q from those with an action, and from the candidates."""
+    settings, transitions, candidates = agent.settings, minibatch.transitions, minibatch.candidates
+    inputs = encode(agent.encoder, cells.values, cells.known)
+    first = affine(networks.p_network.first, inputs)
+    outputs, dropped = p_outputs(networks.p_network, first, masks)
+    p_loss = _p_loss(agent, outputs, transitions)
+
+    # Rows under a random mask took no action, so without candidates they have nothing to teach Q.
+    rows = settings.batch + (settings.masked if settings.candidates else 0)
+    transitions, inputs, first, dropped = jax.tree.map(
+        lambda leaf: leaf[..., :rows], (transitions, inputs, first, dropped)
+    )
+    frozen, first = jax.lax.stop_gradient((networks.p_network, first))
+    outputs, activations = p_outputs(frozen, first)
+    beliefs = jax.vmap(agent.task.probs, 1, 1)(outputs)
+    summary = q_summary(networks.q_network, inputs, dropped if settings.q_reads_dropout else activations)
+    error = jax.vmap(partial(_error, agent), -1, -1)
+
+    kernel, bias = q_head(networks.q_network, transitions.action)
+    q_loss = error(jnp.sum(kernel * summary, axis=0) + bias, transitions.target, beliefs)
+    q_loss = jnp.where(transitions.action == NO_ACTION, 0, q_loss)
+    if settings.candidates:
+        revealed = inputs_of[candidates]
+        gains = candidate_gains(agent, frozen, first, beliefs, cells.values, transitions.label, revealed)
+        on_sale = cells.offered[candidates] & ~cells.known[agent.encoder.feature[revealed[:, 0]]]
+        kernel, bias = q_head(networks.q_network, candidates)
+        q_loss += jnp.sum(error(product(kernel, summary) + bias[:, None], gains, beliefs), 0, where=on_sale)
+    return Losses(p_loss, q_loss / (rows * (1 + settings.candidates)))
+
+
+def joint_losses(
+    agent: Agent,
+    layers: Sequence[JointLayer],
+    minibatch: Minibatch,
+    cells: Cells,
+    masks: Sequence[Activations],
+) -> Losses:
+    """`losses` for the paper's own form, in which one pass gives all that both need."""
+    transitions = minibatch.transitions
+    outputs, values = joint_outputs(agent, layers, encode(agent.encoder, cells.values, cells.known), masks)
+    errors = jnp.where(
+        transitions.action == NO_ACTION, 0, picked(values, transitions.action) - transitions.target
+    )
+    return Losses(_p_loss(agent, outputs, transitions), errors**2 / agent.settings.batch)
+
+
+def lasso(kernel: Kernel) -> Float[Array, ""]:
+    """The summed norms of each input's weights, which pushes a useless input's to zero together."""
+    return jnp.sum(jnp.sqrt(jnp.sum(kernel**2, axis=1) + 1e-8))
+
+
+def _p_loss(
+    agent: Agent, outputs: Float[Array, "outputs batch"], transitions: Transition
+) -> Float[Array, " batch"]:
+    return transitions.weight * jax.vmap(agent.task.loss, (1, 0))(outputs, transitions.label)
+
+
+def _error(
+    agent: Agent, raw: Float[Array, "*actions"], target: Float[Array, "*actions"], probs: Probs
+) -> Float[Array, "*actions"]:
+    """A loss whose gradient in Q's raw output is its value less the target, so that it learns the mean."""
+    if not agent.settings.bounded:
+        return (raw - target) ** 2
+    # Squared error would stall in the sigmoid's flat tail, which is where late purchases are told apart.
+    # No share is below 0, so purchases that do harm on average would drive `raw` down for ever.
+    pushed = jnp.where(target < 0, jnp.maximum(raw, MIN_LOGIT), raw)
+    return bound(agent, probs) * jax.nn.softplus(raw) - target * pushed

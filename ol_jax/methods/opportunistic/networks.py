@@ -1,0 +1,122 @@
+"""P, which predicts, and Q, which values each purchase (figure 1). Both are written for one state."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from ol_jax.core.task import Outputs
+
+Inputs = Float[Array, " inputs"]
+Units = Float[Array, " units"]
+Module = TypeVar("Module", bound=nnx.Module)
+
+TRUNCATED_SPREAD = 0.87962566
+"""The standard deviation of a unit normal that is cut off at ±2."""
+_NO_KEYS: Any = SimpleNamespace(params=lambda: None)
+
+
+def linear(fan_in: int, fan_out: int, rngs: nnx.Rngs | None = None, gain: float = 1.0) -> nnx.Linear:
+    """With no `rngs` it is blank: each weight holds the spread from which `initialised` will draw it."""
+    if rngs is not None:
+        return nnx.Linear(fan_in, fan_out, rngs=rngs)
+    return nnx.Linear(
+        fan_in,
+        fan_out,
+        kernel_init=lambda key, shape, dtype: np.full(shape, gain / np.sqrt(fan_in), dtype),
+        bias_init=lambda key, shape, dtype: np.zeros(shape, dtype),
+        rngs=_NO_KEYS,
+    )
+
+
+def initialised(blank: Module, key: PRNGKeyArray) -> Module:
+    """LeCun's normal weights. One draw serves all layers, since each draw is slow to compile."""
+    spreads, unravel = ravel_pytree(blank)
+    return unravel(spreads * jax.random.truncated_normal(key, -2, 2, spreads.shape) / TRUNCATED_SPREAD)
+
+
+def initialised_on_host(blank: Module, rng: np.random.Generator) -> Module:
+    """The same distribution from NumPy, which compiles nothing."""
+
+    def draw(spreads: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+        normal = rng.standard_normal(spreads.shape, np.float32)
+        while (far := np.abs(normal) > 2).any():
+            normal[far] = rng.standard_normal(far.sum(), np.float32)
+        return spreads * normal / np.float32(TRUNCATED_SPREAD)
+
+    return jax.tree.map(draw, blank)
+
+
+class PNetwork(nnx.Module):
+    """The P network. Its first layer stands apart, since no dropout comes before it and it is linear."""
+
+    def __init__(
+        self, inputs: int, widths: Sequence[int], outputs: int, rngs: nnx.Rngs | None = None
+    ) -> None:
+        self.first = linear(inputs, widths[0], rngs)
+        self.rest = nnx.List(linear(m, n, rngs) for m, n in pairwise([*widths, outputs]))
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(layer.in_features for layer in self.rest)
+
+    def __call__(self, first: Units, masks: Sequence[Units] | None = None) -> tuple[Outputs, list[Units]]:
+        """The outputs and each hidden layer's activations, from `self.first(inputs)` and dropout `masks`."""
+        activations, units = [], first
+        for depth, layer in enumerate(self.rest):
+            units = jax.nn.relu(units) if masks is None else jax.nn.relu(units) * masks[depth]
+            activations.append(units)
+            units = layer(units)
+        return units, activations
+
+
+class QNetwork(nnx.Module):
+    """The Q network. With sharing, each layer's activations are joined by those of P at the same depth."""
+
+    def __init__(
+        self,
+        inputs: int,
+        widths: Sequence[int],
+        shared: Sequence[int],
+        actions: int,
+        rngs: nnx.Rngs | None = None,
+    ) -> None:
+        self.shares = bool(shared)
+        joined = [own + other for own, other in zip(widths, shared, strict=True)] if shared else widths
+        self.layers = nnx.List(
+            linear(m, n, rngs) for m, n in zip([inputs, *joined[:-1]], widths, strict=True)
+        )
+        # One row an action, so that an update reads and writes only the rows of the actions that it teaches.
+        self.head = nnx.Param(np.zeros((actions, joined[-1]), np.float32))
+        self.head_bias = nnx.Param(np.zeros(actions, np.float32))
+
+    def summarise(self, inputs: Inputs, activations: Sequence[Units]) -> Units:
+        """The last hidden layer. No gradient flows back into P's `activations`."""
+        units = inputs
+        for depth, layer in enumerate(self.layers):
+            units = jax.nn.relu(layer(units))
+            if self.shares:
+                units = jnp.concatenate([units, jax.lax.stop_gradient(activations[depth])])
+        return units
+
+    def __call__(
+        self, summary: Units, actions: Int[Array, "*chosen"] | slice = slice(None)
+    ) -> Float[Array, "*chosen"]:
+        """The raw output for each of `actions`."""
+        return self.head[actions] @ summary + self.head_bias[actions]
+
+
+class Networks(nnx.Module):
+    p_network: PNetwork
+    q_network: QNetwork
+
+    def __init__(self, p_network: PNetwork, q_network: QNetwork) -> None:
+        self.p_network = p_network
+        self.q_network = q_network

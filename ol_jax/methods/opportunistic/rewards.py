@@ -1,0 +1,62 @@
+"""What a purchase was worth, before its price is counted."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+from jaxtyping import Array, Float
+
+from ol_jax.core.task import NO_LABEL, Label, Probs
+
+Gain = Callable[[Probs, Probs, Label], Float[Array, ""]]
+
+
+class Reward(NamedTuple):
+    gain: Gain
+    """Maps (belief before, belief after, label) to a gain. The label may be absent."""
+    bound: Callable[[Probs], Float[Array, ""]] | None = None
+    """The most that a purchase can be expected to gain from a belief, if that is known."""
+
+
+def change(before: Probs, after: Probs, label: Label) -> Float[Array, ""]:
+    """The L1 change in certainty: the numerator of equation 7."""
+    return jnp.sum(jnp.abs(after - before))
+
+
+def information(before: Probs, after: Probs, label: Label) -> Float[Array, ""]:
+    """KL(after ‖ before), in nats."""
+    return jnp.sum(after * (_log(after) - _log(before)))
+
+
+def loss_fall(before: Probs, after: Probs, label: Label) -> Float[Array, ""]:
+    """The fall in cross-entropy, in nats. With no label, its expectation under the newer belief."""
+    truth = jnp.where(label == NO_LABEL, after, jax.nn.one_hot(label, after.shape[-1]))
+    return jnp.sum(truth * (_log(after) - _log(before)))
+
+
+def entropy(probs: Probs) -> Float[Array, ""]:
+    return -jnp.sum(probs * _log(probs))
+
+
+def _log(probs: Probs) -> Probs:
+    return jnp.log(jnp.maximum(probs, 1e-7))
+
+
+REWARDS = {
+    "l1": Reward(Partial(change)),
+    "kl": Reward(Partial(information), Partial(entropy)),
+    "loss": Reward(Partial(loss_fall), Partial(entropy)),
+}
+"""`Partial` makes a function a pytree, so that a reward can carry traced parameters into a compiled call."""
+
+
+def one_of(names: Sequence[str], chosen: str) -> Reward:
+    """The `chosen` reward, in a form that shares one compilation with the others."""
+    gains = [REWARDS[name].gain for name in names]
+    return REWARDS[chosen]._replace(gain=Partial(_pick, gains, names.index(chosen)))
+
+
+def _pick(gains: list[Gain], index: int, before: Probs, after: Probs, label: Label) -> Float[Array, ""]:
+    return jnp.stack([gain(before, after, label) for gain in gains])[index]

@@ -1,1 +1,0 @@
-"""The trained model, what it does with new rows, and its files."""

@@ -1,0 +1,167 @@
+"""A stream that outlives a kill.
+
+Rows go into a journal before anything is done with them. A checkpoint holds the state, and how long the file
+of predictions was, and begins a new journal. To resume is to replay the journal. Answers already written
+stand, even where a replay on another device would round its way to different ones.
+"""
+
+import csv
+import io
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from ol_jax.data.cells import Column
+from ol_jax.data.table import Table
+from ol_jax.errors import InputError
+from ol_jax.files import replacing
+from ol_jax.inference.predictions import as_text, joined, money
+from ol_jax.inference.user_code import UserCode
+from ol_jax.online.stream.arrivals import StreamRows
+from ol_jax.online.stream.process import Answer, StreamLoop
+from ol_jax.online.stream.replays import Taken, beyond
+from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
+from ol_jax.storage.folder import RunFolder
+from ol_jax.training import runs
+
+CHECKPOINT, PREDICTIONS = "stream.npz", "predictions.csv"
+HEADER = "id,prediction,certainty,cost,acquired\n"
+
+
+class StreamFolder:
+    """The caller holds the folder's lock. `taken` tells of the rows of the present input."""
+
+    def __init__(self, path: Path, process: StreamLoop, checkpoint_every: float) -> None:
+        self.path, self.process, self.taken = path, process, Taken()
+        self._ever, self._written = Taken(), 0
+        self._answered = 0
+        """While catching up, how many of the journal's next answers the file already has."""
+        self._keys = [*process.terms.names, *filter(None, [process.terms.options.id])]
+        self._every, self._saved_at, self._generation = checkpoint_every, time.monotonic(), 0
+
+    @classmethod
+    def begin(cls, path: Path, process: StreamLoop, checkpoint_every: float) -> Self:
+        folder = cls(path, process, checkpoint_every)
+        runs.clear(RunFolder(path))
+        for file in (path / "run.json", path / CHECKPOINT):
+            file.unlink(missing_ok=True)
+        (path / PREDICTIONS).write_text(HEADER, newline="")
+        folder.checkpoint()
+        return folder
+
+    @classmethod
+    def open(cls, path: Path, code: UserCode, checkpoint_every: float) -> Self:
+        """At its checkpoint. `catch_up` must follow."""
+        with (path / CHECKPOINT).open("rb") as file:
+            process, keeper = read_snapshot(file, str(path / CHECKPOINT), code)
+        folder = cls(path, process, checkpoint_every)
+        folder.taken, folder._ever = Taken(**keeper["taken"]), Taken(**keeper["ever"])
+        folder._generation, folder._written = keeper["generation"], keeper["written"]
+        return folder
+
+    def catch_up(self) -> str:
+        """Replay the journal, and give the predictions that the kill kept from being written."""
+        predictions = self.path / PREDICTIONS
+        if not predictions.exists() or predictions.stat().st_size < self._written:
+            raise InputError(f"{predictions} is shorter than the stream left it. Restore it from a copy.")
+        self._answered, size = _whole_records(predictions, self._written)
+        os.truncate(predictions, self._written + size)
+        untold: list[str] = []
+        with suppress(InputError):  # The stream was killed at a bad row, which will come again.
+            for table in self._journalled():
+                self._apply(table, untold.append)
+        self._answered = 0
+        self.checkpoint()
+        return "".join(untold)
+
+    def begin_input(self, tables: Iterator[Table], all_new: bool) -> Iterator[Table]:
+        """The new rows of an input, which may repeat the last input or the whole stream before it goes on."""
+        if (opening := next(tables, None)) is None:
+            return tables
+        first = Taken().and_also(opening.part(0, 1), self._keys).first
+        repeated = (taken for taken in (self.taken, self._ever) if taken.first == first and not all_new)
+        self.taken = next(repeated, Taken())
+        self.checkpoint()
+        return beyond(self.taken, chain([opening], tables), self._keys)
+
+    def take(self, table: Table, emit: Callable[[str], None]) -> None:
+        used = {*self._keys, self.process.terms.options.target or ""}
+        table = table.respelled(used)
+        columns = {name: Column(table, name).text().to_pylist() for name in table.columns if name in used}
+        entry = vars(table) | {"columns": columns, "lines": table.lines.tolist()}
+        with self._journal.open("a") as journal:
+            journal.write(json.dumps(entry) + "\n")
+        self._apply(table, emit)
+        if time.monotonic() - self._saved_at >= self._every:
+            self.checkpoint()
+
+    def close(self) -> None:
+        """Checkpoint, and make the folder a run that the other commands can read."""
+        self.checkpoint()
+        if self.process.learner is not None:
+            runs.save(RunFolder(self.path), self.process.model, None)
+
+    def checkpoint(self) -> None:
+        self._generation += 1
+        self._journal.write_bytes(b"")
+        self._written = (self.path / PREDICTIONS).stat().st_size
+        keeper: dict[str, Any] = {"taken": asdict(self.taken), "ever": asdict(self._ever)}
+        keeper |= {"generation": self._generation, "written": self._written}
+        with replacing(self.path / CHECKPOINT) as file:
+            write_snapshot(file, self.process, keeper)
+        for journal in set(self.path.glob("journal-*.jsonl")) - {self._journal}:
+            journal.unlink()
+        self._saved_at = time.monotonic()
+
+    def _apply(self, table: Table, emit: Callable[[str], None]) -> None:
+        arrivals, lines, done = StreamRows.of_file(self.process.terms, table), [], 0
+        try:
+            for answer in self.process.take(arrivals):
+                done += 1
+                if answer is not None and not answer.is_repeat:
+                    lines.append(self._line(answer))
+        finally:
+            same, part = self.taken == self._ever, table.part(0, done)
+            self.taken = self.taken.and_also(part, self._keys)
+            self._ever = self.taken if same else self._ever.and_also(part, self._keys)
+            lines, self._answered = lines[self._answered :], max(self._answered - len(lines), 0)
+            with (self.path / PREDICTIONS).open("a", encoding="utf-8", newline="") as file:
+                file.writelines(lines)
+            emit("".join(lines))
+
+    def _line(self, answer: Answer) -> str:
+        sample, text = answer.sample, io.StringIO()
+        acquired = joined(self.process.terms.prices.features_of(sample.purchases))
+        cells = as_text(answer.id), as_text(sample.prediction or ""), f"{sample.certainty:.6g}"
+        csv.writer(text, lineterminator="\n").writerow([*cells, money(sample.cost), as_text(acquired)])
+        return text.getvalue()
+
+    @property
+    def _journal(self) -> Path:
+        return self.path / f"journal-{self._generation}.jsonl"
+
+    def _journalled(self) -> Iterator[Table]:
+        with suppress(FileNotFoundError), self._journal.open() as journal:
+            for line in journal:
+                if line.endswith("\n"):  # A kill may cut the last entry short. Its rows were not taken.
+                    entry = json.loads(line)
+                    columns = {name: pa.array(cells, pa.string()) for name, cells in entry["columns"].items()}
+                    yield Table(**entry | {"columns": columns, "lines": np.array(entry["lines"])})
+
+
+def _whole_records(path: Path, start: int) -> tuple[int, int]:
+    """The number of CSV records from byte `start` on, and their size, without one that was cut short."""
+    with path.open("rb") as file:
+        file.seek(start)
+        text = np.frombuffer(file.read(), np.uint8)
+    ends = np.flatnonzero((text == ord("\n")) & (np.cumsum(text == ord('"')) % 2 == 0))
+    return len(ends), int(ends.max(initial=-1)) + 1

@@ -1,0 +1,260 @@
+"""A stream's loop: buy, predict, and learn as labels come. How rows are batched changes nothing."""
+
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Int
+
+from ol_jax.core.rollout import NO_ACTION
+from ol_jax.data.names import listing, match
+from ol_jax.data.schema import Schema
+from ol_jax.errors import InputError, InputWarning
+from ol_jax.inference.mean_cost import uniform_hash
+from ol_jax.inference.model import Cells, Model
+from ol_jax.inference.user_code import NO_CODE, UserCode, check, require
+from ol_jax.online.stream import warm_up
+from ol_jax.online.stream.arrivals import StreamRows
+from ol_jax.online.stream.exploration import Exploration
+from ol_jax.online.stream.learner import OnlineLearner, Played
+from ol_jax.online.stream.memory import Memory, Sample, Tally
+from ol_jax.online.stream.recency import Recency
+from ol_jax.online.stream.settings import ROUND, adapted, new_settings
+from ol_jax.online.stream.terms import StreamConfig
+
+WARM_UP_PASSES, MAX_WARM_UP_STUDY = 10, 4000
+"""With fewer passes, P may not yet use a dear feature, so that Q sees no gain in it and seldom buys it."""
+
+
+class Answer(NamedTuple):
+    id: str
+    sample: Sample
+    is_repeat: bool
+
+
+@dataclass
+class Progress:
+    """All of a stream's state that is not an array."""
+
+    tally: Tally = field(default_factory=Tally)
+    memory: Memory = field(default_factory=Memory)
+    exploration: Exploration = field(default_factory=Exploration)
+    epsilon: float = 0.0
+    """Changes only when the networks do, so that rows can be played ahead."""
+    warm_up_labels: Counter[str] = field(default_factory=Counter)
+
+
+class StreamLoop:
+    def __init__(self, terms: StreamConfig, model: Model | None = None, code: UserCode = NO_CODE) -> None:
+        self.terms, self.code, self.progress = terms, code, Progress()
+        self.learner: OnlineLearner | None = None
+        self.rounds = 0
+        self._warned: set[str] = set()
+        if model is not None:
+            self._adopt(OnlineLearner(model, terms.budget, terms.confidence, code))
+        elif terms.frozen:
+            raise InputError("A frozen stream learns nothing, so it needs a trained model to start from.")
+        else:
+            self.settings = new_settings(terms)
+            require(code, self.settings.reward, self.settings.stop)
+            check(code, terms.prices.arrays(), max(len(terms.classes), 2))
+
+    @classmethod
+    def begin(cls, terms: StreamConfig, trained: Model | None, code: UserCode) -> Self:
+        """A new stream, which may go on from a model that was not trained as one."""
+        return cls(terms, trained and adapted(trained, terms), code)
+
+    @property
+    def model(self) -> Model:
+        """As it stands. During the warm-up, one made from the samples so far."""
+        if self.learner is not None:
+            return self.learner.model
+        return self._warmed_up()[0].model
+
+    @property
+    def schema(self) -> Schema | None:
+        return None if self.learner is None else self.learner.schema
+
+    def take(self, arrivals: StreamRows) -> Iterator[Answer | None]:
+        """Answer each row in turn, with None for a label on its own. A bad row raises, harming nothing."""
+        memory, tally = self.progress.memory, self.progress.tally
+        ahead, rounds, played = range(0), -1, None
+        for row, (given, label) in enumerate(zip(arrivals.ids, arrivals.labels, strict=True)):
+            id = given or str(tally.samples + 1)
+            if given and label is not None and arrivals.is_blank[row]:
+                self.label(id, label)
+                yield None
+            elif given and id in memory.held:
+                tally.repeated_samples += 1
+                self._warn_once(
+                    "repeat", f"The id {id!r} came again. A repeat is not bought or counted twice."
+                )
+                if label is not None and id not in memory.withheld:
+                    self._offer(id, label)
+                yield Answer(id, memory.held[id], is_repeat=True)
+            else:
+                if played is None or row not in ahead or rounds != self.rounds:
+                    cells = arrivals.cells(self.schema, row, ROUND)
+                    ahead, rounds = range(row, row + len(cells)), self.rounds
+                    played = self.play(cells, self.ids_ahead(arrivals.ids[row : ahead.stop]))
+                sample = self._answer(arrivals, row, cells[row - ahead.start], played, row - ahead.start)
+                self._hold(id, sample, label)
+                yield Answer(id, sample, is_repeat=False)
+
+    def ids_ahead(self, given: Sequence[str]) -> list[str]:
+        """Rows with no id are numbered from 1 through the whole stream."""
+        return [id or str(self.progress.tally.samples + 1 + offset) for offset, id in enumerate(given)]
+
+    def play(self, cells: Cells, ids: Sequence[str]) -> Played:
+        """What these samples would buy now. This changes nothing."""
+        seeds = np.array([zlib.crc32(id.encode()) for id in ids], np.uint32)
+        if self.learner is None:
+            return warm_up.play_at_random(self.terms, self.settings, cells, seeds)
+        return self.learner.play(cells, seeds, self.progress.epsilon)
+
+    def known(self, purchases: Int[np.ndarray, " steps"]) -> list[int]:
+        prices = self.terms.prices.on_host
+        owned = prices.full == 0
+        owned[purchases[purchases != NO_ACTION]] = True
+        return np.flatnonzero(owned[prices.action_of]).tolist()
+
+    def label(self, id: str, label: str) -> None:
+        """The first label of a sample counts, whenever it comes."""
+        memory, tally, label = self.progress.memory, self.progress.tally, self._spelled(label)
+        sample = memory.held.get(id)
+        first = memory.early.get(id) if sample is None else sample.label
+        if first is not None:
+            tally.repeated_labels += 1
+            tally.conflicting_labels += first != label
+        elif sample is None:
+            tally.unmatched_labels += 1
+            memory.early[id] = label
+            memory.forget(self.terms.memory)
+        else:
+            sample.label = label
+            tally.count_label(sample.prediction == label)
+            if not self.terms.frozen:
+                self._learn(sample, label)
+
+    def _answer(self, arrivals: StreamRows, row: int, cells: np.ndarray, played: Played, at: int) -> Sample:
+        purchases, number = played.purchases[at], self.progress.tally.samples + 1
+        bought, known = purchases[purchases != NO_ACTION].tolist(), self.known(purchases)
+        cost = self.terms.prices.money(played.paid[at].sum())
+        if self.learner is None or played.probs is None:
+            labels = self.progress.warm_up_labels
+            commonest, count = labels.most_common(1)[0] if labels else (None, 0)
+            values = arrivals.text(row, known)
+            return Sample(number, values, bought, cost, commonest, count / (labels.total() + 1))
+        for feature in arrivals.unseen(row, known):
+            self._warn_once(f"unseen {feature}", arrivals.tell_unseen(row, feature))
+        probs, cues = played.probs[at], None
+        if self.terms.recency and not self.terms.frozen:
+            seen = self.recency.next_cues(probs)
+            probs, cues = self.recency.probs(seen), seen.tolist()
+        decided = self.learner.decide(probs)
+        values = warm_up.as_values(cells, known)
+        return Sample(number, values, bought, cost, self._classes[decided], float(probs[decided]), cues)
+
+    def _hold(self, id: str, sample: Sample, label: str | None) -> None:
+        memory, tally = self.progress.memory, self.progress.tally
+        tally.count_sample(sample.cost)
+        memory.held[id] = sample
+        memory.forget(self.terms.memory)
+        if id in memory.early:
+            tally.unmatched_labels -= 1
+            self.label(id, memory.early.pop(id))
+        if label is not None:
+            self._offer(id, label)
+        while memory.withheld and next(iter(memory.withheld.values()))[0] <= tally.samples:
+            id, (_, label) = memory.withheld.popitem(last=False)
+            self.label(id, label)
+
+    def _offer(self, id: str, label: str) -> None:
+        """A label that came with its sample, unless the terms hold it back."""
+        terms, progress = self.terms, self.progress
+        if terms.label_share < 1 and not self._chance(id, "label") < terms.label_share:
+            return
+        if terms.label_delay:
+            progress.memory.withheld[id] = progress.tally.samples + terms.label_delay, label
+        else:
+            self.label(id, label)
+
+    def _learn(self, sample: Sample, label: str) -> None:
+        progress = self.progress
+        if self._classes and label not in self._classes:
+            self._warn_once(
+                "class",
+                f"The label {label!r} is none of the classes {listing(self._classes)}. It counts as an error "
+                "and teaches nothing. Name every class when the stream begins, with --classes.",
+            )
+        elif self.learner is None:
+            progress.warm_up_labels[label] += 1
+            self._end_warm_up_if_due()
+        else:
+            progress.tally.drifts += progress.exploration.drifted(sample.prediction != label)
+            if sample.cues is not None:
+                age = progress.tally.samples - sample.number
+                self.recency.learn(np.array(sample.cues), self._classes.index(label), age)
+                sample.cues = None
+            self._study(self.learner, sample, progress.memory.ready)
+            progress.epsilon = progress.epsilon if progress.memory.ready else self._epsilon()
+
+    def _study(self, learner: OnlineLearner, sample: Sample, ready: list[Sample]) -> None:
+        """A class weight is the number of times that a sample is expected to be studied."""
+        weight = learner.class_weight(str(sample.label))
+        ready += [sample] * int(weight if weight == 1 else weight + self._chance(sample.number, "weight"))
+        while len(ready) >= (size := learner.settings.envs):
+            learner.learn(ready[:size])
+            del ready[:size]
+            self.rounds += 1
+
+    def _end_warm_up_if_due(self) -> None:
+        progress = self.progress
+        if progress.tally.samples < self.terms.warm_up_samples:
+            return
+        if len(self._classes or progress.warm_up_labels) < 2:
+            return
+        if len(warm_up.classes_of(self.terms, list(progress.memory.held.values()))) >= 2:
+            learner, samples = self._warmed_up()
+            progress.memory.held.update(zip(progress.memory.held, samples, strict=True))
+            progress.exploration.boost = 0.5
+            self._adopt(learner)
+
+    def _warmed_up(self) -> tuple[OnlineLearner, list[Sample]]:
+        model, samples = warm_up.first_model(self.terms, list(self.progress.memory.held.values()))
+        learner = OnlineLearner(model, self.terms.budget, self.terms.confidence, self.code)
+        labelled = [sample for sample in samples if sample.label in model.schema.classes]
+        order = np.random.default_rng(0).permutation(len(labelled))
+        ready: list[Sample] = []
+        for at in np.resize(order, min(WARM_UP_PASSES * len(order), MAX_WARM_UP_STUDY)):
+            self._study(learner, labelled[at], ready)
+        return learner, samples
+
+    def _adopt(self, learner: OnlineLearner) -> None:
+        self.learner, self.settings = learner, learner.settings
+        self.recency = Recency.new(len(learner.schema.classes))
+        self.progress.epsilon = self._epsilon()
+        self.rounds += 1
+
+    def _epsilon(self) -> float:
+        return 0.0 if self.terms.frozen else self.progress.exploration.epsilon(self.settings.epsilon)
+
+    @property
+    def _classes(self) -> tuple[str, ...]:
+        return self.terms.classes if self.learner is None else self.learner.schema.classes
+
+    def _spelled(self, label: str) -> str:
+        classes = self._classes or self.progress.warm_up_labels
+        return label if label in classes else match([label], classes).get(label, label)
+
+    def _chance(self, *about: object) -> float:
+        return uniform_hash(repr((self.settings.seed, *about)))
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(message, InputWarning, stacklevel=2)

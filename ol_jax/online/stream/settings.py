@@ -1,0 +1,80 @@
+"""What a recipe changes on a stream."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+from ol_jax.errors import InputError
+from ol_jax.inference.model import Model
+from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.online.stream.terms import StreamConfig
+from ol_jax.training.recipes import Shape
+from ol_jax.training.resolve import resolve
+
+NOMINAL_ROWS = 10_000
+"""A stream has no length, so its networks are sized as for a table of this many rows."""
+BUILT_IN = (
+    "p_widths",
+    "q_widths",
+    "shared",
+    "bins",
+    "cuts",
+    "known_flags",
+    "empty_flags",
+    "dropout",
+    "predict_samples",
+    "bounded",
+    "bootstrap",
+    "balance",
+)
+"""The settings that a trained model cannot change."""
+ROUND = 16
+SMALL_ROUNDS = {
+    "updates": 4,
+    "batch": 64,
+    "masked": 32,
+    "candidates": 0,
+    "mask_density": 1.0,
+    "replay_rounds": 64,
+    "learning_rate": 1e-3,
+    "target_rate": 0.2,
+}
+"""What `tuned` changes on a stream."""
+
+
+def new_settings(terms: StreamConfig, classes: int = 2) -> Settings:
+    shape = _shape(terms, classes)
+    recipe = resolve(terms.recipe, shape, {"planner_updates": 0, "calibrate": False} | terms.settings)
+    return resolve(terms.recipe, shape, asdict(recipe) | _changes(recipe, terms))
+
+
+def adapted(model: Model, terms: StreamConfig) -> Model:
+    """A trained model, set to go on learning."""
+    model.schema.require_classes("A stream", "Use `predict`, or live cases.")
+    if model.settings.balance in ("undersample", "smote"):  # Its class weights carry on the same tilt.
+        model = replace(model, settings=replace(model.settings, balance="weights", ratio=None))
+    stored = asdict(model.settings)
+    settings = resolve(
+        "tuned", _shape(terms, len(model.schema.classes)), stored | _changes(model.settings, terms)
+    )
+    if fixed := [key for key in BUILT_IN if getattr(settings, key) != stored[key]]:
+        raise InputError(f"A trained model cannot change its {fixed[0]}. Leave that setting out.")
+    return replace(model, settings=settings)
+
+
+def _shape(terms: StreamConfig, classes: int) -> Shape:
+    return Shape(
+        (NOMINAL_ROWS // classes,) * classes, len(terms.names), len(terms.prices.actions), streamed=True
+    )
+
+
+def _changes(settings: Settings, terms: StreamConfig) -> dict[str, Any]:
+    """`paper` keeps the size of its replay, and its replayed rows a transition."""
+    shorter = settings.envs * settings.horizon / (ROUND * terms.max_purchases)
+    scaled = {
+        "updates": math.ceil(settings.updates / shorter),
+        "replay_rounds": math.ceil(settings.replay_rounds * settings.envs / ROUND),
+    }
+    endless = {"envs": ROUND, "horizon": terms.max_purchases, "schedule": "constant", "warm_up": 0.0}
+    alone = {"trials": (), "folds": 1, "checks": 0}
+    return endless | alone | (SMALL_ROUNDS if settings.reads_whole_rows else scaled) | terms.settings

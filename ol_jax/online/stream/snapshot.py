@@ -1,0 +1,59 @@
+"""A stream's whole state as one NPZ file of arrays and JSON. `docs/streams.md` gives the format."""
+
+import json
+import zipfile
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from ol_jax.errors import InputError
+from ol_jax.inference.user_code import UserCode
+from ol_jax.online.stream.process import Progress, StreamLoop
+from ol_jax.online.stream.recency import Recency
+from ol_jax.online.stream.terms import StreamConfig
+from ol_jax.storage.arrays import DamagedArrays, flatten, unflatten
+from ol_jax.storage.packing import pack, unpack
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    format: int
+    terms: StreamConfig
+    progress: Progress
+    keeper: dict[str, Any] = field(default_factory=dict)
+    """What the code that feeds the stream must remember with it."""
+
+
+_ADAPTER = TypeAdapter(Snapshot)
+
+
+def write_snapshot(file: IO[bytes], process: StreamLoop, keeper: dict[str, Any]) -> None:
+    text = _ADAPTER.dump_json(Snapshot(FORMAT, process.terms, process.progress, keeper))
+    arrays = {"stream": np.frombuffer(text, np.uint8)}
+    if process.learner is not None:
+        arrays |= pack(process.learner.model)
+        arrays |= flatten({"learning": process.learner.states, "recency": vars(process.recency)})
+    np.savez(file, allow_pickle=False, **arrays)
+
+
+def read_snapshot(file: IO[bytes], source: str, code: UserCode) -> tuple[StreamLoop, dict[str, Any]]:
+    try:
+        arrays = dict(np.load(file, allow_pickle=False))
+        text = arrays["stream"].tobytes()
+        if (version := json.loads(text)["format"]) > FORMAT:
+            raise InputError(f"{source} has format {version}, from a later ol_jax than this. Upgrade ol_jax.")
+        snapshot = _ADAPTER.validate_json(text)
+        process = StreamLoop(snapshot.terms, unpack(arrays) if "manifest" in arrays else None, code)
+        process.progress = snapshot.progress
+        if process.learner is not None:
+            process.learner.states = unflatten(arrays, {"learning": process.learner.states})["learning"]
+            process.recency = Recency(**{name: arrays[f"recency-{name}"] for name in vars(process.recency)})
+    except InputError:
+        raise
+    except (DamagedArrays, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(f"{source} is damaged, or is not a saved stream. Restore it from a copy.") from error
+    return process, snapshot.keeper

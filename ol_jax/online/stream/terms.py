@@ -1,0 +1,65 @@
+"""What a stream is told when it begins. A resumed stream keeps it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ol_jax.data.prices import PriceList
+from ol_jax.data.schema import TableOptions
+from ol_jax.errors import InputError
+from ol_jax.inference.model import check_confidence
+
+VALUES_EACH = 100
+"""The warm-up lasts until about this many values of each feature have been bought."""
+
+
+@dataclass(frozen=True)
+class StreamConfig:
+    prices: PriceList
+    options: TableOptions = field(default_factory=TableOptions)
+    budget: float | None = None
+    confidence: float | None = None
+    classes: tuple[str, ...] = ()
+    """Default: those seen in the warm-up."""
+    recipe: str = "tuned"
+    settings: dict[str, Any] = field(default_factory=dict)
+    memory: int = 10_000
+    """How many of the latest samples are held, to be matched with their labels."""
+    warm_up: int | None = None
+    frozen: bool = False
+    recency: bool = True
+    label_delay: int = 0
+    label_share: float = 1.0
+    """These two hold back the labels of a file, to try out what late and scarce ones would do."""
+
+    def __post_init__(self) -> None:
+        check_confidence(self.confidence)
+        self.prices.budget(self.budget)
+        faults = {
+            "The memory must hold at least one sample.": self.memory < 1,
+            "The warm-up must last at least one sample.": self.warm_up is not None and self.warm_up < 1,
+            "A label delay cannot be negative.": self.label_delay < 0,
+            "Labels that late would find their samples forgotten. Raise --memory above --label-delay.": (
+                self.label_delay >= self.memory
+            ),
+            "The share of labels must be from 0 to 1.": not 0 <= self.label_share <= 1,
+            "Learning needs at least two classes.": len(set(self.classes)) == 1,
+        }
+        if fault := next((message for message, found in faults.items() if found), None):
+            raise InputError(fault)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(price.feature for price in self.prices.entries)
+
+    @property
+    def max_purchases(self) -> int:
+        cheapest = np.sort(self.prices.on_host.discounted)
+        return max(int(np.sum(np.cumsum(cheapest) <= self.prices.budget(self.budget))), 1)
+
+    @property
+    def warm_up_samples(self) -> int:
+        share = 1.0 if not self.budget else min(self.budget / max(self.prices.total, 1e-30), 1.0)
+        return self.warm_up or min(max(math.ceil(VALUES_EACH / share), 200), 2000, self.memory)

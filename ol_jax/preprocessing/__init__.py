@@ -1,0 +1,1 @@
+"""Feature selection, remedies for imbalance, and anomaly detection."""

@@ -1,0 +1,189 @@
+"""The detectors. Each is fitted on rows, and gives a function whose scores are higher for stranger ones."""
+
+from collections.abc import Callable
+from functools import wraps
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from scipy.optimize import nnls
+from sklearn.decomposition import NMF, PCA
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.mixture import GaussianMixture
+from sklearn.neighbors import NearestNeighbors
+from sklearn.neural_network import MLPRegressor
+
+from ol_jax.data.schema import NO_LABEL, UNSEEN, Rows, Schema
+from ol_jax.data.standard import Points, Standardiser
+from ol_jax.errors import InputError
+from ol_jax.preprocessing.anomaly.forest import forest_scores, grow_forest
+
+Cells = Float[np.ndarray, "rows features"]
+Scores = Float[np.ndarray, " rows"]
+Method = Callable[[Schema, Rows, int], Callable[[Cells], Scores]]
+"""Takes the rows to fit, and a seed."""
+PointMethod = Callable[[Points, int], Callable[[Points], Scores]]
+
+NEIGHBOURS = 10
+MAX_POINTS, MAX_RANK, WIDE = 20_000, 16, 50
+FOLDS = 5
+ROWS_A_TILE = 512
+
+
+def iforest(schema: Schema, rows: Rows, seed: int) -> Callable[[Cells], Scores]:
+    forest = jax.block_until_ready(grow_forest(jax.random.key(seed), rows.cells, schema.is_category))
+    is_closed = schema.is_category & ~np.any(rows.cells == UNSEEN, axis=0)
+
+    def score(cells: Cells) -> Scores:
+        padded = np.pad(cells, [(0, -len(cells) % ROWS_A_TILE), (0, 0)])
+        tiles = [forest_scores(forest, tile) for tile in padded.reshape(-1, ROWS_A_TILE, cells.shape[1])]
+        is_novel = np.any((cells == UNSEEN) & is_closed, axis=1)  # No split could single out a new category.
+        return np.where(is_novel, 1, np.concatenate(tiles)[: len(cells)])
+
+    return score
+
+
+def on_points(method: PointMethod) -> Method:
+    """For a method that needs plain numbers."""
+
+    @wraps(method)
+    def fit(schema: Schema, rows: Rows, seed: int) -> Callable[[Cells], Scores]:
+        standard = Standardiser(schema, rows.cells, open=True)
+        score = method(standard(rows.sample(MAX_POINTS).cells), seed)
+        return lambda cells: score(standard(cells))
+
+    return fit
+
+
+@on_points
+def knn(points: Points, seed: int) -> Callable[[Points], Scores]:
+    """The mean distance to the nearest rows. One exact match is passed over, as it may be the row itself."""
+    search = NearestNeighbors(n_neighbors=NEIGHBOURS + 1).fit(points)
+
+    def score(new: Points) -> Scores:
+        distances, nearest = search.kneighbors(new)
+        is_known = (points[nearest[:, 0]] == new).all(1)
+        return np.where(is_known, distances[:, 1:].mean(1), distances[:, :-1].mean(1))
+
+    return score
+
+
+@on_points
+def dbscan(points: Points, seed: int) -> Callable[[Points], Scores]:
+    """The least radius at which a row is in reach of a core row. Below it, DBSCAN calls the row noise."""
+    search = NearestNeighbors(n_neighbors=NEIGHBOURS).fit(points)
+    core_radius = search.kneighbors(points)[0][:, -1]
+
+    def score(new: Points) -> Scores:
+        distances, nearest = search.kneighbors(new)
+        return np.maximum(distances, core_radius[nearest]).min(1)
+
+    return score
+
+
+@on_points
+def gmm(points: Points, seed: int) -> Callable[[Points], Scores]:
+    """The negative log likelihood, under the mixture with the best BIC."""
+    covariance = "diag" if _varying(points) > WIDE else "full"
+    mixtures = (
+        GaussianMixture(count, covariance_type=covariance, reg_covar=0.01, random_state=seed).fit(points)
+        for count in (1, 2, 4, 8)
+    )
+    best = min(mixtures, key=lambda mixture: mixture.bic(points))
+    return lambda new: -best.score_samples(new)
+
+
+@on_points
+def pca(points: Points, seed: int) -> Callable[[Points], Scores]:
+    model = PCA(_rank(points), random_state=seed).fit(points)
+    return lambda new: _error(new, model.inverse_transform(model.transform(new)))
+
+
+@on_points
+def nmf(points: Points, seed: int) -> Callable[[Points], Scores]:
+    """Inputs are shifted to start at 0. What falls below that in a new row is never rebuilt."""
+    least = points.min(0)
+    model = NMF(_rank(points), init="nndsvda", max_iter=300, random_state=seed).fit(points - least)
+    return lambda new: _error(new - least, _nonnegative_fit(model.components_, np.maximum(new - least, 0)))
+
+
+@on_points
+def autoencoder(points: Points, seed: int) -> Callable[[Points], Scores]:
+    """Its units saturate, so it cannot follow a row far out."""
+    model = MLPRegressor(
+        hidden_layer_sizes=(64, _rank(points), 64), activation="tanh", max_iter=30, random_state=seed
+    ).fit(points, points)
+    return lambda new: _error(new, model.predict(new))
+
+
+def supervised(schema: Schema, rows: Rows, seed: int) -> Callable[[Cells], Scores]:
+    """The probability of an anomaly (label 1) under boosted trees that weigh both classes alike.
+
+    A hash of a row's cells names one of several models, which learned from no row with that hash. So the
+    scores of the fitted rows are as honest as those of new ones.
+    """
+    rows = rows.take(rows.labels != NO_LABEL)
+    folds = _fold_of(rows.cells)
+
+    def readable(cells: Cells) -> Cells:
+        return np.where(schema.is_category & (cells == UNSEEN), np.nan, cells)[:, has_values]
+
+    def fit(taught: Rows) -> HistGradientBoostingClassifier:
+        if taught.class_sizes(2).min() == 0:
+            raise InputError(
+                "The supervised method needs more labelled anomalies, and normal rows too. "
+                "Name their column with --target, or choose another method."
+            )
+        model = HistGradientBoostingClassifier(
+            categorical_features=schema.is_category[has_values],
+            class_weight="balanced",
+            early_stopping=False,
+            random_state=seed,
+        )
+        return model.fit(readable(taught.cells), taught.labels)
+
+    has_values = np.all(
+        [np.any(~np.isnan(rows.cells[folds != fold]), axis=0) for fold in range(FOLDS)], axis=0
+    )
+    models = [fit(rows.take(folds != fold)) for fold in range(FOLDS)]
+
+    def score(cells: Cells) -> Scores:
+        folds, scores = _fold_of(cells), np.empty(len(cells))
+        for fold in np.unique(folds):
+            scores[folds == fold] = models[fold].predict_proba(readable(cells[folds == fold]))[:, 1]
+        return scores
+
+    return score
+
+
+METHODS: dict[str, Method] = {
+    method.__name__: method for method in (iforest, knn, dbscan, gmm, pca, nmf, autoencoder, supervised)
+}
+
+
+def _varying(points: Points) -> int:
+    return int(np.sum(np.ptp(points, axis=0) > 0))
+
+
+def _rank(points: Points) -> int:
+    """The size to which rows are compressed."""
+    if _varying(points) < 2:
+        raise InputError(
+            "Rebuilding rows needs two features that vary. Choose another method, such as iforest."
+        )
+    return min(_varying(points) // 2, MAX_RANK, len(points) // 2)
+
+
+def _nonnegative_fit(parts: Float[np.ndarray, "rank inputs"], points: Points) -> Points:
+    """Row by row. scikit-learn's `transform` stops by all rows together, so they would affect each other."""
+    return np.array([nnls(parts.T, point, maxiter=1000)[0] for point in points]) @ parts
+
+
+def _error(points: Points, rebuilt: Points) -> Scores:
+    return np.linalg.norm(points - rebuilt, axis=1)
+
+
+def _fold_of(cells: Cells) -> Int[np.ndarray, " rows"]:
+    plain = np.where(np.isnan(cells), np.inf, cells + 0)  # Zero and NaN each have several spellings in bits.
+    return (pd.util.hash_pandas_object(pd.DataFrame(plain), index=False).to_numpy() % FOLDS).astype(int)

@@ -1,0 +1,58 @@
+"""LightGBM on rows of cells, for the baselines and for selection."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ol_jax.errors import InputError
+
+PATIENCE = 20
+
+
+class Examples(NamedTuple):
+    cells: Float[np.ndarray, "rows features"]
+    targets: Float[np.ndarray, " rows"]
+    weights: Float[np.ndarray, " rows"] | None = None
+
+
+def extra_package(name: str, extras: str) -> Any:
+    try:
+        return import_module(name)
+    except (ImportError, OSError):
+        raise InputError(
+            f"This needs {name}. Install it with the {extras} extra, or `pip install {name}`."
+        ) from None
+
+
+def fit_trees(
+    training: Examples,
+    validation: Examples,
+    is_category: Bool[np.ndarray, " features"] | Sequence[bool],
+    classes: int | None,
+    max_rounds: int,
+    settings: dict[str, Any],
+) -> Any:
+    """A booster, grown for as long as that helps on `validation`. With no `classes`, it predicts a number."""
+    lightgbm = extra_package("lightgbm", "`baselines` or `select`")
+    settings = {
+        "objective": "regression" if classes is None else "binary" if classes == 2 else "multiclass",
+        "min_data_in_leaf": min(20, max(len(training.cells) // 40, 2)),
+        "min_gain_to_split": 1e-6,  # At 0, rounding errors would buy features for pure leaves.
+        "deterministic": True,
+        "force_col_wise": True,
+        "num_threads": 1,
+        "verbose": -1,
+    } | settings
+    settings["num_class"] = classes if settings["objective"] == "multiclass" else 1
+    categorical = np.flatnonzero(is_category).tolist()
+
+    def table(part: Examples, reference: Any = None) -> Any:
+        return lightgbm.Dataset(
+            part.cells, part.targets, reference, part.weights, categorical_feature=categorical
+        )
+
+    first, stop = table(training), lightgbm.early_stopping(PATIENCE, verbose=False)
+    return lightgbm.train(settings, first, max_rounds, [table(validation, first)], callbacks=[stop])

@@ -1,0 +1,1 @@
+"""Benchmarks, sweeps, and the paper's figures and baselines."""

@@ -1,0 +1,1 @@
+"""The eight methods that the paper compares itself with."""

@@ -1,0 +1,54 @@
+"""Early exits from an additive ensemble (Cambazoglu et al., WSDM 2010), by proximity thresholds.
+
+The trees are trained with no thought of cost. At fixed positions, a document leaves if its score is too far
+below the k-th best of its query, and then ranks below all that go on. When classifying, a row leaves once its
+best class is that far ahead.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from ol_jax.data.schema import Rows
+from ol_jax.evaluation.baselines.boosting import SHALLOW, Stage, boost, cut_at_lengths
+from ol_jax.evaluation.baselines.comparison import Comparison
+from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.inference.trace import Trace
+
+EXITS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200)
+
+
+def early_exit(comparison: Comparison) -> list[Variant]:
+    variants = []
+    for shape in ({"num_leaves": 4}, SHALLOW):
+        trees = boost(comparison, shape)
+        variants += cut_at_lengths(comparison, trees)
+        stages = [list(trees.stages(part, EXITS)) for part in comparison.parts]
+        for proximity in (0.0, *comparison.effort.grid(0.01, 4.0, 14)):
+            validation, test = map(partial(_run, comparison, proximity), comparison.parts, stages)
+            variants.append(Variant(validation, test))
+    return variants
+
+
+def _run(comparison: Comparison, proximity: float, rows: Rows, stages: Sequence[Stage]) -> Trace:
+    raw, read = (array.copy() for array in stages[0])
+    going = np.ones(len(rows), bool)
+    for stage in stages[1:]:
+        doubt = np.where(going, comparison.doubt(raw), -np.inf)
+        going &= (
+            doubt >= (_kth_best(doubt, rows, comparison.ndcg_at) if comparison.ndcg_at else 0) - proximity
+        )
+        raw[going], read[going] = stage.raw[going], stage.read[going]
+    if comparison.ndcg_at and not going.all():
+        raw[~going] -= max(raw[~going].max() - raw[going].min(), 0) + 1e-3
+    return comparison.trace(rows, read, comparison.probs(raw))
+
+
+def _kth_best(scores: Float[np.ndarray, " rows"], rows: Rows, k: int) -> Float[np.ndarray, " rows"]:
+    """In each row's query, or its worst if it has fewer rows."""
+    own, queries = pd.Series(scores), np.asarray(rows.groups)
+    leading = own.groupby(queries).rank("first", ascending=False) <= k
+    return own.where(leading).groupby(queries).transform("min").to_numpy()

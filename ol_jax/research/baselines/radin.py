@@ -1,0 +1,115 @@
+"""RADIN (Contardo, Denoyer and Artières, ICONIP 2016): a recurrent network that buys features in blocks.
+
+At each of a few steps, an attention layer weighs every action from 0 to 1, and a GRU reads the inputs under
+those weights. The loss charges for the weights, and a row pays in full for each one that is not 0.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from ol_jax.core.backend import Program
+from ol_jax.core.encoder import encode
+from ol_jax.core.env import offered
+from ol_jax.core.task import Outputs
+from ol_jax.data.schema import Rows
+from ol_jax.evaluation.baselines.comparison import Comparison
+from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.inference.model import in_tiles
+from ol_jax.inference.trace import Trace
+from ol_jax.methods.opportunistic.agent import Agent
+from ol_jax.research.baselines.trade_offs import Method, Scalar, cosine, sweep
+
+BLOCKS, UNITS = 3, 64
+UPDATES, BATCH, LEARNING_RATE, WEIGHT_DECAY = 3000, 128, 5e-3, 0.05
+NOISE = 0.3
+"""On what the GRU reads in training. Without it, tiny weights would carry as much as whole ones."""
+
+
+class Fixed(NamedTuple):
+    agent: Agent
+    costs: Float[Array, " actions"]
+
+
+class Radin(nnx.Module):
+    def __init__(self, agent: Agent, rngs: nnx.Rngs) -> None:
+        half_open = nnx.initializers.constant(0.5)
+        self.attention = nnx.Linear(UNITS, agent.prices.actions, bias_init=half_open, rngs=rngs)
+        self.reader = nnx.Linear(agent.encoder.inputs, UNITS, rngs=rngs)
+        self.cell = nnx.GRUCell(UNITS, UNITS, rngs=rngs)
+        self.head = nnx.Linear(UNITS, agent.task.outputs, rngs=rngs)
+
+    def __call__(
+        self, agent: Agent, sample: Float[Array, " features"], noise: Float[Array, "blocks units"]
+    ) -> tuple[Outputs, Float[Array, " actions"]]:
+        """The outputs, and each action's weights summed over the steps."""
+        prices, state = agent.prices, jnp.zeros(UNITS)
+        inputs = encode(agent.encoder, sample, jnp.ones(len(sample), bool))
+        on_sale, total = offered(agent.env_params, sample), jnp.zeros(prices.actions)
+        for block in range(BLOCKS):
+            weights = jnp.where(on_sale, jnp.clip(self.attention(state), 0, 1), prices.full == 0)
+            read = self.reader(inputs * weights[prices.action_of[agent.encoder.feature]])
+            state, _ = self.cell(state, jax.nn.relu(read + noise[block]))
+            total += weights
+        return self.head(state), total
+
+
+def radin(comparison: Comparison) -> list[Variant]:
+    agent = comparison.model.engine.agent
+
+    def run(network: Radin, rows: Rows) -> Trace:
+        tiles = in_tiles(partial(_predict, agent, network), rows.cells)
+        probs, read = map(np.concatenate, zip(*tiles, strict=True))
+        return comparison.trace(rows, read, comparison.unweighted(probs))
+
+    fixed, trade_offs = (
+        Fixed(agent, jnp.float32(comparison.action_costs)),
+        comparison.effort.grid(3e-4, 0.3, 10),
+    )
+    states = sweep(comparison, Method(_init, _step), fixed, trade_offs, UPDATES, BATCH)
+    return [comparison.variant(partial(run, network)) for _, (network, _) in states]
+
+
+Training = tuple[Radin, optax.OptState]
+
+
+def _init(fixed: Fixed, key: PRNGKeyArray) -> Training:
+    network = Radin(fixed.agent, nnx.Rngs(key))
+    return network, optax.adamw(jnp.float32(0)).init(network)
+
+
+def _step(
+    fixed: Fixed,
+    state: Training,
+    trade_off: Scalar,
+    done: Scalar,
+    key: PRNGKeyArray,
+    cells: Float[Array, "batch features"],
+    labels: Int[Array, " batch"],
+) -> Training:
+    noise = NOISE * jax.random.normal(key, (len(cells), BLOCKS, UNITS))
+    # A weight that has reached 0 gets no gradient, so the charge rises slowly.
+    charge = trade_off * jnp.minimum(4 * done, 1)
+
+    def loss(network: Radin) -> Scalar:
+        outputs, weights = jax.vmap(partial(network, fixed.agent))(cells, noise)
+        return jnp.mean(jax.vmap(fixed.agent.task.loss)(outputs, labels) + charge * weights @ fixed.costs)
+
+    network, moments = state
+    optimiser = optax.adamw(LEARNING_RATE * cosine(done), weight_decay=WEIGHT_DECAY)
+    changes, moments = optimiser.update(jax.grad(loss)(network), moments, network)
+    return optax.apply_updates(network, changes), moments
+
+
+@Program
+def _predict(
+    agent: Agent, network: Radin, cells: Float[Array, "rows features"]
+) -> tuple[Float[Array, "rows classes"], Bool[Array, "rows features"]]:
+    outputs, weights = jax.vmap(lambda sample: network(agent, sample, jnp.zeros((BLOCKS, UNITS))))(cells)
+    return jax.vmap(agent.task.probs)(outputs), weights[:, agent.prices.action_of] > 0

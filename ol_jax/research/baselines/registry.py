@@ -1,0 +1,49 @@
+"""Every baseline by name."""
+
+from collections.abc import Callable, Sequence
+
+from ol_jax.data.names import did_you_mean
+from ol_jax.data.schema import Schema
+from ol_jax.errors import InputError
+from ol_jax.evaluation.baselines.comparison import Comparison, Traces
+from ol_jax.evaluation.baselines.suite import USUAL, Baseline
+from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.research.baselines.adapt import adapt_gbrt
+from ol_jax.research.baselines.early_exit import early_exit
+from ol_jax.research.baselines.exhaustive import exhaustive
+from ol_jax.research.baselines.miser import greedy_miser
+from ol_jax.research.baselines.radin import radin
+from ol_jax.research.baselines.rl_based import rl_based
+from ol_jax.research.baselines.routed import cronus, cstc
+
+
+def _tuned(variants: Callable[[Comparison], list[Variant]]) -> Callable[[Comparison], Traces]:
+    return lambda comparison: comparison.tuned(variants(comparison))
+
+
+BASELINES = USUAL | {
+    "radin": Baseline("RADIN", _tuned(radin), "noise added", True),
+    "greedy-miser": Baseline("GreedyMiser", _tuned(greedy_miser), "LightGBM's trees"),
+    "rl-based": Baseline("RL-Based", _tuned(rl_based), "one-step targets", True),
+    "cstc": Baseline("CSTC", _tuned(cstc), "hard routing"),
+    "cronus": Baseline("Cronus", _tuned(cronus), "hard routing"),
+    "early-exit": Baseline("Early Exit", _tuned(early_exit), "one threshold"),
+    "exhaustive": Baseline("Exhaustive", _tuned(exhaustive), "marginal values", True),
+    "adapt-gbrt": Baseline("Adapt-GBRT", _tuned(adapt_gbrt), "boosted dear model"),
+}
+FOR_NUMBERS = (*USUAL, "greedy-miser")
+"""The others are built around classes or ranks."""
+
+
+def find_baselines(wanted: bool | str | Sequence[str], schema: Schema | None = None) -> list[Baseline]:
+    """True stands for the usual four, and "all" for all that suit the `schema`."""
+    if isinstance(wanted, bool):
+        return list(USUAL.values()) if wanted else []
+    names = [name.lower().replace("_", "-") for name in ([wanted] if isinstance(wanted, str) else wanted)]
+    if unknown := [name for name in names if name not in (*BASELINES, "all")]:
+        hint = did_you_mean(unknown[0], BASELINES) or f" Choose from {', '.join(BASELINES)}, or all."
+        raise InputError(f"There is no baseline {unknown[0]!r}.{hint}")
+    suited = FOR_NUMBERS if schema and schema.scale else BASELINES
+    if schema and (unsuited := [name for name in names if name not in (*suited, "all")]):
+        schema.require_classes(f"The baseline {unsuited[0]}", f"Choose from {', '.join(suited)}.")
+    return [BASELINES[name] for name in suited if name in names or "all" in names]

@@ -1,0 +1,119 @@
+"""What training, certainty and prediction would launch on an H100. This shows no time."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.stages import Traced
+
+from ol_jax.core.backend import Program, compiling_for
+from ol_jax.inference import policy as inference
+from ol_jax.inference.model import ROWS_A_TILE
+from ol_jax.methods.opportunistic.settings import Kernel, Settings
+from ol_jax.research.bench import h100
+from ol_jax.research.bench.certainty import default_states, fast, random_problem
+from ol_jax.research.bench.flops import traced_flops
+from ol_jax.research.bench.problems import random_dataset
+from ol_jax.training.recipes import TABLE_1
+from ol_jax.training.resolve import resolve, shape_of
+from ol_jax.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Cost:
+    kernels: int
+    flops: float
+    """Of its matrix products, at two operations a term."""
+    peak_memory_mb: float
+
+
+@dataclass(frozen=True)
+class Compiled:
+    net: str
+    recipe: str
+    device: str
+    jax: str
+    members: int
+    updates: int
+    steps: int
+    kernels_per_round: int
+    """For all the members together."""
+    kernels_per_update: int
+    kernels_per_step: int
+    fused_registers: int
+    fused_spilled_bytes: int
+    programs: dict[str, Cost]
+
+
+def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
+    card, dataset = h100.device(), random_dataset(net)
+    with compiling_for("gpu"):
+        settings = resolve(recipe, shape_of(dataset), {"kernel": "fused"} | overrides)
+        trainer, plain = (
+            Trainer(dataset, own, devices=[card]) for own in (settings, replace(settings, kernel="xla"))
+        )
+        round, xla, fused = (
+            _round(trainer),
+            _certainty(net, settings, "xla"),
+            _certainty(net, settings, "fused"),
+        )
+        # The fused kernel's own products are padded, so those of XLA's version are counted.
+        programs = {
+            "round": (round, _round(plain)),
+            "certainty, XLA": (xla, xla),
+            "certainty, fused": (fused, xla),
+        }
+    engine = Trainer(dataset, replace(settings, checks=0)).ensemble().engine
+    tile = dataset.test.cells[:ROWS_A_TILE]
+    limits = inference.Limits(jnp.zeros(len(tile), int), None, None)
+    with compiling_for("gpu"):
+        buying = inference.buy.jitted.trace(*h100.shapes(engine, tile, limits))
+        predicting = inference.believe_rows.jitted.trace(*h100.shapes(engine, tile, tile > 0))
+        programs |= {"buying": (buying, buying), "predicting": (predicting, predicting)}
+        compiled = {name: h100.compiled(traced) for name, (traced, _) in programs.items()}
+        launched, fused_kernel = h100.launches(compiled["round"]), h100.registers(fused, "certainty")
+    return Compiled(
+        net=net,
+        recipe=recipe,
+        device=h100.NAME,
+        jax=jax.__version__,
+        members=len(trainer.members),
+        updates=settings.updates,
+        steps=settings.horizon,
+        kernels_per_round=launched.kernels,
+        kernels_per_update=_each(launched, "update", settings.updates),
+        kernels_per_step=_each(launched, "play", settings.horizon),
+        fused_registers=fused_kernel.registers,
+        fused_spilled_bytes=fused_kernel.spilled_bytes,
+        programs={name: _cost(compiled[name], counted) for name, (_, counted) in programs.items()},
+    )
+
+
+def _round(trainer: Trainer) -> Traced:
+    if trainer.stack is not None:
+        return trainer.stack.traced()
+    member = trainer.members[0]
+    return member.round_program.jitted.trace(*h100.shapes(*member.round_shapes()))
+
+
+def _certainty(net: str, settings: Settings, kernel: Kernel) -> Traced:
+    """As `bench certainty` runs it."""
+    program = Program(partial(fast, samples=1000, precision=settings.precision, kernel=kernel))
+    return program.jitted.trace(*h100.shapes(*random_problem(TABLE_1[net], default_states())))
+
+
+def _each(launched: h100.Launches, scope: str, count: int) -> int:
+    """The kernels for each of `count` updates or steps, of which a loop's body may hold several."""
+    outer = max((loop for loop in launched.loops if scope in loop.scope), key=attrgetter("kernels"))
+    return math.ceil(outer.kernels / (count // (outer.trips or 1)))
+
+
+def _cost(program: Any, counted: Traced) -> Cost:
+    used = program.memory_analysis()
+    held = used.argument_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
+    kernels = h100.launches(program).kernels
+    return Cost(kernels, traced_flops(counted.jaxpr), (held + used.temp_size_in_bytes) / 1e6)

@@ -1,0 +1,49 @@
+"""Random tables of the paper's shapes. Speed does not depend on the values."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ol_jax.data.dataset import Dataset
+from ol_jax.data.prices import PriceList
+from ol_jax.data.schema import Feature, Rows, Schema, TableOptions
+from ol_jax.inference.model import Model
+from ol_jax.research.bench.machine import on_cpu
+from ol_jax.training.devices import first_devices
+from ol_jax.training.recipes import TABLE_1
+from ol_jax.training.resolve import resolve, shape_of
+from ol_jax.training.trainer import Trainer
+
+ROWS = 2048
+CPU_ENVS = {"mnist": 8}
+"""The recipe's own round of 100 MNIST episodes takes minutes on a CPU."""
+STEADY = {"warm_up": 0, "random_stops": False, "rounds": 10**6}
+"""Every episode buys every feature, every update teaches Q, and the run does not end."""
+
+
+def paper_trainers(net: str, seeds: int = 1, devices: int = 1, **overrides: Any) -> list[Trainer]:
+    """One for each seed. An override of None is left to the recipe."""
+    given = {"envs": CPU_ENVS[net]} if on_cpu() and net in CPU_ENVS else {}
+    given |= {key: value for key, value in overrides.items() if value is not None}
+    dataset, placed = random_dataset(net), first_devices(devices, local=True)
+    settings = resolve("paper", shape_of(dataset), STEADY | given)
+    return [Trainer(dataset, replace(settings, seed=seed), devices=placed) for seed in range(seeds)]
+
+
+def tuned_model(net: str) -> tuple[Model, Rows]:
+    """Every member that `tuned` would try, untrained."""
+    dataset = random_dataset(net)
+    settings = resolve("tuned", shape_of(dataset), {"checks": 0, "calibrate": False, "planner_updates": 0})
+    return Trainer(dataset, settings).model(), dataset.test
+
+
+def random_dataset(net: str) -> Dataset:
+    features, classes = TABLE_1[net].features, TABLE_1[net].classes
+    rng = np.random.default_rng(0)
+    cells = rng.standard_normal((ROWS, features), np.float32)
+    rows = Rows(cells, rng.integers(classes, size=ROWS, dtype=np.int32), np.arange(ROWS).astype(str))
+    schema = Schema(
+        tuple(Feature(f"x{n}") for n in range(features)), tuple(map(str, range(classes))), TableOptions()
+    )
+    return Dataset(schema, PriceList.flat(schema.names), rows, rows, rows)

@@ -1,0 +1,85 @@
+"""The speed of whole training rounds under the paper recipe."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from ol_jax.methods.opportunistic.settings import Kernel
+from ol_jax.research.bench.flops import training_flops
+from ol_jax.research.bench.machine import Machine, machine, on_cpu, peak_flops_per_s, peak_memory_mb
+from ol_jax.research.bench.problems import paper_trainers
+from ol_jax.research.bench.rivals import parted, try_torch
+from ol_jax.research.bench.timing import Rate, measure
+from ol_jax.research.sweep.batch import Batch
+from ol_jax.training.recipes import TABLE_1
+from ol_jax.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class TrainSpeed:
+    net: str
+    precision: str
+    kernel: Kernel
+    samples: int
+    envs: int
+    batch: int
+    devices: int
+    replayed_rows_per_transition: float
+    transitions_per_s: float
+    peak_memory_mb: float | None
+    flops_per_s: float
+    peak_flops_per_s: float
+    share_of_peak: float
+    rates: dict[str, Rate]
+    skipped: dict[str, str]
+    machine: Machine
+
+
+def training_rate(trainer: Trainer, repeats: int) -> Rate:
+    """Transitions a second. What a last update returns is ready only once the whole round is."""
+    return measure(trainer.step, trainer.settings.envs * trainer.settings.horizon, repeats)
+
+
+def seeds_rate(trainers: list[Trainer], repeats: int) -> Rate:
+    """Transitions a second over all the trainers, side by side on one device."""
+    settings, batch = trainers[0].settings, Batch(trainers, jax.local_devices()[:1])
+    return measure(batch.step, len(trainers) * settings.envs * settings.horizon, repeats)
+
+
+def bench_train(
+    net: str, repeats: int, devices: int = 1, torch: bool = False, **overrides: Any
+) -> TrainSpeed:
+    (trainer,) = paper_trainers(net, devices=devices, **overrides)
+    settings = trainer.settings
+    ours, memory = training_rate(trainer, repeats), peak_memory_mb()
+
+    def sequential(device: str) -> Rate:
+        from ol_jax.research.bench.torch_algorithm1 import sequential_rate
+
+        return sequential_rate(TABLE_1[net], settings.samples, repeats, device)
+
+    rates, skipped = parted({"ol_jax": ours, "sequential PyTorch": try_torch(sequential, torch)})
+    replayed = settings.updates * settings.batch / ours.size
+    flops = ours.median * training_flops(TABLE_1[net], settings.samples, replayed)
+    peak = peak_flops_per_s(settings.precision) * (
+        1 if on_cpu() else devices
+    )  # CPU devices share their cores.
+    return TrainSpeed(
+        net=net,
+        precision=settings.precision,
+        kernel=settings.kernel,
+        samples=settings.samples,
+        envs=settings.envs,
+        batch=settings.batch,
+        devices=devices,
+        replayed_rows_per_transition=replayed,
+        transitions_per_s=ours.median,
+        peak_memory_mb=memory,
+        flops_per_s=flops,
+        peak_flops_per_s=peak,
+        share_of_peak=flops / peak,
+        rates=rates,
+        skipped=skipped,
+        machine=machine(),
+    )

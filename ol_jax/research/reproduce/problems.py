@@ -1,0 +1,140 @@
+"""The data sets of the figures, and how much of the full effort each one gets."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ol_jax.data.dataset import Dataset
+from ol_jax.datasets.loading import load_dataset
+from ol_jax.datasets.ranking import has_ltrc
+from ol_jax.evaluation.baselines.comparison import Effort
+
+EPISODES = 40_000
+"""The authors' number on diabetes, the only one known. A small stand-in gets one for each row."""
+MAX_VALIDATION_ROWS = 6000
+
+
+class Spec(NamedTuple):
+    title: str
+    net: str
+    """Its row of the paper's Table 1."""
+    limits: tuple[float, ...]
+    balance: str = "none"
+    ndcg_at: int | None = None
+    stands_in: bool = False
+
+
+_DIABETES_LIMITS = (2, 4, 6, 10, 15, 20, 30, 38, 50, 77, 116, 155)
+_YAHOO_LIMITS = (5, 10, 20, 50, 100, 200, 500, 1000, 2000, 4000)
+SPECS = {
+    "mnist": Spec("MNIST", "mnist", (2, 5, 10, 15, 20, 30, 40, 50)),
+    "ltrc": Spec("Yahoo LTRC, set 1", "ltrc", _YAHOO_LIMITS, ndcg_at=5),
+    "ltrc-stand-in": Spec(
+        "Stand-in: LightGBM's ranking example at Yahoo's prices", "ltrc", _YAHOO_LIMITS, "none", 5, True
+    ),
+    "mq2008": Spec("Stand-in: MQ2008, at 1 a feature", "ltrc", (1, 2, 3, 5, 10, 20, 30, 46), "none", 5, True),
+    "diabetes-paper": Spec("diabetes-paper (leaking labels)", "diabetes", _DIABETES_LIMITS, "weights"),
+    "diabetes": Spec("diabetes (measured labels)", "diabetes", _DIABETES_LIMITS, "weights"),
+}
+DIABETES = ("diabetes-paper", "diabetes")
+QUICK_SHARES = {"mnist": 0.01, "ltrc": 0.02, "diabetes": 0.025}
+SKETCH = 0.05
+"""Below this share of the effort, curves have fewer points."""
+
+
+def ranking_set(data_dir: Path | None) -> str:
+    return "ltrc" if has_ltrc(data_dir) else "ltrc-stand-in"
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    name: str
+    spec: Spec
+    share: float = 1.0
+    """Of the full effort. Below 1, every method is cut down alike."""
+    data_dir: Path | None = None
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.share < 1
+
+    @property
+    def limits(self) -> tuple[float, ...]:
+        return self.spec.limits[::-2][::-1] if self.share < SKETCH else self.spec.limits
+
+    @property
+    def checks(self) -> int:
+        """How often the validation rows are scored in training."""
+        return 8 if self.share < SKETCH else 20
+
+    @cached_property
+    def whole(self) -> Dataset:
+        return load_dataset(self.name, data_dir=self.data_dir)
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """With only as many validation and test rows as are scored."""
+        validation, test = self.whole.validation.sample_groups(MAX_VALIDATION_ROWS), self.whole.test
+        if self.is_reduced:
+            most = round(10_000 * math.sqrt(self.share))
+            validation, test = validation.sample_groups(most), test.sample_groups(most)
+        return replace(self.whole, validation=validation, test=test)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Results are reused only for the same rows, prices and effort."""
+        effort = self.episodes, self.effort, self.cuts, jax.default_backend()  # `tuned` sizes itself by it.
+        digest = hashlib.sha256(repr((effort, self.spec[1:], self.dataset.prices.entries)).encode())
+        for rows in (self.dataset.train, self.dataset.validation, self.dataset.test):
+            digest.update(np.ascontiguousarray(rows.cells).data)
+            digest.update(rows.labels.tobytes())
+            digest.update(b"" if rows.groups is None else "\n".join(rows.groups).encode())
+        return digest.hexdigest()[:8]
+
+    @property
+    def measure(self) -> str:
+        if self.spec.ndcg_at:
+            return f"NDCG@{self.spec.ndcg_at}"
+        return "Accuracy" if self.spec.balance == "none" else "Balanced accuracy"
+
+    @property
+    def episodes(self) -> int:
+        return math.ceil(self.share * (len(self.dataset.train) if self.spec.stands_in else EPISODES))
+
+    @property
+    def effort(self) -> Effort:
+        full, root = Effort(), math.sqrt(self.share)
+        return Effort(
+            max(round(self.share * full.rows), 2000), round(root * full.trees), root, max(self.share, 0.1)
+        )
+
+    @property
+    def cuts(self) -> dict[str, Any]:
+        """The settings of `paper` that a reduced run changes, beside its episodes."""
+        if not self.is_reduced:
+            return {}
+        return {
+            "samples": 20,
+            "predict_samples": 20,
+            "horizon": 50,
+            "envs": 20,
+            "batch": 128,
+            "target_rate": 0.01,
+        }
+
+    def reductions(self) -> str:
+        effort, cuts = self.effort, ", ".join(f"{key}={value}" for key, value in self.cuts.items())
+        return (
+            f"{self.name} is reduced to {100 * self.share:g}% of the effort. `paper` plays {self.episodes:,} "
+            f"episodes, with {cuts}. `tuned` has one learner and no planner. It and the baselines' networks "
+            f"make {effort.updates:.0%} of their updates. Baselines get at most {effort.rows:,} rows, "
+            f"{effort.trees} rounds of boosting and {effort.trade_offs:.0%} of their trade-offs, or three. "
+            f"{len(self.dataset.test):,} of {len(self.whole.test):,} test rows are scored, "
+            f"at {len(self.limits)} costs."
+        )

@@ -1,0 +1,116 @@
+"""What a sweep varies, and the runs that this makes."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from ol_jax.errors import InputError
+from ol_jax.methods.opportunistic.settings import Count
+from ol_jax.training.config import Config, config_from, read_config, read_fields
+from ol_jax.training.resolve import parse_assignments
+
+FORMAT = 1
+MAX_RUNS = 10_000
+
+
+class Point(NamedTuple):
+    """One run of a sweep."""
+
+    name: str
+    variant: dict[str, Any]
+    seed: int
+    config: Config
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The contents of a sweep's `sweep.json`."""
+
+    base: Config
+    seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
+    vary: dict[str, list[Any]] = field(default_factory=dict)
+    """Settings, `recipe` or `costs`, each with its values. The first values together are the reference."""
+    format: int = FORMAT
+
+    def __post_init__(self) -> None:
+        if "seed" in self.vary or "seed" in self.base.settings:
+            raise InputError(
+                "A sweep's seeds are its own. Give them with --seeds, or as `seeds` in the file."
+            )
+        if "stop" in self.vary or any(":" in str(reward) for reward in self.vary.get("reward", ())):
+            raise InputError("A sweep cannot vary functions of your own. Run one for each, named with --set.")
+        if "costs" in self.vary and self.base.pruning.select:
+            raise InputError("A selection depends on the prices, so they cannot vary. Run a sweep for each.")
+        count = 1
+        for key, values in (self.vary | {"seeds": self.seeds}).items():
+            if not values or len({json.dumps(value) for value in values}) < len(values):
+                raise InputError(f"The values of {key} are {values}. Give at least one, and each only once.")
+            count *= len(values)
+        if count > MAX_RUNS:
+            raise InputError(f"That makes {count:,} runs, and the limit is {MAX_RUNS:,}. Vary less.")
+
+    def points(self) -> Iterator[Point]:
+        for number, values in enumerate(product(*self.vary.values())):
+            variant = dict(zip(self.vary, values, strict=True))
+            settings = {key: value for key, value in variant.items() if key not in ("costs", "recipe")}
+            fields = {
+                key: kind(variant[key]) for key, kind in (("costs", Path), ("recipe", str)) if key in variant
+            }
+            for seed in self.seeds:
+                config = self.base.overridden(fields, {}, settings | {"seed": seed})
+                yield Point(f"v{number}-seed{seed}", variant, seed, config)
+
+    def anchored(self) -> "Grid":
+        files = (
+            {"costs": [str(Path(str(file)).resolve()) for file in self.vary["costs"]]}
+            if "costs" in self.vary
+            else {}
+        )
+        return replace(self, base=self.base.anchored(), vary=self.vary | files)
+
+    def to_json(self) -> bytes:
+        return TypeAdapter(Grid).dump_json(self, indent=1)
+
+
+def read_grid(path: Path) -> Grid:
+    """What `train --config` takes, with `seeds` and `vary` beside its keys; or a sweep's own `sweep.json`."""
+    if path.is_dir():
+        run = read_config(path)
+        return Grid(
+            replace(run, settings={key: value for key, value in run.settings.items() if key != "seed"})
+        )
+    fields = read_fields(path)
+    if isinstance(version := fields.pop("format", FORMAT), int) and version > FORMAT:
+        raise InputError(f"{path} has format {version}, from a later ol_jax than this. Upgrade ol_jax.")
+    own = {key: fields.pop(key) for key in ("seeds", "vary") if key in fields}
+    try:
+        seeds = TypeAdapter(int | list[Count]).validate_python(own.get("seeds", 3))
+        vary = TypeAdapter(dict[str, list[Any]]).validate_python(own.get("vary", {}))
+    except ValidationError:
+        raise InputError(
+            f"{path}: `seeds` must be a count or a list, and `vary` must give a list for each key."
+        ) from None
+    return Grid(config_from(fields.get("base", fields), path), first_seeds(seeds), vary)
+
+
+def first_seeds(seeds: int | list[int]) -> list[int]:
+    return list(range(min(seeds, MAX_RUNS + 1))) if isinstance(seeds, int) else seeds
+
+
+def parse_variations(assignments: Iterable[str]) -> dict[str, list[Any]]:
+    """Each `KEY=A,B,C`. A value that is a list itself takes brackets: `p_widths=[64,64],[128,128]`."""
+    vary = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--vary {assignment} has no values. Write --vary {key}=A,B.")
+        try:
+            vary[key] = json.loads(f"[{text}]")
+        except json.JSONDecodeError:
+            vary[key] = [parse_assignments([f"{key}={value}"])[key] for value in text.split(",")]
+    return vary

@@ -1,0 +1,1 @@
+"""Run folders, and models as JSON and named arrays."""

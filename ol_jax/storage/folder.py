@@ -1,0 +1,160 @@
+"""The run folder: JSON and arrays only, so that loading one runs no code. `docs/runs.md` gives the format."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from ol_jax.data.dataset import Dataset, Pruned
+from ol_jax.data.prices import PriceList
+from ol_jax.data.schema import Rows, Schema
+from ol_jax.data.store import Store
+from ol_jax.errors import InputError
+from ol_jax.files import replacing
+from ol_jax.inference.model import Model
+from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.storage.arrays import DamagedArrays, load_arrays, save_arrays
+from ol_jax.storage.packing import FORMAT, Manifest, TooNew, arrays_of, model_from
+
+Part = Literal["train", "validation", "test"]
+PARTS: tuple[Part, ...] = ("train", "validation", "test")
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self.manifest_file = self.path / "run.json"
+        self.config_file = self.path / "config.json"
+        self.estimator_file = self.path / "estimator.json"
+        self.rows_file = self.path / "rows.npz"
+        self.store_file = self.path / "rows.bin"
+        self.pruned_file = self.path / "pruned.json"
+        self.model_folder = self.path / "model"
+        self.checkpoints = self.path / "checkpoints"
+        self.evaluation_file = self.path / "evaluation.json"
+        self.baselines_file = self.path / "baselines.png"
+        self.log_file = self.path / "log.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.profile = self.path / "profile"
+        self.plot_file = self.path / "curve.png"
+        self.report_file = self.path / "report.html"
+
+    @property
+    def finished(self) -> bool:
+        return self.model_folder.exists()
+
+    @property
+    def row_files(self) -> list[Path]:
+        """Those that exist, in the order to write them."""
+        return [path for path in (self.store_file, self.pruned_file, self.rows_file) if path.exists()]
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        if not self.manifest_file.is_file():
+            found = "has no run.json" if self.path.exists() else "does not exist"
+            raise InputError(f"{self.path} {found}. Give a folder that `ol-jax train` wrote.")
+        with self.reading(self.manifest_file):
+            return Manifest.from_json(self.manifest_file.read_bytes(), str(self.path))
+
+    def write_manifest(self, settings: Settings, schema: Schema, prices: PriceList) -> None:
+        self.manifest = Manifest(FORMAT, settings, schema, prices)
+        with replacing(self.manifest_file) as file:
+            file.write(self.manifest.to_json())
+
+    def write_rows(self, dataset: Dataset) -> None:
+        arrays = {
+            f"{part}_{name}": array
+            for part in PARTS
+            for name, array in vars(getattr(dataset, part)).items()
+            if array is not None
+        }
+        if (store := dataset.store) is not None:
+            store.save(self.store_file)
+            arrays |= {"store_counts": store.counts, "store_checksum": np.array(store.checksum)}
+        if dataset.pruned != Pruned():
+            with replacing(self.pruned_file) as file:
+                file.write(TypeAdapter(Pruned).dump_json(dataset.pruned, indent=1))
+        with replacing(self.rows_file) as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)
+
+    def rows(self, part: Part) -> Rows:
+        if not self.rows_file.exists() and self.finished:
+            raise InputError(
+                f"{self.path} holds no rows, which this needs: it was learned from a stream, or its "
+                "rows.npz was removed. Use a budget or a confidence, or train on a table."
+            )
+        with self.reading(self.rows_file), self.rows_file.open("rb") as file:
+            arrays = np.load(file, allow_pickle=False)
+            cells, labels, ids = (arrays[f"{part}_{name}"] for name in ("cells", "labels", "ids"))
+            rows = Rows(cells, labels, ids, arrays.get(f"{part}_groups"), arrays.get(f"{part}_values"))
+            if rows.cells.shape != (len(rows.labels), len(self.manifest.schema.features)):
+                raise DamagedArrays("its rows do not fit the features")
+            return rows
+
+    def store(self) -> Store | None:
+        with self.reading(self.rows_file), self.rows_file.open("rb") as file:
+            arrays, features = np.load(file, allow_pickle=False), len(self.manifest.schema.features)
+            if "store_counts" not in arrays:
+                return None
+            return Store(self.store_file, arrays["store_counts"], features, str(arrays["store_checksum"]))
+
+    def dataset(self) -> Dataset:
+        train, validation, test = map(self.rows, PARTS)
+        manifest, pruned = self.manifest, Pruned()
+        if self.pruned_file.exists():
+            with self.reading(self.pruned_file):
+                pruned = TypeAdapter(Pruned).validate_json(self.pruned_file.read_bytes())
+        return Dataset(manifest.schema, manifest.prices, train, validation, test, self.store(), pruned)
+
+    def write_model(self, model: Model) -> None:
+        save_arrays(self.model_folder, arrays_of(model))
+
+    def model(self) -> Model:
+        manifest = self.manifest
+        if not self.finished:
+            raise InputError(
+                f"{self.path} has no model, as its training did not finish. "
+                f"Go on with `ol-jax train --out {self.path} --resume`."
+            )
+        with self.reading(self.model_folder):
+            return model_from(manifest, load_arrays(self.model_folder))
+
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[None]:
+        """Turns whatever a damaged file raises into one message."""
+        try:
+            yield
+        except TooNew:
+            raise
+        except _DAMAGE as error:
+            raise InputError(
+                f"The run {self.path} is damaged: {path.relative_to(self.path)}: {_cause(error)}. "
+                "Restore it from a copy, or train again."
+            ) from None
+
+
+_DAMAGE = (
+    DamagedArrays,
+    EOFError,
+    FileNotFoundError,
+    KeyError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    if isinstance(error, FileNotFoundError):
+        return "it is missing"
+    return str(error) if isinstance(error, DamagedArrays) else "it cannot be read"
