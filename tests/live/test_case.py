@@ -33,7 +33,7 @@ def case(model):
     return case
 
 
-@pytest.mark.parametrize("limits", [{}, {"budget": 7.5}, {"confidence": 0.8}, {"least_worth": 0.05}])
+@pytest.mark.parametrize("limits", [{}, {"budget": 7.5}, {"confidence": 0.8}, {"min_gain_per_cost": 0.05}])
 def test_a_case_buys_what_the_same_row_of_a_table_does(model, clinic, limits):
     cells = clinic.test.cells[:40]
     trace, cases = model.run(cells, **limits), [finish(Case(model, **limits), row) for row in cells]
@@ -143,7 +143,7 @@ def test_a_bad_answer_changes_nothing(case, name, value, message):
     assert case.to_json() == before
 
 
-@pytest.mark.parametrize("limits", [{"budget": 12}, {"least_worth": np.inf}, {"confidence": 0.99}])
+@pytest.mark.parametrize("limits", [{"budget": 12}, {"min_gain_per_cost": np.inf}, {"confidence": 0.99}])
 def test_a_case_saved_at_every_step_ends_as_one_that_was_not(model, clinic, limits):
     model, cells = model.with_error_costs(1 - np.eye(3)), clinic.test.cells[3]
     case = Case(model, **limits)

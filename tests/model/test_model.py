@@ -15,8 +15,8 @@ LIMITS = [
     {"budget": 0.1},
     {"budget": 6.3},
     {"confidence": 0.9},
-    {"least_worth": 0.02},
-    {"least_worth": 0.01, "budget": 7},
+    {"min_gain_per_cost": 0.02},
+    {"min_gain_per_cost": 0.01, "budget": 7},
 ]
 
 
@@ -31,7 +31,7 @@ def either(request):
 
 
 def assert_same(trace, other, rows=slice(None)):
-    for name in ("cost", "belief", "prediction"):
+    for name in ("cost", "probs", "prediction"):
         np.testing.assert_array_equal(getattr(trace, name), getattr(other, name)[rows])
     np.testing.assert_array_equal(trace.purchases, other.purchases[rows, : trace.purchases.shape[1]])
 

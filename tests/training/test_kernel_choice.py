@@ -41,7 +41,7 @@ def test_a_kernel_that_does_not_compile_gives_way(gpu):
         assert choose_kernel(WORK) == "xla"
 
 
-@pytest.mark.parametrize("belief", [0.5, jnp.nan])
+@pytest.mark.parametrize("probs", [0.5, jnp.nan])
 def test_a_kernel_that_is_wrong_gives_way(gpu, monkeypatch, probs):
     monkeypatch.setattr(fused, "fused_certainty", lambda classes, _, first: jnp.full((10, classes), probs))
     with pytest.warns(InputWarning, match="disagrees"):
