@@ -18,9 +18,8 @@ from experiments.markdown import header, row
 from ol_jax.data.schema import Rows, Schema, TableOptions
 from ol_jax.datasets.source import locate
 from ol_jax.datasets.unsplit import Unsplit
-from ol_jax.preprocessing.anomaly.detector import fit_detector
+from ol_jax.preprocessing.anomaly.detector import METHODS, fit_detector, iforest
 from ol_jax.preprocessing.anomaly.forest import SUBSAMPLE, TREES
-from ol_jax.preprocessing.anomaly.methods import METHODS, iforest
 
 SETS = ("annthyroid", "mammography")
 

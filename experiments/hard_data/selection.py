@@ -16,9 +16,8 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Feature
 from ol_jax.datasets.loading import load_dataset
-from ol_jax.preprocessing.selection.choice import METHODS, Choice
-from ol_jax.preprocessing.selection.judging import judge_components
-from ol_jax.preprocessing.selection.pool import Pool
+from ol_jax.preprocessing.selection.candidates import Candidates
+from ol_jax.preprocessing.selection.ranking import METHODS, Selection
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training.pruning import Pruning, prune
 
@@ -26,13 +25,13 @@ PIXELS, NOISE, BUDGETS = 100, 500, (10, 30)
 
 
 def mnist(dataset: Dataset, run: Path | None) -> None:
-    pool, rows = Pool(dataset), dataset.test
+    candidates, rows = Candidates(dataset), dataset.test
     header("Method", "Pixels read", "Accuracy", "Seconds to rank")
     for method in METHODS:
-        choice, start = Choice(pool, method, keep=PIXELS), time.process_time()
+        choice, start = Selection(candidates, method, keep=PIXELS), time.process_time()
         pixels, seconds = choice.kept.sum(), time.process_time() - start
-        row(f"`{method}`", pixels, f"{100 * choice.verdict.test:.1f}", f"{seconds:.0f}")
-    (components,) = judge_components(pool, [PIXELS])
+        row(f"`{method}`", pixels, f"{100 * choice.score.test:.1f}", f"{seconds:.0f}")
+    (components,) = candidates.score_pca([PIXELS])
     row(f"`pca`, {PIXELS} components", f"{components.cost:g}", f"{100 * components.test:.1f}", "")
     model, budgets = RunFolder(run).model() if run else trained(dataset, 0), (20, 50, PIXELS)
     for budget, trace in zip(budgets, model.run_budgets(rows.cells, budgets), strict=True):

@@ -41,7 +41,7 @@ def predict(
     from ol_jax.inference.operating import Constraints, operating_point
     from ol_jax.inference.predictions import write_predictions
     from ol_jax.inference.trace import Trace
-    from ol_jax.preprocessing.anomaly.unusual import NeighbourMetric
+    from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
     from ol_jax.storage.folder import RunFolder
 
     options.check_writable("--out", out, [data, *run.glob("*.json"), *run.glob("rows.*"), costs, error_costs])
@@ -53,7 +53,7 @@ def predict(
     )
     chunks = stream_rows(data, model.schema, labelled=False, options=file_format, data_dir=data_dir)
     point = operating_point(model, constraints, partial(folder.rows, "validation"))
-    metric = NeighbourMetric(model.schema, folder.rows("train").past) if unusual else None
+    metric = NoveltyDetector(model.schema, folder.rows("train").past) if unusual else None
 
     def run_on(rows: Rows) -> tuple[Trace, Any]:
         trace = point.run(rows, mix)

@@ -10,7 +10,7 @@ from ol_jax.cli.console import note, print_table
 from ol_jax.cli.options import given
 
 if TYPE_CHECKING:
-    from ol_jax.preprocessing.selection.judging import Verdict
+    from ol_jax.preprocessing.selection.candidates import SubsetScore
 
 METHODS = "communities, correlation, mi, lasso, trees, rfe, shap, pca, or all"
 
@@ -47,9 +47,8 @@ def select(
     import pandas as pd
 
     from ol_jax.data.schema import TableOptions
-    from ol_jax.preprocessing.selection.choice import PCA, Choice, method_names, sizes_up_to
-    from ol_jax.preprocessing.selection.judging import judge_components, measure_of
-    from ol_jax.preprocessing.selection.pool import Pool
+    from ol_jax.preprocessing.selection.candidates import Candidates
+    from ol_jax.preprocessing.selection.ranking import PCA, Selection, method_names, sizes_up_to
     from ol_jax.report.plots import check_plot_path
     from ol_jax.report.selection import plot_selection, ranking_table
     from ol_jax.research.sweep.results import write_table
@@ -65,18 +64,18 @@ def select(
     )
     table |= given(separator=separator, decimal=decimal, encoding=encoding, task=task)
     dataset = Config(data, data_dir, costs, validation, test, split_seed or 0, TableOptions(**table)).load()
-    pool, measure = Pool(dataset, price_weight or 0.0), measure_of(dataset)
-    choices = {name: Choice(pool, name, keep, budget) for name in methods if name != PCA}
+    candidates = Candidates(dataset, price_weight or 0.0)
+    choices = {name: Selection(candidates, name, keep, budget) for name in methods if name != PCA}
 
     chosen, curves = {}, {}
     for name, choice in choices.items():
         note(f"Ranking by {name}.")
-        chosen[name], curves[name] = choice.verdict, choice.curve() if plot else []
+        chosen[name], curves[name] = choice.score, choice.curve() if plot else []
     if PCA in methods:
-        curves[PCA] = judge_components(pool, [keep] if keep else sizes_up_to(1, len(dataset.schema.features)))
-        chosen[PCA] = min(curves[PCA], key=lambda verdict: verdict.loss)
+        curves[PCA] = candidates.score_pca([keep] if keep else sizes_up_to(1, len(dataset.schema.features)))
+        chosen[PCA] = min(curves[PCA], key=lambda score: score.loss)
 
-    print(f"The {measure} of boosted trees on each set, in percent.\n")
+    print(f"The {candidates.metric} of boosted trees on each set, in percent.\n")
     print_table(
         [("method", "keeps", "cost", "validation", "test"), *map(_row, chosen, chosen.values())],
         names_first=True,
@@ -88,16 +87,16 @@ def select(
     elif out:
         note(f"PCA ranks no features, so {out} is not written.")
     if plot:
-        plot_selection(curves, chosen, measure, Path(data).name, plot)
+        plot_selection(curves, chosen, candidates.metric, Path(data).name, plot)
         note(f"The plot is {plot}.")
 
 
-def _row(method: str, verdict: "Verdict") -> tuple[str, ...]:
-    size = f"{verdict.size:,}" + " components" * (method == "pca")
+def _row(method: str, score: "SubsetScore") -> tuple[str, ...]:
+    size = f"{score.size:,}" + " components" * (method == "pca")
     return (
         method,
         size,
-        f"{verdict.cost:.10g}",
-        f"{100 * verdict.validation:.1f}",
-        f"{100 * (verdict.test or 0):.1f}",
+        f"{score.cost:.10g}",
+        f"{100 * score.validation:.1f}",
+        f"{100 * (score.test or 0):.1f}",
     )

@@ -9,7 +9,7 @@ from ol_jax.evaluation.curves import Curve, Point
 from ol_jax.evaluation.metrics import Estimate
 from ol_jax.evaluation.regression import ValuePoint
 from ol_jax.evaluation.study import Chosen, Evaluation
-from ol_jax.preprocessing.imbalance.remedies import is_uneven
+from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
 
 MAX_CLASSES = 4
 
@@ -69,7 +69,7 @@ def _measures(point: Point | ValuePoint, evaluation: Evaluation) -> dict[str, st
 def _print_classes(limit: str, learned: Curve, sizes: dict[str, int]) -> None:
     """Only where some are rare. The JSON and the page always have them."""
     points = [point for point in learned.points if isinstance(point, Point) and not point.ndcg]
-    if not points or not is_uneven(np.array(list(sizes.values()))):
+    if not points or not is_imbalanced(np.array(list(sizes.values()))):
         return
     rarest = sorted(points[0].pr_auc, key=sizes.__getitem__)[:MAX_CLASSES]
 

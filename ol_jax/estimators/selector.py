@@ -12,9 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from ol_jax.estimators import inputs
 from ol_jax.estimators.tables import TableEstimator
 from ol_jax.io.frames import Costs
-from ol_jax.preprocessing.selection.choice import Choice
-from ol_jax.preprocessing.selection.judging import cost_of
-from ol_jax.preprocessing.selection.pool import Pool
+from ol_jax.preprocessing.selection.candidates import Candidates
+from ol_jax.preprocessing.selection.ranking import Selection
 from ol_jax.report.selection import ranking_table
 
 
@@ -51,9 +50,10 @@ class FeatureSelector(SelectorMixin, TableEstimator):
         table = self._first_table(X)
         options = inputs.table_options(table, y, self.categorical, self.task == "regression")
         dataset, _ = inputs.dataset_of(table, y, options, self.costs, self._seed(), groups)
-        choice = Choice(Pool(dataset, self.price_weight), self.method, self.keep, self.budget)
+        choice = Selection(Candidates(dataset, self.price_weight), self.method, self.keep, self.budget)
         self.ranking_: pd.DataFrame = ranking_table(choice).drop(columns="method")
-        self.support_, self.cost_ = choice.kept[choice.pool.action_of], cost_of(choice.pool, choice.kept)
+        self.support_ = choice.kept[choice.candidates.action_of]
+        self.cost_ = choice.candidates.cost(choice.kept)
         return self
 
     def transform(self, X: Any) -> Any:

@@ -19,7 +19,7 @@ from ol_jax.inference.operating import Constraints, OperatingPoint, operating_po
 from ol_jax.inference.trace import Trace
 from ol_jax.io.error_costs import find_class, read_error_costs
 from ol_jax.io.frames import Costs, as_prices, label_text
-from ol_jax.preprocessing.anomaly.unusual import NeighbourMetric
+from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
 MAX_POINTS = 32
 
@@ -94,8 +94,8 @@ class Serving:
         return self.rows().train.past
 
     @cached_property
-    def metric(self) -> NeighbourMetric:
-        return NeighbourMetric(self.model.schema, self.past())
+    def metric(self) -> NoveltyDetector:
+        return NoveltyDetector(self.model.schema, self.past())
 
     def _error_costs(self, given: Any) -> np.ndarray | None:
         classes = self.model.schema.classes

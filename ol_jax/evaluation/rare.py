@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ol_jax.evaluation.metrics import Estimate
-from ol_jax.preprocessing.imbalance.remedies import is_uneven
+from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
 
 MAX_RANKED = 20
 MISLEADING_GAP = 0.1
@@ -28,7 +28,7 @@ def accuracy_warning(
 ) -> str | None:
     """`points` have a limit, the accuracy there, and each class's recall."""
     counts = np.array(list(sizes.values()))
-    if not points or not is_uneven(counts):
+    if not points or not is_imbalanced(counts):
         return None
     commonest, share = max(sizes, key=sizes.__getitem__), counts.max() / counts.sum()
     text = f"Plain accuracy misleads here: always answering {commonest!r} scores {share:.1%}."

@@ -21,7 +21,7 @@ from ol_jax.online import saved
 from ol_jax.online.advisor import consult
 from ol_jax.online.ledger import Ledger
 from ol_jax.online.panel import chances_of_purchase
-from ol_jax.preprocessing.anomaly.unusual import NeighbourMetric
+from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
 
 class Unavailable(enum.Enum):
@@ -217,8 +217,8 @@ class Case:
         )
 
     @cached_property
-    def _metric(self) -> NeighbourMetric:
-        return NeighbourMetric(self.model.schema, self._past_rows())
+    def _metric(self) -> NoveltyDetector:
+        return NoveltyDetector(self.model.schema, self._past_rows())
 
     def _past_rows(self) -> Cells:
         if self._past is None:

@@ -1,1 +1,1 @@
-"""Feature selection, remedies for imbalance, and anomaly detection."""
+"""Feature selection, rebalancing of classes, and anomaly detection."""

@@ -18,7 +18,7 @@ class Examples(NamedTuple):
     weights: Float[np.ndarray, " rows"] | None = None
 
 
-def extra_package(name: str, extras: str) -> Any:
+def import_extra(name: str, extras: str) -> Any:
     try:
         return import_module(name)
     except (ImportError, OSError):
@@ -36,7 +36,7 @@ def fit_trees(
     settings: dict[str, Any],
 ) -> Any:
     """A booster, grown for as long as that helps on `validation`. With no `classes`, it predicts a number."""
-    lightgbm = extra_package("lightgbm", "`baselines` or `select`")
+    lightgbm = import_extra("lightgbm", "`baselines` or `select`")
     settings = {
         "objective": "regression" if classes is None else "binary" if classes == 2 else "multiclass",
         "min_data_in_leaf": min(20, max(len(training.cells) // 40, 2)),

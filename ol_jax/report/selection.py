@@ -6,14 +6,14 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ol_jax.preprocessing.selection.choice import Choice
-from ol_jax.preprocessing.selection.judging import Verdict
+from ol_jax.preprocessing.selection.candidates import SubsetScore
+from ol_jax.preprocessing.selection.ranking import Selection
 from ol_jax.report.plots import save_plot
 
 
-def ranking_table(choice: Choice) -> pd.DataFrame:
+def ranking_table(choice: Selection) -> pd.DataFrame:
     """A row for each feature, best first. Those of a bundle share their rank, price and score."""
-    prices = choice.pool.dataset.prices
+    prices = choice.candidates.dataset.prices
     terms = prices.terms
     return pd.DataFrame(
         {
@@ -21,7 +21,7 @@ def ranking_table(choice: Choice) -> pd.DataFrame:
             "rank": rank,
             "feature": feature,
             "cost": float(terms[action].cost),
-            "score": choice.worth[action],
+            "score": choice.importance[action],
             "kept": int(choice.kept[action]),
         }
         for rank, action in enumerate(choice.order, 1)
@@ -30,8 +30,8 @@ def ranking_table(choice: Choice) -> pd.DataFrame:
 
 
 def plot_selection(
-    curves: Mapping[str, Sequence[Verdict]],
-    chosen: Mapping[str, Verdict],
+    curves: Mapping[str, Sequence[SubsetScore]],
+    chosen: Mapping[str, SubsetScore],
     measure: str,
     title: str,
     path: Path,

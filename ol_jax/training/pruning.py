@@ -31,10 +31,10 @@ def prune(dataset: Dataset, pruning: Pruning) -> Dataset:
     """Features go first, since noise among them hides outliers."""
     if pruning.select:
         # These imports take a second, which a plain run should not wait for.
-        from ol_jax.preprocessing.selection.choice import Choice
-        from ol_jax.preprocessing.selection.pool import Pool
+        from ol_jax.preprocessing.selection.candidates import Candidates
+        from ol_jax.preprocessing.selection.ranking import Selection
 
-        choice = Choice(Pool(dataset, pruning.price_weight), pruning.select, pruning.keep)
+        choice = Selection(Candidates(dataset, pruning.price_weight), pruning.select, pruning.keep)
         dataset = narrowed(dataset, set(choice.features))
     elif pruning.keep is not None or pruning.price_weight:
         raise InputError("--keep and --price-weight steer a selection. Name its method with --select.")

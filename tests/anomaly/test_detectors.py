@@ -12,9 +12,9 @@ from sklearn.metrics import roc_auc_score
 from ol_jax import AnomalyDetector
 from ol_jax.data.schema import UNSEEN, Feature
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.preprocessing.anomaly.detector import METHODS, NEIGHBOURS
 from ol_jax.preprocessing.anomaly.forest import forest_scores, grow_forest
-from ol_jax.preprocessing.anomaly.methods import METHODS, NEIGHBOURS
-from ol_jax.preprocessing.anomaly.unusual import NeighbourMetric
+from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 from ol_jax.training.pruning import without_outliers
 from tests import probes
 
@@ -109,7 +109,7 @@ def test_unusual_reads_only_known_cells_and_is_seldom_a_false_alarm():
     cells = np.c_[rng.normal(size=(3000, 1)) + 0.2 * rng.normal(size=(3000, 4)), rng.integers(2, size=3000)]
     data = probes.dataset(cells, np.zeros(3000))
     schema = replace(data.schema, features=(*data.schema.features[:4], Feature("x4", ("a", "b"))))
-    metric, known = NeighbourMetric(schema, data.train.cells), rng.random(data.test.cells.shape) < 0.5
+    metric, known = NoveltyDetector(schema, data.train.cells), rng.random(data.test.cells.shape) < 0.5
     flags = metric.unusual(data.test.cells, known)
     assert flags.mean() < 0.03
     np.testing.assert_array_equal(metric.unusual(np.where(known, data.test.cells, 99), known), flags)

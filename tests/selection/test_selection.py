@@ -11,9 +11,8 @@ from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Feature
 from ol_jax.data.store import Store
 from ol_jax.errors import InputError
-from ol_jax.preprocessing.selection.choice import METHODS, Choice
-from ol_jax.preprocessing.selection.judging import judge_components
-from ol_jax.preprocessing.selection.pool import Pool
+from ol_jax.preprocessing.selection.candidates import Candidates
+from ol_jax.preprocessing.selection.ranking import METHODS, Selection
 from ol_jax.training.pruning import Pruning, narrowed, prune
 from tests import probes
 
@@ -37,12 +36,12 @@ def haystack(prices=None):
 def test_it_finds_numbers_categories_and_gaps_with_no_test_rows(method):
     data = haystack()
     blind = replace(data, validation=data.test.take([]), test=data.test.take([]))
-    assert set(Choice(Pool(blind), method, keep=3).features) == {"x0", "x1", "x2"}
+    assert set(Selection(Candidates(blind), method, keep=3).features) == {"x0", "x1", "x2"}
 
 
 @every_method
 def test_it_finds_what_tells_a_number(method):
-    assert Choice(Pool(probes.skewed(1000)), method, keep=2).features == ["x0", "x1"]
+    assert Selection(Candidates(probes.skewed(1000)), method, keep=2).features == ["x0", "x1"]
 
 
 @every_method
@@ -53,14 +52,14 @@ def test_prices_turn_the_choice_to_a_cheaper_stand_in(method):
     data = probes.dataset(
         cells, cells[:, 0] + 0.7 * rng.normal(size=900) > 0, probes.price_list([100, 1, 100])
     )
-    assert Choice(Pool(data), method, keep=1).features == ["x0"]
-    assert Choice(Pool(data, price_weight=1), method, keep=1).features == ["x1"]
+    assert Selection(Candidates(data), method, keep=1).features == ["x0"]
+    assert Selection(Candidates(data, price_weight=1), method, keep=1).features == ["x1"]
 
 
 @every_method
 def test_bundles_stay_whole_and_given_features_stay(method):
     prices = probes.price_list([1] * 8 + [0] + [1] * 3, bundle={0: "kit", 5: "kit"}, required={7: True})
-    assert set(Choice(Pool(haystack(prices)), method, keep=5).features) == {
+    assert set(Selection(Candidates(haystack(prices)), method, keep=5).features) == {
         "x0",
         "x5",
         "x1",
@@ -82,18 +81,18 @@ def test_communities_keep_one_of_each():
         0,
     ]
     data = probes.dataset(cells, sources[:, :2].sum(1) > 0)
-    assert set(Choice(Pool(data), "communities").features) == {"x1", "x4", "x5"}
+    assert set(Selection(Candidates(data), "communities").features) == {"x1", "x4", "x5"}
 
 
 def test_validation_rows_say_how_many_and_a_budget_passes_over_what_is_dear():
-    pool = Pool(haystack(probes.price_list([9, 2, 2] + [5] * 9)))
-    assert set(Choice(pool, "mi").features) == {"x0", "x1", "x2"}
-    within = Choice(pool, "mi", budget=4)
-    assert (set(within.features), within.verdict.cost) == ({"x1", "x2"}, 4)
+    candidates = Candidates(haystack(probes.price_list([9, 2, 2] + [5] * 9)))
+    assert set(Selection(candidates, "mi").features) == {"x0", "x1", "x2"}
+    within = Selection(candidates, "mi", budget=4)
+    assert (set(within.features), within.score.cost) == ({"x1", "x2"}, 4)
 
 
 def test_one_component_costs_every_feature_that_varies():
-    assert [each.cost for each in judge_components(Pool(haystack()), [1, 5])] == [10, 10]
+    assert [each.cost for each in Candidates(haystack()).score_pca([1, 5])] == [10, 10]
 
 
 def test_narrowing_reaches_prices_and_streamed_rows(clinic):

@@ -1,1 +1,1 @@
-"""Scoring how strange a row is."""
+"""Anomaly scores for whole rows, and novelty flags for partly known ones."""

@@ -1,4 +1,4 @@
-"""Whether a sample is unlike the training rows, judged by its known cells alone."""
+"""Whether a sample is unlike the training rows, from its known cells alone."""
 
 from collections import defaultdict
 
@@ -10,38 +10,38 @@ from ol_jax.data.standard import Points, Standardiser
 
 Flags = Bool[np.ndarray, "rows features"]
 
-FALSE_ALARMS = 0.01
+FALSE_ALARM_RATE = 0.01
 PROBES, MAX_LANDMARKS, NEIGHBOUR = 300, 700, 3
 
 
-class NeighbourMetric:
-    """Some training rows are landmarks, and others show how far from those an ordinary row lies.
+class NoveltyDetector:
+    """By distance to the k-th nearest of some training rows (landmarks), against that of others (probes).
 
     Both are seen through the sample's own known features, so the rate of false alarms does not depend on
     which were bought, or how many.
     """
 
     def __init__(self, schema: Schema, past: Float[np.ndarray, "rows features"]) -> None:
-        self._standard, self._is_category = Standardiser(schema, past, open=True), schema.is_category
-        self._had_gaps, self._had_strangers = np.isnan(past).any(0), self._strangers(past).any(0)
+        self._standardise, self._is_category = Standardiser(schema, past, open=True), schema.is_category
+        self._had_gaps, self._had_unseen = np.isnan(past).any(0), self._is_unseen(past).any(0)
         drawn = np.random.default_rng(0).permutation(len(past))[: PROBES + MAX_LANDMARKS]
         probes = len(drawn) * PROBES // (PROBES + MAX_LANDMARKS)
-        self._probes, self._landmarks = np.split(self._standard(past[drawn]), [max(probes, 1)])
+        self._probes, self._landmarks = np.split(self._standardise(past[drawn]), [max(probes, 1)])
 
     def unusual(self, cells: Float[np.ndarray, "rows features"], known: Flags) -> Bool[np.ndarray, " rows"]:
         """Farther out than 99% of ordinary rows, or with a gap or a category that the column never had."""
         cells = np.where(known, cells, np.float32(0))
-        novel = (np.isnan(cells) & ~self._had_gaps) | (self._strangers(cells) & ~self._had_strangers)
-        flags, points, alike = novel.any(1), self._standard(cells), defaultdict(list)
+        novel = (np.isnan(cells) & ~self._had_gaps) | (self._is_unseen(cells) & ~self._had_unseen)
+        flags, points, alike = novel.any(1), self._standardise(cells), defaultdict(list)
         for row, own in enumerate(known):
             alike[own.tobytes()].append(row)
         for rows in alike.values():
-            inputs = known[rows[0], self._standard.feature]
-            usual = np.quantile(self._distances(self._probes, inputs), 1 - FALSE_ALARMS, method="higher")
+            inputs = known[rows[0], self._standardise.feature]
+            usual = np.quantile(self._distances(self._probes, inputs), 1 - FALSE_ALARM_RATE, method="higher")
             flags[rows] |= self._distances(points[rows], inputs) > usual
         return flags
 
-    def _strangers(self, cells: Float[np.ndarray, "rows features"]) -> Flags:
+    def _is_unseen(self, cells: Float[np.ndarray, "rows features"]) -> Flags:
         return self._is_category & (cells == UNSEEN)
 
     def _distances(self, points: Points, inputs: Bool[np.ndarray, " inputs"]) -> Float[np.ndarray, " rows"]:

@@ -15,7 +15,7 @@ from ol_jax.training.trainer import Trainer, fit
 from tests import probes
 
 
-def remedied(data, balance, ratio=None):
+def rebalanced(data, balance, ratio=None):
     return rebalance(data.train, data.schema, data.class_sizes, balance, ratio, np.random.default_rng(0))
 
 
@@ -36,7 +36,7 @@ def mixed(rare, seed=0):
 )
 @pytest.mark.parametrize("data", [mixed(9), probes.skewed()], ids=["classes", "number"])
 def test_rows_are_drawn_with_the_tilt_that_the_model_takes_out(data, balance, ratio):
-    rows, weights = remedied(data, balance, ratio)
+    rows, weights = rebalanced(data, balance, ratio)
     drawn = np.bincount(rows.labels, row_weights(rows.labels, weights))
     tilted = data.class_sizes * class_weights(data.class_sizes, balance, ratio, data.schema.scale)
     np.testing.assert_allclose(drawn / drawn.sum(), tilted / len(data.train))
@@ -49,7 +49,7 @@ def test_weights_are_inverse_frequencies():
 def test_undersampling_keeps_every_rare_and_unlabelled_row():
     data = mixed(9)
     data.train.labels[-5:] = NO_LABEL
-    rows, _ = remedied(data, "undersample", 3)
+    rows, _ = rebalanced(data, "undersample", 3)
     assert rows.class_sizes(2).tolist() == [27, 9]
     assert len(set(rows.ids)) == 27 + 9 + 5
 
@@ -58,7 +58,7 @@ def test_undersampling_keeps_every_rare_and_unlabelled_row():
 @given(rare=st.integers(1, 12), seed=st.integers(0, 100))
 def test_smote_invents_no_fraction_of_a_category_and_stays_among_its_class(rare, seed):
     data = mixed(rare, seed)
-    rows, _ = remedied(data, "smote")
+    rows, _ = rebalanced(data, "smote")
     assert rows.class_sizes(2).tolist() == [140 - rare] * 2
     for new, real in zip(rows.cells[140:].T, data.train.cells[:rare].T, strict=True):
         assert np.isnan(new).any() <= np.isnan(real).any()
@@ -73,7 +73,7 @@ def test_smote_joins_neighbours_and_not_clusters():
     rng = np.random.default_rng(0)
     cells = rng.normal(size=(300, 1))
     cells[:16, 0] += np.repeat([-50, 50], 8)
-    new = remedied(probes.dataset(cells, np.arange(300) < 16), "smote").rows.cells[210:]
+    new = rebalanced(probes.dataset(cells, np.arange(300) < 16), "smote").rows.cells[210:]
     assert np.abs(new).min() > 45
     assert len(np.unique(new)) > 150
 
@@ -81,14 +81,14 @@ def test_smote_joins_neighbours_and_not_clusters():
 def test_smote_recombines_a_table_of_categories_alone():
     data = probes.dataset(np.random.default_rng(0).integers(4, size=(200, 6)), np.arange(200) < 10)
     features = tuple(Feature(name, tuple("abcd")) for name in data.schema.names)
-    new = remedied(replace(data, schema=replace(data.schema, features=features)), "smote").rows.cells[140:]
+    new = rebalanced(replace(data, schema=replace(data.schema, features=features)), "smote").rows.cells[140:]
     assert set(new.ravel()) <= {0, 1, 2, 3}
     assert len(np.unique(new, axis=0)) > 30
 
 
 def test_smoter_adds_rare_values_alone_with_targets_that_follow_their_cells():
     data = probes.skewed(noise=0)
-    new = remedied(data, "smote").rows.take(slice(len(data.train), None))
+    new = rebalanced(data, "smote").rows.take(slice(len(data.train), None))
     assert len(new) > 100
     assert data.schema.scale.is_rare[new.labels].all()
     assert np.corrcoef(np.log(new.values), new.cells[:, 0] + new.cells[:, 1] / 2)[0, 1] > 0.99
