@@ -27,26 +27,28 @@ def reproduce(
     data_dir: options.DataDir = None,
 ) -> None:
     """Draw the paper's figures from real data, and say which of its claims hold."""
-    import pandas as pd
+    from ol_jax.research.reproduce.figures import (
+        TABLE,
+        check_claims,
+        draw_all,
+        figure_names,
+        plan_figures,
+        save_claims,
+    )
+    from ol_jax.research.reproduce.problems import paper_problems
 
-    from ol_jax.research.reproduce.claims import findings, record
-    from ol_jax.research.reproduce.lab import Lab
-    from ol_jax.research.reproduce.plan import TABLE, draw_all, figure_names, parse_shares, plan
-    from ol_jax.research.reproduce.problems import ranking_set
-
-    names, shares = figure_names(figures or ()), parse_shares(effort or ())
-    chosen = plan(names, ranking or ranking_set(data_dir), quick, shares, data_dir)
+    chosen = plan_figures(figure_names(figures or ()), paper_problems(ranking, quick, effort or (), data_dir))
     for problem in dict.fromkeys(each for name, own in chosen.items() if name != TABLE for each in own):
         if problem.is_reduced:
             print(problem.reductions(), flush=True)
-    lab = Lab(out or Path("runs/paper-quick" if quick else "runs/paper"), seeds or 3 - quick, note)
-    lab.folder.mkdir(parents=True, exist_ok=True)
+    folder, seeds = out or Path("runs/paper-quick" if quick else "runs/paper"), seeds or 3 - quick
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        print(*draw_all(lab, chosen), sep="\n")
+        print(*draw_all(chosen, folder, seeds, note), sep="\n")
     except KeyboardInterrupt:
         note("Stopped. The same command goes on from here.")
         raise typer.Exit(options.INTERRUPTED) from None
-    if not quick and len(table := pd.DataFrame(findings(lab, chosen))):
-        record(table, lab.folder / "claims.csv")
+    if not quick and len(table := check_claims(chosen, folder, seeds)):
+        save_claims(table, folder / "claims.csv")
         print()
         print_table([list(table), *table.astype(str).to_numpy().tolist()])

@@ -7,10 +7,8 @@ import pytest
 from ol_jax.errors import InputError
 from ol_jax.methods.opportunistic.agent import new_networks
 from ol_jax.research.reproduce.arms import ARMS
-from ol_jax.research.reproduce.claims import findings
-from ol_jax.research.reproduce.lab import Lab
-from ol_jax.research.reproduce.plan import draw_all, figure_names, parse_shares
-from ol_jax.research.reproduce.problems import Problem, Spec
+from ol_jax.research.reproduce.figures import check_claims, draw_all, figure_names
+from ol_jax.research.reproduce.problems import Problem, Spec, paper_problems
 from ol_jax.training.trainer import new_learner
 from tests import probes
 
@@ -25,7 +23,7 @@ def toy(dataset, share=0.01):
 def test_figures_have_their_files_and_claims_and_reuse_their_runs(tmp_path):
     problem = toy(probes.signpost())
     plan = {name: [problem] for name in ("table1", "4a", "5a", "5b", "8b")}
-    pictures = draw_all(lab := Lab(tmp_path, 1, (notes := []).append), plan)
+    pictures = draw_all(plan, tmp_path, 1, (notes := []).append)
     assert [path.stem for path in pictures] == ["table1", "figure4a", "figure5a", "figure5b", "figure8b"]
     for path in pictures:
         assert path.read_bytes().startswith(b"\x89PNG")
@@ -34,10 +32,10 @@ def test_figures_have_their_files_and_claims_and_reuse_their_runs(tmp_path):
     assert set(curves.series) == {"MC dropout", "Softmax"}
     assert (curves.spent <= curves.point + 0.1).all()
     assert curves.score.max() > 90
-    assert {claim["verdict"] for claim in findings(lab, plan)} == {"not tested (reduced)"}
+    assert set(check_claims(plan, tmp_path, 1).verdict) == {"not tested (reduced)"}
 
     assert len(notes) == 4
-    draw_all(lab, {"5b": plan["5b"]})
+    draw_all({"5b": plan["5b"]}, tmp_path, 1, notes.append)
     assert len(notes) == 4
 
 
@@ -69,7 +67,9 @@ def test_names_of_figures():
         figure_names(["9"])
 
 
-@pytest.mark.parametrize("assignment", ["mnist", "mnist=0", "mnist=2", "mnist=nan", "iris=0.5"])
+@pytest.mark.parametrize(
+    "assignment", ["mnist", "mnist=0", "mnist=0.009", "mnist=2", "mnist=nan", "iris=0.5"]
+)
 def test_a_wrong_effort_is_refused(assignment):
     with pytest.raises(InputError, match="SET=SHARE"):
-        parse_shares([assignment])
+        paper_problems(efforts=[assignment])

@@ -1,11 +1,10 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from ol_jax.evaluation.metrics import Estimate
-from ol_jax.research.reproduce.claims import Claim, record
+from ol_jax.research.reproduce.claims import Claim
+from ol_jax.research.reproduce.figures import save_claims
 from ol_jax.research.reproduce.problems import SPECS, Problem
 from ol_jax.research.reproduce.scores import Scores, lead
 
@@ -46,11 +45,13 @@ def test_the_interval_of_a_lead_covers_both_rows_and_seeds():
     ],
 )
 def test_verdicts(interval, name, share, seeds, verdict):
-    claim, found = Claim("4b", "", "", SimpleNamespace, above=0), Estimate(np.mean(interval), *interval)
-    assert claim.verdict(found, Problem(name, SPECS[name], share), seeds) == verdict
+    claim = Claim("", "", Estimate(np.mean(interval), *interval), above=0)
+    assert claim.verdict(Problem(name, SPECS[name], share), seeds) == verdict
 
 
 def test_verdicts_on_other_figures_are_kept(tmp_path):
-    record(pd.DataFrame({"figure": ["6", "7"], "verdict": ["old", "old"]}), file := tmp_path / "claims.csv")
-    record(pd.DataFrame({"figure": ["2", "7"], "verdict": ["new", "new"]}), file)
+    save_claims(
+        pd.DataFrame({"figure": ["6", "7"], "verdict": ["old", "old"]}), file := tmp_path / "claims.csv"
+    )
+    save_claims(pd.DataFrame({"figure": ["2", "7"], "verdict": ["new", "new"]}), file)
     assert pd.read_csv(file).to_numpy().tolist() == [[2, "new"], [6, "old"], [7, "new"]]

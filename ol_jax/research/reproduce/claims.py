@@ -1,179 +1,128 @@
 """The paper's claims, each with a measurement and a rule that was fixed before it was measured."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+from jaxtyping import Float
 from scipy import stats
 
-from ol_jax.evaluation.metrics import Estimate, calibration_error
+from ol_jax.core.rollout import NO_ACTION
+from ol_jax.data.draws import Draws, row_weights
+from ol_jax.evaluation.metrics import Bin, Estimate, calibration_error, reliability
+from ol_jax.inference.model import Model
 from ol_jax.research.baselines.registry import BASELINES
-from ol_jax.research.reproduce import inspection
 from ol_jax.research.reproduce.arms import BUDGET_SHARES
-from ol_jax.research.reproduce.lab import Lab
 from ol_jax.research.reproduce.problems import Problem
+from ol_jax.research.reproduce.runs import Runs
 from ol_jax.research.reproduce.scores import lead, over_seeds
-from ol_jax.research.reproduce.training import progress
-from ol_jax.research.sweep.results import write_table
+from ol_jax.training.trainer import draw_masks
 
-Measure = Callable[[Lab, Problem], Estimate]
-
-ORDER_SAMPLES = 500
+ORDER_SAMPLES, CALIBRATION_STATES = 500, 4096
 TOLERANCE = 0.02
-"""How near counts as no worse, or as settled."""
+"""How near counts as no worse, or as converged."""
 
 
 class Claim(NamedTuple):
-    figure: str
-    says: str
+    """It holds if the whole interval of `estimate` lies between `above` and `below`."""
+
+    text: str
     measured_as: str
-    measure: Measure
+    estimate: Estimate
     above: float = -np.inf
     below: float = np.inf
-    """It holds if the whole interval lies between these."""
 
-    def verdict(self, found: Estimate, problem: Problem, seeds: int) -> str:
+    def verdict(self, problem: Problem, seeds: int) -> str:
         if problem.is_reduced or problem.spec.stands_in or seeds < 2:
-            return (
-                f"not tested ({'reduced' if problem.is_reduced else 'stand-in' if seeds > 1 else 'one seed'})"
-            )
-        if self.above < found.low and found.high < self.below:
+            cause = "reduced" if problem.is_reduced else "stand-in" if seeds > 1 else "one seed"
+            return f"not tested ({cause})"
+        if self.above < self.estimate.low and self.estimate.high < self.below:
             return "held"
-        return (
-            f"not held ({'contradicted' if found.high < self.above or found.low > self.below else 'unclear'})"
-        )
+        is_contradicted = self.estimate.high < self.above or self.estimate.low > self.below
+        return "not held (contradicted)" if is_contradicted else "not held (unclear)"
+
+    def record(self, problem: Problem, seeds: int) -> dict[str, Any]:
+        """Its row of `claims.csv`, with every number multiplied by 100."""
+        bounds = {"above": self.above, "below": self.below}
+        return {
+            "claim": self.text,
+            "data": problem.name,
+            "measured as": self.measured_as,
+            "needs": " and ".join(f"{word} {100 * at:g}" for word, at in bounds.items() if np.isfinite(at)),
+            **{key: round(100 * value, 1) + 0.0 for key, value in vars(self.estimate).items()},
+            "verdict": self.verdict(problem, seeds),
+        }
 
 
-def _lead(ours: str, theirs: str) -> Measure:
-    return lambda lab, problem: lead(lab.scores(problem, ours), lab.scores(problem, theirs))
+def beats(baselines: tuple[str, ...], runs: Runs) -> Iterator[Claim]:
+    for name in baselines:
+        ahead = lead(runs.scores("paper"), runs.scores(name))
+        yield Claim(f"Better than {BASELINES[name].title}", "lead in area", ahead, above=0)
 
 
-def _beats(figure: str, *rivals: str) -> Iterator[Claim]:
-    for rival in rivals:
-        yield Claim(figure, f"Better than {BASELINES[rival].title}", "lead in area", _lead("paper", rival), 0)
+def adaptive_order(runs: Runs) -> Iterator[Claim]:
+    orders = [purchase_places(runs.problem, model, ORDER_SAMPLES) for model in runs.paper_models()]
+    rare = over_seeds([1 - np.sort(np.mean(places <= 5, axis=0))[-5:].mean() for places in orders])
+    yield Claim("The order depends on the sample", "first five purchases outside the commonest five", rare, 0)
+    prices = runs.problem.dataset.prices.on_host.full
+    correlation = over_seeds([stats.spearmanr(prices, places.mean(0))[0] for places in orders])
+    yield Claim("Cheap features come first", "rank correlation of price and mean place", correlation, above=0)
 
 
-def _each_seed(measure: Callable[[Lab, Problem, int], float]) -> Measure:
-    return lambda lab, problem: over_seeds([measure(lab, problem, seed) for seed in lab.seeds])
+def calibrated(runs: Runs) -> Iterator[Claim]:
+    by_seed = (reliability_bins(runs.problem, model).values() for model in runs.paper_models())
+    dropout, softmax = np.transpose([[*map(calibration_error, both)] for both in by_seed])
+    yield Claim("MC dropout is calibrated", "calibration error", over_seeds(dropout), below=0.05)
+    yield Claim("Softmax is less so", "its extra calibration error", over_seeds(softmax - dropout), above=0)
 
 
-def _places(lab: Lab, problem: Problem, seed: int) -> np.ndarray:
-    return inspection.places(problem, lab.run(problem, "paper", seed).model(), ORDER_SAMPLES)
+def beats_softmax(runs: Runs) -> Iterator[Claim]:
+    ahead = lead(runs.scores("paper"), runs.scores("softmax"))
+    yield Claim("MC dropout buys better than softmax", "lead in area", ahead, above=0)
 
 
-def _departures(lab: Lab, problem: Problem, seed: int) -> float:
-    early = _places(lab, problem, seed) <= 5
-    return 1 - np.sort(early.mean(0))[-5:].mean()
+def sharing_helps(runs: Runs) -> Iterator[Claim]:
+    ahead = runs.auacc("paper") - runs.auacc("unshared")
+    early = over_seeds(ahead[: (len(ahead) + 1) // 2].mean(0))
+    yield Claim("Sharing speeds convergence", "lead in AUACC over the first half", early, above=0)
 
 
-def _cheap_first(lab: Lab, problem: Problem, seed: int) -> float:
-    return stats.spearmanr(problem.dataset.prices.on_host.full, _places(lab, problem, seed).mean(0))[0]
+def works_under_budgets(runs: Runs) -> Iterator[Claim]:
+    for percent in BUDGET_SHARES:
+        ahead = lead(runs.scores(f"budget-{percent}"), runs.scores("paper"))
+        yield Claim(f"Works under {percent}% of the cost", "lead in area over 100%", ahead, above=-TOLERANCE)
 
 
-def _calibration_errors(lab: Lab, problem: Problem, seed: int) -> list[float]:
-    kinds = inspection.calibrations(problem, lab.run(problem, "paper", seed).model())
-    return [calibration_error(bins) for bins in kinds.values()]
+def converges(runs: Runs) -> Iterator[Claim]:
+    areas = runs.auacc("paper")
+    whole, late = (over_seeds(areas[-1] - areas[start]) for start in (0, 3 * len(areas) // 4 - 1))
+    yield Claim("Improves with episodes", "AUACC, last check less first", whole, above=0)
+    yield Claim("Converges", "its change in the last quarter", late, above=-TOLERANCE, below=TOLERANCE)
 
 
-def _areas(lab: Lab, problem: Problem, arm: str, seed: int) -> np.ndarray:
-    return np.array([scores["auacc"] for _, scores in sorted(progress(lab.run(problem, arm, seed)).items())])
+def purchase_places(problem: Problem, model: Model, samples: int) -> Float[np.ndarray, "samples actions"]:
+    """Where each action comes among the purchases of some test rows, from 1."""
+    purchases = model.buy(problem.dataset.test.sample(samples).cells).purchases
+    order = np.full((len(purchases), len(model.prices.actions)), np.nan)
+    rows, steps = np.nonzero(purchases != NO_ACTION)
+    order[rows, purchases[rows, steps]] = steps + 1
+    return order
 
 
-def _sooner(lab: Lab, problem: Problem, seed: int) -> float:
-    ahead = _areas(lab, problem, "paper", seed) - _areas(lab, problem, "unshared", seed)
-    return ahead[: (len(ahead) + 1) // 2].mean()
+def reliability_bins(problem: Problem, model: Model) -> dict[str, tuple[Bin, ...]]:
+    """One network, with and without dropout, on test rows drawn as in training and stopped at random."""
+    rows, settings = problem.dataset.test, model.settings
+    rows = rows.take(Draws(row_weights(rows.labels, model.class_weights), (0,))(0, CALIBRATION_STATES))
+    purchases = model.buy(rows.cells).purchases
+    lengths = np.random.default_rng(0).integers(1, purchases.shape[1] + 1, (len(rows), 1))
+    known = model.known(np.where(np.arange(purchases.shape[1]) < lengths, purchases, NO_ACTION))
 
+    def bins(model: Model) -> tuple[Bin, ...]:
+        probs = model.probs(rows.cells, known) * model.class_weights
+        return reliability(probs.max(1) / probs.sum(1), probs.argmax(1) == rows.labels)
 
-def _risen(lab: Lab, problem: Problem, seed: int) -> float:
-    areas = _areas(lab, problem, "paper", seed)
-    return areas[-1] - areas[0]
-
-
-def _late_change(lab: Lab, problem: Problem, seed: int) -> float:
-    areas = _areas(lab, problem, "paper", seed)
-    return areas[-1] - areas[3 * len(areas) // 4 - 1]
-
-
-def _converges(figure: str) -> Iterator[Claim]:
-    yield Claim(figure, "Improves with episodes", "AUACC, last check less first", _each_seed(_risen), 0)
-    yield Claim(
-        figure, "Converges", "its change in the last quarter", _each_seed(_late_change), -TOLERANCE, TOLERANCE
-    )
-
-
-CLAIMS = [
-    *_beats("2", "radin", "greedy-miser", "rl-based"),
-    *_beats("3", "cstc", "cronus", "early-exit"),
-    Claim(
-        "4a",
-        "The order depends on the sample",
-        "first five purchases outside the commonest five",
-        _each_seed(_departures),
-        0,
-    ),
-    Claim(
-        "4a",
-        "Cheap features come first",
-        "rank correlation of price and mean place",
-        _each_seed(_cheap_first),
-        0,
-    ),
-    *_beats("4b", "exhaustive", "rl-based", "adapt-gbrt"),
-    Claim(
-        "5a",
-        "MC dropout is calibrated",
-        "calibration error",
-        _each_seed(lambda *run: _calibration_errors(*run)[0]),
-        below=0.05,
-    ),
-    Claim(
-        "5a",
-        "Softmax is less so",
-        "its extra calibration error",
-        _each_seed(lambda *run: np.diff(_calibration_errors(*run))[0]),
-        0,
-    ),
-    Claim("5b", "MC dropout buys better than softmax", "lead in area", _lead("paper", "softmax"), 0),
-    Claim("6", "Sharing speeds convergence", "lead in AUACC over the first half", _each_seed(_sooner), 0),
-    *(
-        Claim(
-            "7",
-            f"Works under {percent}% of the cost",
-            "lead in area over 100%",
-            _lead(f"budget-{percent}", "paper"),
-            -TOLERANCE,
-        )
-        for percent in BUDGET_SHARES
-    ),
-    *_converges("8a"),
-    *_converges("8b"),
-]
-
-
-def record(table: pd.DataFrame, file: Path) -> None:
-    """Verdicts on other figures stay in the file, as those figures do beside it."""
-    if file.exists():
-        older = pd.read_csv(file, dtype={"figure": str})
-        table = pd.concat([older[~older["figure"].isin(table["figure"])], table])
-    write_table(table.sort_values("figure", kind="stable"), file)
-
-
-def findings(lab: Lab, problems: Mapping[str, Sequence[Problem]]) -> Iterator[dict[str, object]]:
-    """For the figures in `problems`. Every number is multiplied by 100."""
-    for claim in CLAIMS:
-        for problem in problems.get(claim.figure, ()):
-            found = claim.measure(lab, problem)
-            bounds = {"above": claim.above, "below": claim.below}
-            yield {
-                "figure": claim.figure,
-                "claim": claim.says,
-                "data": problem.name,
-                "measured as": claim.measured_as,
-                "needs": " and ".join(
-                    f"{word} {100 * bound:g}" for word, bound in bounds.items() if np.isfinite(bound)
-                ),
-                **{key: round(100 * value, 1) + 0.0 for key, value in vars(found).items()},
-                "verdict": claim.verdict(found, problem, len(lab.seeds)),
-            }
+    return {
+        "MC dropout": bins(replace(model, bank=draw_masks(settings, settings.samples))),
+        "Softmax": bins(replace(model, settings=replace(settings, certainty="softmax"))),
+    }

@@ -13,9 +13,9 @@ from ol_jax.research.reproduce.problems import Problem
 
 Panel = Callable[[Axes, Problem, pd.DataFrame], None]
 
-OURS = {"paper": "#c8102e", "tuned": "#111111"}
-OTHERS = ("#1f77b4", "#2ca02c", "#ff7f0e", "#9467bd", "#17becf", "#8c564b", "#7f7f7f")
-MIN_IN_A_BIN = 20
+OUR_COLOURS = {"paper": "#c8102e", "tuned": "#111111"}
+OTHER_COLOURS = ("#1f77b4", "#2ca02c", "#ff7f0e", "#9467bd", "#17becf", "#8c564b", "#7f7f7f")
+MIN_BIN_STATES = 20
 
 
 def draw(title: str, panel: Panel, problems: Sequence[Problem], table: pd.DataFrame, stem: Path) -> None:
@@ -36,16 +36,11 @@ def against_cost(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
         end, score = np.asarray(line.get_xydata())[-1]  # A method that gains no more stops spending.
         axes.plot([end, limit], [score, score], ":", color=line.get_color(), linewidth=1)
     unit = "features bought" if problem.dataset.prices.is_flat else "cost"
-    axes.set(xlabel=f"Mean {unit}", ylabel=f"{problem.measure} on test rows (%)")
+    axes.set(xlabel=f"Mean {unit}", ylabel=f"{problem.metric} on test rows (%)")
     if (limits := problem.spec.limits)[-1] > 50 * limits[0]:
         axes.set_xscale("symlog", linthresh=limits[0], linscale=0.3)
-        axes.set_xticks(
-            [
-                tick
-                for tick in np.outer(10 ** np.arange(4), [1, 2, 5]).ravel()
-                if limits[0] <= tick <= limits[-1]
-            ]
-        )
+        ticks = np.outer(10 ** np.arange(4), [1, 2, 5]).ravel()
+        axes.set_xticks(ticks[(limits[0] <= ticks) & (ticks <= limits[-1])])
         axes.xaxis.set_major_formatter("{x:g}")
 
 
@@ -54,13 +49,13 @@ def against_episodes(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
     axes.set(xlabel="Episodes", ylabel=f"On validation rows, up to a cost of {problem.spec.limits[-1]} (%)")
 
 
-def against_certainty(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
+def reliability(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
     axes.plot([30, 100], [30, 100], color="grey", linewidth=1, linestyle=":")
-    _bands(axes, table[table["states"] >= MIN_IN_A_BIN], "certainty", "score")
+    _bands(axes, table[table["states"] >= MIN_BIN_STATES], "certainty", "score")
     axes.set(xlabel="Certainty (%)", ylabel="Share predicted rightly (%)")
 
 
-def purchase_order(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
+def order(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
     grid = table.pivot_table("place", "sample", ["price", "feature"], sort=False, dropna=False)
     columns = list(dict.fromkeys(zip(table["price"], table["feature"], strict=True)))
     image = axes.imshow(grid[columns], cmap="RdYlBu", aspect="auto", interpolation="nearest")
@@ -74,9 +69,8 @@ def text_table(title: str, table: pd.DataFrame, stem: Path) -> None:
     figure = Figure(figsize=(13, 0.9 + 0.4 * len(table)), layout="constrained")
     figure.suptitle(title)
     (axes := figure.subplots()).set_axis_off()
-    drawn = axes.table(
-        table.astype(str).to_numpy().tolist(), colLabels=[*table.columns], loc="center", cellLoc="center"
-    )
+    cells = table.astype(str).to_numpy().tolist()
+    drawn = axes.table(cells, colLabels=[*table.columns], loc="center", cellLoc="center")
     drawn.auto_set_column_width(range(table.shape[1]))
     drawn.scale(1, 1.5)
     _save(figure, stem)
@@ -88,24 +82,19 @@ def _save(figure: Figure, stem: Path) -> None:
             figure.savefig(file, format=kind, dpi=110)
 
 
-def _bands(axes: Axes, table: pd.DataFrame, across: str, upward: str) -> None:
+def _bands(axes: Axes, table: pd.DataFrame, x_column: str, y_column: str) -> None:
     """The mean over seeds, in a band from the lowest seed to the highest."""
-    others = iter(OTHERS)
+    others = iter(OTHER_COLOURS)
     for name, own in table.groupby("series", sort=False):
         points = own.groupby("point", sort=True)
-        x, y = points[across].mean(), points[upward]
-        colour = OURS.get(str(name)) or next(others)
-        style = {"linewidth": 2.2, "zorder": 3} if name in OURS else {"linewidth": 1.3}
+        x, y = points[x_column].mean(), points[y_column]
+        colour = OUR_COLOURS.get(str(name)) or next(others)
+        style = {"linewidth": 2.2, "zorder": 3} if name in OUR_COLOURS else {"linewidth": 1.3}
         axes.plot(x, y.mean(), color=colour, marker="o", ms=3, label=name, **style)  # type: ignore[arg-type]
         axes.fill_between(x, y.min(), y.max(), color=colour, alpha=0.15, linewidth=0)
     seeds = table["seed"].nunique()
-    axes.legend(
-        loc="upper center",
-        bbox_to_anchor=(0.5, -0.12),
-        ncols=2,
-        frameon=False,
-        fontsize=8,
-        title=f"Mean and range of {seeds} seeds" if seeds > 1 else "One seed",
-        title_fontsize=8,
-    )
+    title = f"Mean and range of {seeds} seeds" if seeds > 1 else "One seed"
+    legend = axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=2, frameon=False, fontsize=8)
+    legend.set_title(title)
+    legend.get_title().set_fontsize(8)
     axes.grid(alpha=0.25)

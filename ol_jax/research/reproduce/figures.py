@@ -1,130 +1,193 @@
-"""Each figure: the methods that it needs, and its numbers as a tidy table."""
+"""Each of the paper's figures: its data sets, its methods, its numbers as a tidy table, and its claims."""
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ol_jax.errors import InputError
 from ol_jax.research.baselines.registry import BASELINES
-from ol_jax.research.reproduce import drawing, inspection
+from ol_jax.research.reproduce import claims, drawing
 from ol_jax.research.reproduce.arms import BUDGET_SHARES
-from ol_jax.research.reproduce.lab import Lab
-from ol_jax.research.reproduce.problems import DIABETES, Problem
+from ol_jax.research.reproduce.problems import DATASETS, DIABETES, RANKING, Problem
+from ol_jax.research.reproduce.runs import Runs, prepare
 from ol_jax.research.reproduce.training import progress
+from ol_jax.research.sweep.results import write_table
 from ol_jax.training.recipes import TABLE_1
 
 Series = Mapping[str, str]
-"""The legend's name for each arm or baseline."""
+"""The legend's name for each method."""
 Records = Iterator[dict[str, Any]]
+Plan = Mapping[str, Sequence[Problem]]
+"""The problems of each figure."""
 
-RANKING = "ranking"
-"""Stands for whichever ranking set is at hand."""
-SAMPLES = 50
+TABLE = "table1"
+SHOWN_SAMPLES = 50
 
 
-class Figure(NamedTuple):
+class PaperFigure(NamedTuple):
     title: str
-    sets: tuple[str, ...]
+    datasets: tuple[str, ...]
     series: Series
-    records: Callable[[Lab, Problem, Series], Records]
+    claims: Callable[[Runs], Iterator[claims.Claim]]
+    records: Callable[[Runs, Series], Records]
     panel: drawing.Panel
-
-    @property
-    def is_scored(self) -> bool:
-        """Whether it needs test scores at each limit, and not just trained runs."""
-        return self.records is _curves
 
     def series_on(self, problem: Problem) -> Series:
         """Reading a gap as zero, as the authors do, is shown on the set that they used."""
-        return {
-            name: label
-            for name, label in self.series.items()
-            if name != "zeros" or problem.name == DIABETES[0]
-        }
+        hidden = () if problem.name == DIABETES[0] else ("zeros",)
+        return {method: label for method, label in self.series.items() if method not in hidden}
 
-    def table(self, lab: Lab, problem: Problem) -> pd.DataFrame:
-        records = self.records(lab, problem, self.series_on(problem))
-        return pd.DataFrame({"data": problem.name, "effort": problem.share} | record for record in records)
+    def table(self, runs: Runs) -> pd.DataFrame:
+        about = {"data": runs.problem.name, "effort": runs.problem.share}
+        return pd.DataFrame(about | record for record in self.records(runs, self.series_on(runs.problem)))
 
 
-def _curves(lab: Lab, problem: Problem, series: Series) -> Records:
-    for name, label in series.items():
-        for seed, scores in enumerate(lab.scores(problem, name)):
+def _cost_curves(runs: Runs, series: Series) -> Records:
+    for method, label in series.items():
+        for seed, scores in enumerate(runs.scores(method)):
             for limit, spent, score in zip(scores.limits, scores.spent, scores.curve, strict=True):
                 yield {"series": label, "seed": seed, "point": limit, "spent": spent, "score": 100 * score}
 
 
-def _learning(measures: Series, lab: Lab, problem: Problem, series: Series) -> Records:
-    for name, label in series.items():
-        for seed in lab.seeds:
-            for episodes, scores in sorted(progress(lab.run(problem, name, seed)).items()):
-                for measure, title in measures.items():
+def _learning_curves(metrics: Series, runs: Runs, series: Series) -> Records:
+    for variant, label in series.items():
+        for seed in runs.seeds:
+            for episodes, scores in sorted(progress(runs.run(variant, seed)).items()):
+                for metric, title in metrics.items():
                     about = {"series": f"{label}: {title}", "seed": seed, "point": episodes}
-                    yield about | {"episodes": episodes, "score": 100 * scores[measure]}
+                    yield about | {"episodes": episodes, "score": 100 * scores[metric]}
 
 
-def _orders(lab: Lab, problem: Problem, series: Series) -> Records:
-    model = lab.run(problem, "paper", 0).model()
-    for (sample, action), place in np.ndenumerate(inspection.places(problem, model, SAMPLES)):
+def _orders(runs: Runs, series: Series) -> Records:
+    model = next(runs.paper_models())
+    for (sample, action), place in np.ndenumerate(claims.purchase_places(runs.problem, model, SHOWN_SAMPLES)):
         price = model.prices.terms[action]
         yield {"sample": sample + 1, "feature": price.feature, "price": float(price.cost), "place": place}
 
 
-def _reliability(lab: Lab, problem: Problem, series: Series) -> Records:
-    for seed in lab.seeds:
-        for label, bins in inspection.calibrations(problem, lab.run(problem, "paper", seed).model()).items():
+def _reliability(runs: Runs, series: Series) -> Records:
+    for seed, model in enumerate(runs.paper_models()):
+        for label, bins in claims.reliability_bins(runs.problem, model).items():
             for each in bins:
                 about = {"series": label, "seed": seed, "point": min(int(10 * each.certainty), 9)}
-                yield about | {
-                    "states": each.rows,
-                    "certainty": 100 * each.certainty,
-                    "score": 100 * each.accuracy,
-                }
+                percents = {"certainty": 100 * each.certainty, "score": 100 * each.accuracy}
+                yield about | {"states": each.rows} | percents
 
 
-def _beside(*names: str, zeros: bool = False) -> Series:
+def _against_baselines(title: str, datasets: tuple[str, ...], *baselines: str, **more: str) -> PaperFigure:
     series = {"paper": "paper", "tuned": "tuned"}
-    for name in (*names, "cegb", "random"):
-        title, simplified = BASELINES[name].title, BASELINES[name].simplified
-        series[name] = f"{title} ({simplified})" if simplified else title
-    return series | ({"zeros": "paper, with gaps read as 0"} if zeros else {})
+    for name in (*baselines, "cegb", "random"):
+        label, simplified = BASELINES[name].title, BASELINES[name].simplified
+        series[name] = f"{label} ({simplified})" if simplified else label
+    return PaperFigure(title, datasets, series | more, partial(claims.beats, baselines), *_BY_COST)
 
 
-def _against_cost(title: str, sets: tuple[str, ...], series: Series) -> Figure:
-    return Figure(title, sets, series, _curves, drawing.against_cost)
+def _by_episodes(**metrics: str) -> tuple[Callable[[Runs, Series], Records], drawing.Panel]:
+    return partial(_learning_curves, metrics | {"auacc": "AUACC"}), drawing.against_episodes
 
 
-def _against_episodes(title: str, sets: tuple[str, ...], series: Series, **measures: str) -> Figure:
-    return Figure(title, sets, series, partial(_learning, measures), drawing.against_episodes)
-
-
+_BY_COST = _cost_curves, drawing.against_cost
 _PAPER = {"paper": "paper"}
+_CERTAINTIES = {"paper": "MC dropout", "softmax": "Softmax"}
+_SHARING = {"paper": "With sharing", "unshared": "Without sharing"}
+_BUDGETS = {f"budget-{share}": f"{share}% of the full cost" for share in BUDGET_SHARES} | {"paper": "100%"}
+_ZEROS = "paper, with gaps read as 0"
 FIGURES = {
-    "2": _against_cost("accuracy against features", ("mnist",), _beside("radin", "greedy-miser", "rl-based")),
-    "3": _against_cost("NDCG against cost", (RANKING,), _beside("cstc", "cronus", "early-exit")),
-    "4a": Figure("order of purchases", DIABETES, _PAPER, _orders, drawing.purchase_order),
-    "4b": _against_cost(
-        "accuracy against cost", DIABETES, _beside("exhaustive", "rl-based", "adapt-gbrt", zeros=True)
+    "2": _against_baselines("accuracy against features", ("mnist",), "radin", "greedy-miser", "rl-based"),
+    "3": _against_baselines("NDCG against cost", (RANKING,), "cstc", "cronus", "early-exit"),
+    "4a": PaperFigure("order of purchases", DIABETES, _PAPER, claims.adaptive_order, _orders, drawing.order),
+    "4b": _against_baselines(
+        "accuracy against cost", DIABETES, "exhaustive", "rl-based", "adapt-gbrt", zeros=_ZEROS
     ),
-    "5a": Figure("calibration", DIABETES, _PAPER, _reliability, drawing.against_certainty),
-    "5b": _against_cost("the source of certainty", DIABETES, {"paper": "MC dropout", "softmax": "Softmax"}),
-    "6": _against_episodes(
-        "convergence", DIABETES, {"paper": "With sharing", "unshared": "Without sharing"}, auacc="AUACC"
+    "5a": PaperFigure("calibration", DIABETES, _PAPER, claims.calibrated, _reliability, drawing.reliability),
+    "5b": PaperFigure("the source of certainty", DIABETES, _CERTAINTIES, claims.beats_softmax, *_BY_COST),
+    "6": PaperFigure("convergence", DIABETES, _SHARING, claims.sharing_helps, *_by_episodes()),
+    "7": PaperFigure("training under a budget", DIABETES, _BUDGETS, claims.works_under_budgets, *_BY_COST),
+    "8a": PaperFigure("learning", ("mnist",), _PAPER, claims.converges, *_by_episodes(accuracy="accuracy")),
+    "8b": PaperFigure(
+        "learning", DIABETES, _PAPER, claims.converges, *_by_episodes(accuracy="balanced accuracy")
     ),
-    "7": _against_cost(
-        "training under a budget",
-        DIABETES,
-        {f"budget-{percent}": f"{percent}% of the full cost" for percent in BUDGET_SHARES}
-        | {"paper": "100%"},
-    ),
-    "8a": _against_episodes("learning", ("mnist",), _PAPER, accuracy="accuracy", auacc="AUACC"),
-    "8b": _against_episodes("learning", DIABETES, _PAPER, accuracy="balanced accuracy", auacc="AUACC"),
 }
 
 
-def table_1(problem: Problem) -> dict[str, Any]:
+def figure_names(wanted: Sequence[str]) -> list[str]:
+    """All by default. '4' stands for 4a and 4b, and 'fig4a' or 'Figure-4a' for 4a."""
+    known, chosen = [TABLE, *FIGURES], set()
+    for name in wanted:
+        short = re.sub(r"^fig(ure)?|[-_ .]", "", name.lower())
+        found = {each for each in known if short in (each, each.rstrip("ab"), each.removeprefix("table"))}
+        if not found:
+            raise InputError(f"There is no figure {name!r}. Choose from {', '.join(known)}.")
+        chosen |= found
+    return [name for name in known if name in chosen or not wanted]
+
+
+def plan_figures(names: Sequence[str], problems: Mapping[str, Problem]) -> Plan:
+    """Every data set is loaded here, so that a missing file shows before any time is spent."""
+    datasets = {name: DATASETS if name == TABLE else FIGURES[name].datasets for name in names}
+    return {name: [problems[each].loaded() for each in own] for name, own in datasets.items()}
+
+
+def draw_all(plan: Plan, folder: Path, seeds: int, note: Callable[[str], None] = print) -> list[Path]:
+    """Train and score whatever is missing, and draw the figures.
+
+    Args:
+        plan: the problems of each figure, as `plan_figures` gives them.
+        folder: where the figures go, with the runs under `runs/`.
+        seeds: how many to train.
+        note: is told of each run as it starts.
+
+    Returns:
+        Each figure's PNG, which has a PDF and a CSV beside it.
+
+    Examples:
+        >>> draw_all(plan_figures(["5b"], paper_problems(quick=True)), Path("paper"), 2)  # doctest: +SKIP
+    """
+    runs = {each: Runs(each, folder, range(seeds), note) for problems in plan.values() for each in problems}
+    trained, scored = [], []
+    for name in (name for name in plan if name != TABLE):
+        methods = [(runs[each], method) for each in plan[name] for method in FIGURES[name].series_on(each)]
+        trained += methods
+        scored += methods if FIGURES[name].records is _cost_curves else []
+    prepare(trained, scored, range(seeds))
+    stems = {name: folder / (name if name == TABLE else f"figure{name}") for name in plan}
+    for name, problems in plan.items():
+        if name == TABLE:
+            table = pd.DataFrame(map(_table_1, problems))
+            drawing.text_table("Table 1: data sets and networks", table, stems[name])
+        else:
+            figure = FIGURES[name]
+            table = pd.concat(figure.table(runs[problem]) for problem in problems)
+            drawing.draw(f"Figure {name}: {figure.title}", figure.panel, problems, table, stems[name])
+        write_table(table, stems[name].with_suffix(".csv"))
+    return [stem.with_suffix(".png") for stem in stems.values()]
+
+
+def check_claims(plan: Plan, folder: Path, seeds: int) -> pd.DataFrame:
+    """A row for each claim and problem of the figures that `draw_all` has drawn."""
+    records = []
+    for name in (name for name in plan if name != TABLE):
+        by_problem = [FIGURES[name].claims(Runs(problem, folder, range(seeds))) for problem in plan[name]]
+        for same_claim in zip(*by_problem, strict=True):
+            for problem, claim in zip(plan[name], same_claim, strict=True):
+                records.append({"figure": name} | claim.record(problem, seeds))
+    return pd.DataFrame(records)
+
+
+def save_claims(table: pd.DataFrame, file: Path) -> None:
+    """Verdicts on other figures stay in the file, as those figures do beside it."""
+    if file.exists():
+        older = pd.read_csv(file, dtype={"figure": str})
+        table = pd.concat([older[~older["figure"].isin(table["figure"])], table])
+    write_table(table.sort_values("figure", kind="stable"), file)
+
+
+def _table_1(problem: Problem) -> dict[str, Any]:
     whole, net = problem.whole, TABLE_1[problem.spec.net]
     return {
         "Data set": problem.name,

@@ -2,10 +2,12 @@
 
 import hashlib
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from ol_jax.data.dataset import Dataset
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.datasets.ranking import has_ltrc
+from ol_jax.errors import InputError
 from ol_jax.evaluation.baselines.comparison import Effort
 
 EPISODES = 40_000
@@ -43,13 +46,20 @@ SPECS = {
     "diabetes": Spec("diabetes (measured labels)", "diabetes", _DIABETES_LIMITS, "weights"),
 }
 DIABETES = ("diabetes-paper", "diabetes")
+RANKING = "ranking"
+"""Stands for whichever ranking set is at hand."""
+DATASETS = ("mnist", RANKING, *DIABETES)
 QUICK_SHARES = {"mnist": 0.01, "ltrc": 0.02, "diabetes": 0.025}
-SKETCH = 0.05
+REDUCED_SETTINGS = {
+    "samples": 20,
+    "predict_samples": 20,
+    "horizon": 50,
+    "envs": 20,
+    "batch": 128,
+    "target_rate": 0.01,
+}
+COARSE_SHARE = 0.05
 """Below this share of the effort, curves have fewer points."""
-
-
-def ranking_set(data_dir: Path | None) -> str:
-    return "ltrc" if has_ltrc(data_dir) else "ltrc-stand-in"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +76,12 @@ class Problem:
 
     @property
     def limits(self) -> tuple[float, ...]:
-        return self.spec.limits[::-2][::-1] if self.share < SKETCH else self.spec.limits
+        return self.spec.limits[::-2][::-1] if self.share < COARSE_SHARE else self.spec.limits
 
     @property
     def checks(self) -> int:
         """How often the validation rows are scored in training."""
-        return 8 if self.share < SKETCH else 20
+        return 8 if self.share < COARSE_SHARE else 20
 
     @cached_property
     def whole(self) -> Dataset:
@@ -82,9 +92,13 @@ class Problem:
         """With only as many validation and test rows as are scored."""
         validation, test = self.whole.validation.sample_groups(MAX_VALIDATION_ROWS), self.whole.test
         if self.is_reduced:
-            most = round(10_000 * math.sqrt(self.share))
-            validation, test = validation.sample_groups(most), test.sample_groups(most)
+            count = round(10_000 * math.sqrt(self.share))
+            validation, test = validation.sample_groups(count), test.sample_groups(count)
         return replace(self.whole, validation=validation, test=test)
+
+    def loaded(self) -> Self:
+        _ = self.dataset
+        return self
 
     @cached_property
     def fingerprint(self) -> str:
@@ -98,7 +112,7 @@ class Problem:
         return digest.hexdigest()[:8]
 
     @property
-    def measure(self) -> str:
+    def metric(self) -> str:
         if self.spec.ndcg_at:
             return f"NDCG@{self.spec.ndcg_at}"
         return "Accuracy" if self.spec.balance == "none" else "Balanced accuracy"
@@ -117,24 +131,40 @@ class Problem:
     @property
     def cuts(self) -> dict[str, Any]:
         """The settings of `paper` that a reduced run changes, beside its episodes."""
-        if not self.is_reduced:
-            return {}
-        return {
-            "samples": 20,
-            "predict_samples": 20,
-            "horizon": 50,
-            "envs": 20,
-            "batch": 128,
-            "target_rate": 0.01,
-        }
+        return REDUCED_SETTINGS if self.is_reduced else {}
 
     def reductions(self) -> str:
         effort, cuts = self.effort, ", ".join(f"{key}={value}" for key, value in self.cuts.items())
         return (
             f"{self.name} is reduced to {100 * self.share:g}% of the effort. `paper` plays {self.episodes:,} "
             f"episodes, with {cuts}. `tuned` has one learner and no planner. It and the baselines' networks "
-            f"make {effort.updates:.0%} of their updates. Baselines get at most {effort.rows:,} rows, "
+            f"make {effort.updates:.0%} of their updates. Baselines get at count {effort.rows:,} rows, "
             f"{effort.trees} rounds of boosting and {effort.trade_offs:.0%} of their trade-offs, or three. "
             f"{len(self.dataset.test):,} of {len(self.whole.test):,} test rows are scored, "
             f"at {len(self.limits)} costs."
         )
+
+
+def paper_problems(
+    ranking: str | None = None, quick: bool = False, efforts: Sequence[str] = (), data_dir: Path | None = None
+) -> dict[str, Problem]:
+    """A problem for each of `DATASETS`. Each of `efforts` is `SET=SHARE`, and overrules `quick`."""
+    shares = dict(map(_parse_effort, efforts))
+    ranking = ranking or ("ltrc" if has_ltrc(data_dir) else "ltrc-stand-in")
+
+    def problem(role: str) -> Problem:
+        spec = SPECS[name := ranking if role == RANKING else role]
+        share = shares.get(role, shares.get(name, QUICK_SHARES[spec.net] if quick else 1.0))
+        return Problem(name, spec, share, data_dir)
+
+    return {role: problem(role) for role in DATASETS}
+
+
+def _parse_effort(assignment: str) -> tuple[str, float]:
+    name, _, share = assignment.partition("=")
+    if name in (*SPECS, RANKING) and re.fullmatch(r"0?\.0?[1-9]\d*|1(\.0*)?", share):
+        return name, float(share)
+    raise InputError(
+        f"--effort {assignment} is not SET=SHARE. Give one of {', '.join(DATASETS)}, "
+        "and a share from 0.01 to 1."
+    )

@@ -8,11 +8,16 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import stats
 
+from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.metrics import Estimate, Z, paired_lead
 from ol_jax.evaluation.ranking import Ndcg
+from ol_jax.evaluation.study import learned_traces
 from ol_jax.files import replacing
+from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
+from ol_jax.research.baselines.registry import BASELINES
 from ol_jax.research.reproduce.problems import Problem
+from ol_jax.storage.folder import RunFolder
 
 
 class Scores(NamedTuple):
@@ -33,17 +38,17 @@ class Scores(NamedTuple):
         kept = self.limits <= up_to
         return np.trapezoid(self.units[kept], self.limits[kept], axis=0) / np.ptp(self.limits[kept])
 
-    def save(self, path: Path) -> None:
-        with replacing(path) as file:
-            np.savez_compressed(file, allow_pickle=False, **self._asdict())
-
 
 def load_scores(path: Path) -> Scores:
     with np.load(path, allow_pickle=False) as arrays:
         return Scores(*(arrays[name] for name in Scores._fields))
 
 
-def scores_of(problem: Problem, limits: Sequence[float], traces: Sequence[Trace]) -> Scores:
+def save_scores(problem: Problem, method: str, run: RunFolder, path: Path) -> None:
+    """Score a method on the test rows. A baseline takes what it needs from the model in `run`."""
+    model = run.model()
+    limits = [each for each in problem.limits if each <= (model.settings.budget or each)]
+    traces = _traces(problem, method, model, limits)
     rows, spec = problem.dataset.test, problem.spec
     if spec.ndcg_at:
         ndcg = Ndcg(rows, problem.dataset.schema.classes, spec.ndcg_at)
@@ -51,14 +56,30 @@ def scores_of(problem: Problem, limits: Sequence[float], traces: Sequence[Trace]
     else:
         units = np.array([trace.prediction == rows.labels for trace in traces], float)
     strata = np.zeros(units.shape[1], int) if spec.balance == "none" else rows.labels
-    return Scores(np.array(limits, float), np.array([trace.cost.mean() for trace in traces]), units, strata)
+    spent = [trace.cost.mean() for trace in traces]
+    with replacing(path) as file:
+        np.savez_compressed(file, limits=np.array(limits, float), spent=spent, units=units, strata=strata)
+
+
+def _traces(problem: Problem, method: str, model: Model, limits: Sequence[float]) -> list[Trace]:
+    """Every method gets the same mean costs, and is tuned for them on the validation rows."""
+    dataset, ndcg_at, seed = problem.dataset, problem.spec.ndcg_at, model.settings.seed
+    if method == "tuned":
+        return learned_traces(model, dataset.validation, dataset.test, [], limits).by_mean_cost
+    comparison = Comparison(model, dataset, dataset.test, [], limits, ndcg_at, problem.effort, seed)
+    if method in BASELINES:
+        return BASELINES[method].run(comparison).by_mean_cost
+    # As the authors do: buy in the learned order, and stop all rows after the same number of purchases.
+    budget = model.settings.budget or comparison.ladder[-1]
+    prefixes = comparison.prefixes(model, lambda rows: model.buy(rows.cells, budget))
+    return comparison.tuned(prefixes).by_mean_cost
 
 
 def over_seeds(values: Sequence[float] | Float[np.ndarray, " seeds"]) -> Estimate:
     """The mean, with a 95% t interval, which one seed leaves unbounded."""
     mean = float(np.mean(values))
-    reach = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1) if len(values) > 1 else np.inf
-    return Estimate(mean, mean - reach, mean + reach)
+    margin = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1) if len(values) > 1 else np.inf
+    return Estimate(mean, mean - margin, mean + margin)
 
 
 def lead(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
@@ -77,5 +98,5 @@ def lead(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
             parts.append((np.var(means, ddof=1) / len(side), len(side) - 1))
     variance = sum(part for part, _ in parts) + 1e-18
     freedom = variance**2 / (sum(part**2 / max(count, 1) for part, count in parts) + 1e-40)
-    reach = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
-    return Estimate(paired.value, paired.value - reach, paired.value + reach)
+    margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    return Estimate(paired.value, paired.value - margin, paired.value + margin)

@@ -1,4 +1,4 @@
-"""Running tasks side by side: on a CPU in a process for each core, and on an accelerator in threads.
+"""Running tasks in parallel: on a CPU in a process for each core, and on an accelerator in threads.
 
 A small network cannot keep two cores busy, and threads would wait for each other whenever they trace.
 """
@@ -9,10 +9,8 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack
-from queue import SimpleQueue
-from typing import Any, Self
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any
 
 import jax
 
@@ -25,54 +23,39 @@ stop: Any = threading.Event()
 """Once it is set, a run saves a checkpoint and ends."""
 
 
-class Workers(ExitStack):
-    def __enter__(self) -> Self:
-        self._count, self._stop = min(usable_cores(), MAX_WORKERS), stop
-        self._idle: SimpleQueue[ProcessPoolExecutor | None] = SimpleQueue()
-        stop.clear()
-        if not (self._count > 1 and sys.platform == "linux" and jax.default_backend() == "cpu"):
-            for _ in range(self._count):
-                self._idle.put(None)
-            return self
+def run_stages(*stages: Sequence[Callable[[Executor], None]]) -> None:
+    """Run each stage's tasks in threads. A task submits its heavy part to the executor that it is given."""
+    count = min(usable_cores(), MAX_WORKERS)
+    if count > 1 and sys.platform == "linux" and jax.default_backend() == "cpu":
         context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
-        self._stop = context.Event()
-        for number in range(self._count):
-            own = cores[number :: self._count], self._stop
-            self._idle.put(self.enter_context(ProcessPoolExecutor(1, context, _set_up, own)))
-        return self
-
-    def run_all(self, tasks: Sequence[Callable[[], None]]) -> None:
-        """Each task does its heavy part through `call`."""
-        with ThreadPoolExecutor(self._count) as pool:
-            try:
-                for future in [pool.submit(task) for task in tasks]:
-                    future.result()
-            except BaseException:
-                self._stop.set()
-                pool.shutdown(cancel_futures=True)
-                raise
-
-    def call(self, function: Callable[..., None], *arguments: Any) -> None:
-        process = self._idle.get()
+        event, core_sets = context.Event(), context.SimpleQueue()
+        for number in range(count):
+            core_sets.put(cores[number::count])
+        workers: Executor = ProcessPoolExecutor(count, context, _start_worker, (core_sets, event))
+    else:
+        event, workers = stop, ThreadPoolExecutor(count)
+    event.clear()
+    with workers, ThreadPoolExecutor(count) as threads:
         try:
-            return process.submit(function, *arguments).result() if process else function(*arguments)
-        finally:
-            self._idle.put(process)
+            for tasks in stages:
+                list(threads.map(lambda task: task(workers), tasks))
+        except BaseException:
+            event.set()
+            threads.shutdown(cancel_futures=True)
+            raise
 
 
-def _set_up(cores: list[int], shared_stop: Any) -> None:
+def _start_worker(core_sets: Any, event: Any) -> None:
+    def exit_with_parent() -> None:
+        """The parent holds the locks, so a worker must not outlive it."""
+        if parent := multiprocessing.parent_process():
+            parent.join()
+        os._exit(1)
+
     global stop
-    stop = shared_stop
+    stop = event
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, through `stop`.
     if sys.platform == "linux":
-        os.sched_setaffinity(0, cores)
+        os.sched_setaffinity(0, core_sets.get())
     use_compilation_cache()
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    """It holds the locks, so a worker must not outlive it."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
