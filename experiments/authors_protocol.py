@@ -16,8 +16,8 @@ from ol_jax.data.schema import Rows
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.datasets.nhanes import one_column_per_level
 from ol_jax.inference.model import Model
+from ol_jax.training.driver import fit
 from ol_jax.training.resolve import parse_assignments, resolve, shape_of
-from ol_jax.training.trainer import fit
 
 TEST_ROWS = 1024
 AUTHORS = {5: 59, 10: 65, 20: 76, 30: 80, 50: 81}

@@ -30,8 +30,8 @@ from ol_jax.evaluation.study import learned_traces
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 from ol_jax.storage.folder import RunFolder
+from ol_jax.training.driver import fit
 from ol_jax.training.resolve import parse_assignments, resolve, shape_of
-from ol_jax.training.trainer import fit
 
 Listed = dict[float, float | None]
 """Each limit, with the accuracy listed for DIME, for the best fixed set or, on MNIST, as a goal."""

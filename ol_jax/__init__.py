@@ -8,6 +8,7 @@ from ol_jax.cache import use_compilation_cache
 from ol_jax.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
+    from ol_jax.core.value_model import ValueModel
     from ol_jax.data.prices import Price
     from ol_jax.estimators.classifier import OpportunisticClassifier
     from ol_jax.estimators.detector import AnomalyDetector
@@ -32,6 +33,7 @@ __all__ = [
     "OpportunisticRegressor",
     "Price",
     "Stream",
+    "ValueModel",
     "load",
     "use_compilation_cache",
 ]
@@ -47,6 +49,7 @@ _LAZY = {
     "Price": "ol_jax.data.prices",
     "Stream": "ol_jax.estimators.stream",
     "UNAVAILABLE": "ol_jax.online.case",
+    "ValueModel": "ol_jax.core.value_model",
     "load": "ol_jax.estimators.loading",
 }
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from ol_jax.cache import use_compilation_cache
-from ol_jax.training.trainer import fit
+from ol_jax.training.driver import fit
 from tests import probes
 
 os.environ["OL_JAX_OFFLINE"] = "1"  # No test may reach a real host.

@@ -10,8 +10,8 @@ from ol_jax.cache import use_compilation_cache
 from ol_jax.data.dataset import Dataset
 from ol_jax.inference.model import Model
 from ol_jax.training.balancing import with_ratio
+from ol_jax.training.driver import fit
 from ol_jax.training.resolve import resolve, shape_of
-from ol_jax.training.trainer import fit
 
 BALANCES = ("none", "weights", "undersample", "smote")
 

@@ -17,8 +17,8 @@ from ol_jax.errors import InputError
 
 if TYPE_CHECKING:
     from ol_jax.inference.user_code import UserCode
-    from ol_jax.research.sweep.batch import Batch
     from ol_jax.research.sweep.folder import Job, SweepFolder
+    from ol_jax.training.batch import Batch
 
 
 def sweep(

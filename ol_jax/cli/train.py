@@ -17,7 +17,7 @@ from ol_jax.errors import InputError
 
 if TYPE_CHECKING:
     from ol_jax.data.dataset import Dataset
-    from ol_jax.methods.opportunistic.settings import Settings
+    from ol_jax.methods.opportunistic.settings import OpportunisticSettings
     from ol_jax.storage.folder import RunFolder
     from ol_jax.training.trainer import Trainer
 
@@ -137,7 +137,7 @@ def train(
         settings = with_ratio(dataset, settings, code)
         note(f"The validation rows prefer {settings.ratio:g}.")
 
-    def begin() -> tuple["Settings", bool]:
+    def begin() -> tuple["OpportunisticSettings", bool]:
         if resuming:
             runs.resume(run, settings)
         else:
@@ -178,7 +178,7 @@ def _train(
     run: "RunFolder", trainer: "Trainer", resuming: bool, checkpoint_every: float, profile: bool
 ) -> None:
     from ol_jax.cli.progress import watching
-    from ol_jax.training import loop
+    from ol_jax.training import driver
     from ol_jax.training.checkpoints import restore
 
     if resuming:
@@ -186,7 +186,7 @@ def _train(
     if trainer.rounds_done:
         note(f"Resuming after round {trainer.rounds_done}.")
     with watching(trainer) as go_on:
-        finished = loop.train(run, trainer, go_on, checkpoint_every, profile)
+        finished = driver.train(trainer, [run], go_on, checkpoint_every, profile)
     if not finished:
         note(
             f"Stopped after round {trainer.rounds_done}. Go on with `ol-jax train --out {run.path} --resume`."

@@ -1,4 +1,4 @@
-"""From what the networks say to probabilities that hold on new rows."""
+"""From a value model's probabilities to ones that hold on new rows."""
 
 from typing import NamedTuple
 
@@ -16,9 +16,9 @@ class Calibration(NamedTuple):
     """The inverse temperature, from no feature known to all, on a logarithmic scale of their number."""
 
 
-def unweighted(calibration: Calibration, probs: Probs) -> Probs:
+def unweighted(probs: Probs, class_weights: Float[ArrayLike, " classes"]) -> Probs:
     """Bayes' rule takes the class weights out again."""
-    odds = probs / calibration.class_weights
+    odds = probs / class_weights
     return odds / odds.sum()
 
 
@@ -31,4 +31,4 @@ def knot_shares(known: Bool[Array, " features"], knots: int) -> Float[Array, " k
 def calibrated(calibration: Calibration, probs: Probs, known: Bool[Array, " features"]) -> Probs:
     sharpness = jnp.asarray(calibration.sharpness)
     logits = jnp.log(jnp.maximum(probs, 1e-30)) * (knot_shares(known, len(sharpness)) @ sharpness)
-    return unweighted(calibration, jax.nn.softmax(logits))
+    return unweighted(jax.nn.softmax(logits), calibration.class_weights)

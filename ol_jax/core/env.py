@@ -1,11 +1,11 @@
 """The environment: one sample's cells, sold one action at a time (section 2.1)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ol_jax.core.prices import Prices, asking_prices, shares_group
+from ol_jax.core.prices import NO_LIMIT, Prices, array_module, discounted_price, segment_any, shares_group
 
 
 class EnvParams(NamedTuple):
@@ -26,6 +26,7 @@ class State(NamedTuple):
     known: Bool[Array, " features"]
     on_sale: Bool[Array, " actions"]
     asking: Int[Array, " actions"]
+    """Each action's price now, discounts included. All money is in whole units."""
     spent: Int[Array, ""]
     budget: Int[Array, ""]
     step: Int[Array, ""]
@@ -35,26 +36,51 @@ class State(NamedTuple):
         return self.budget - self.spent
 
 
+def make_state(
+    prices: Prices,
+    cells: Float[ArrayLike, " features"],
+    owned: Bool[Any, " actions"],
+    offered: Bool[Any, " actions"] | bool = True,
+    *,
+    known: Bool[Any, " features"] | None = None,
+    budget: Int[ArrayLike, ""] = NO_LIMIT,
+    spent: Int[ArrayLike, ""] = 0,
+    step: Int[ArrayLike, ""] = 0,
+) -> State:
+    """The state of a buyer who has the `owned` actions, and may go on to buy the others that are `offered`.
+
+    Only the `known` cells are kept: by default, those of the owned actions.
+    """
+    xp = array_module(cells, owned)
+    known = owned[prices.action_of] if known is None else known
+    return State(
+        cells=xp.where(known, cells, xp.nan),
+        known=known,
+        on_sale=offered & ~owned,
+        asking=discounted_price(prices, owned),
+        spent=xp.int32(spent),
+        budget=xp.int32(budget),
+        step=xp.int32(step),
+    )
+
+
+def state_knowing(prices: Prices, cells: Float[Array, " features"], known: Bool[Array, " features"]) -> State:
+    """The state in which the `known` cells have been bought, with no limit on the budget."""
+    owned = segment_any(known, prices.action_of, prices.actions)
+    return make_state(prices, cells, owned, known=known)
+
+
 def offered(params: EnvParams, sample: Float[Array, " features"]) -> Bool[Array, " actions"]:
     """The actions that this sample has for sale at the start."""
     prices = params.prices
-    has_value = jnp.zeros(prices.actions, bool).at[prices.action_of].max(~jnp.isnan(sample))
+    has_value = segment_any(~jnp.isnan(sample), prices.action_of, prices.actions)
     return (prices.full > 0) & (params.sells_gaps | has_value)
 
 
 def reset(params: EnvParams, sample: Float[Array, " features"], budget: Int[Array, ""] | int) -> State:
-    """The state in which only the free features are known."""
-    prices = params.prices
-    known = prices.full[prices.action_of] == 0
-    return State(
-        cells=jnp.where(known, sample, jnp.nan),
-        known=known,
-        on_sale=offered(params, sample),
-        asking=asking_prices(prices, prices.full == 0),
-        spent=jnp.int32(0),
-        budget=jnp.int32(budget),
-        step=jnp.int32(0),
-    )
+    """The state in which only the free features are known (line 4 of Algorithm 1)."""
+    free = jnp.asarray(params.prices.full) == 0
+    return make_state(params.prices, sample, free, offered(params, sample), budget=budget)
 
 
 def step(params: EnvParams, state: State, action: Int[Array, ""], sample: Float[Array, " features"]) -> State:

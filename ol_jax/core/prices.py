@@ -1,8 +1,10 @@
 """What each purchase costs, in whole units of money so that sums are exact."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int
 
 NO_GROUP = -1
@@ -32,8 +34,20 @@ def shares_group(prices: Prices, action: Int[Array, ""]) -> Bool[Array, " action
     return (prices.group == prices.group[action]) & (prices.group != NO_GROUP)
 
 
-def asking_prices(prices: Prices, owned: Bool[Array, " actions"]) -> Int[Array, " actions"]:
+def discounted_price(prices: Prices, owned: Bool[Any, " actions"]) -> Int[Any, " actions"]:
     """The price of each action to a buyer who has the `owned` ones."""
     grouped = prices.group != NO_GROUP
-    opened = jnp.zeros(prices.actions, bool).at[prices.group].max(owned & grouped)
-    return jnp.where(grouped & opened[prices.group], prices.discounted, prices.full)
+    unlocked = segment_any(owned & grouped, prices.group, prices.actions)[prices.group]
+    return array_module(owned).where(grouped & unlocked, prices.discounted, prices.full)
+
+
+def segment_any(flags: Bool[Any, " n"], segments: Int[Any, " n"], size: int) -> Bool[Any, " size"]:
+    """Whether any flag is set in each segment: among the features of an action, or the actions of a group."""
+    if array_module(flags, segments) is np:
+        return np.bincount(segments[flags], minlength=size) > 0
+    return jnp.zeros(size, bool).at[segments].max(flags)
+
+
+def array_module(*arrays: Any) -> Any:
+    """Live samples keep their accounts in NumPy, by the same functions that JAX traces."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ol_jax.core.prices import NO_GROUP, NO_LIMIT, Prices
+from ol_jax.core.prices import NO_GROUP, NO_LIMIT, Prices, discounted_price
 from ol_jax.data.names import did_you_mean, listing, match
 from ol_jax.errors import InputError, InputWarning
 
@@ -172,10 +172,14 @@ class PriceList:
 
     def asking(self, owned: Bool[np.ndarray, " actions"]) -> Int[np.ndarray, " actions"]:
         """The price of each action, in units, to a buyer who has the `owned` ones."""
-        prices = self.on_host
-        opened = np.zeros(len(self._groups) + 1, bool)  # `NO_GROUP`, being -1, marks the spare last entry.
-        opened[prices.group[owned]] = True
-        return np.where(opened[prices.group], prices.discounted, prices.full)
+        return discounted_price(self.on_host, owned)
+
+    def known(self, purchases: Int[np.ndarray, "rows steps"]) -> Bool[np.ndarray, "rows features"]:
+        """The features that are free, or that each row's actions bought."""
+        # `NO_ACTION`, being -1, marks a spare last column.
+        owned = np.tile(np.append(self.on_host.full == 0, False), (len(purchases), 1))
+        np.put_along_axis(owned, purchases, True, axis=1)
+        return owned[:, self.on_host.action_of]
 
     def most_for(self, wanted: Bool[np.ndarray, " actions"], owned: Bool[np.ndarray, " actions"]) -> int:
         """The most units that the `wanted` actions can cost, whichever of a group is charged in full."""

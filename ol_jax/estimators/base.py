@@ -3,33 +3,33 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, Unpack
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
+from ol_jax.core.settings import Balance
 from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs, storage
-from ol_jax.estimators.serving import Limits, Serving, trace_frame, with_ids
+from ol_jax.estimators.serving import OWN, Limit, Recalls, Serving, with_ids
 from ol_jax.estimators.tables import TableEstimator
+from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
-from ol_jax.inference.operating import OperatingPoint
+from ol_jax.inference.operating import Constraints, OperatingPoint
+from ol_jax.inference.predictions import as_frame, prediction_columns
 from ol_jax.inference.trace import Trace
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
-from ol_jax.io.frames import Costs
-from ol_jax.methods.opportunistic.settings import Balance
+from ol_jax.io.frames import Costs, as_prices
 from ol_jax.online.acquire import Bought, Fetch, Fetcher, acquire
 from ol_jax.online.case import Case
 from ol_jax.online.stream.process import StreamLoop
-from ol_jax.training import trainer
-from ol_jax.training.balancing import with_ratio
+from ol_jax.training.methods import Method, fit
 from ol_jax.training.pruning import Pruning, prune
-from ol_jax.training.resolve import resolve, shape_of
 
 
 class BaseOpportunistic(TableEstimator):
@@ -39,6 +39,7 @@ class BaseOpportunistic(TableEstimator):
     """The parameters that hold in every call that does not give its own."""
 
     costs: Costs
+    method: Method = "auto"
     recipe: str
     balance: Balance | None
     gaps: str | None
@@ -57,7 +58,17 @@ class BaseOpportunistic(TableEstimator):
     """The stream behind `partial_fit`. While it has news, `_serving` is None."""
 
     def fit(self, X: Any, y: Any, *, groups: Any = None, validation: tuple[Any, Any] | None = None) -> Self:
-        """Rows that share one of `groups` stay on one side when validation rows are held out."""
+        """Learn what to buy, and how to predict from it.
+
+        Args:
+            X: a data frame or an array. It may have text and gaps.
+            y: a label for each row. A gap is a row with no label.
+            groups: rows that share one stay on one side when validation rows are held out.
+            validation: a pair (X, y), in place of 15% of the rows.
+
+        Returns:
+            This estimator.
+        """
         table, overrides, code = self._first_table(X), self._overrides(), self._code()
         options = inputs.table_options(table, y, self.categorical, is_regressor(self))
         dataset, classes = inputs.dataset_of(
@@ -67,20 +78,52 @@ class BaseOpportunistic(TableEstimator):
         dataset = prune(
             dataset, Pruning(**{field.name: getattr(self, field.name) for field in fields(Pruning)})
         )
-        settings = resolve(self.recipe, shape_of(dataset)._replace(grouped=groups is not None), overrides)
-        model = trainer.fit(dataset, with_ratio(dataset, settings, code), code)
+        model = fit(dataset, self.method, self.recipe, overrides, code, grouped=groups is not None)
         self._adopt(replace(model, rule=code.stop), dataset, classes)
         return self
 
     # Stored rows
 
     def trace(
-        self, X: Any, *, ids: Sequence[Any] | None = None, unusual: bool = False, **limits: Unpack[Limits]
+        self,
+        X: Any,
+        *,
+        ids: Sequence[Any] | None = None,
+        unusual: bool = False,
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        confidence: Limit = OWN,
+        width: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
     ) -> pd.DataFrame:
-        """The columns of `ol-jax predict`: for each row the prediction, its certainty, the cost and more."""
-        point, rows = self._point(limits), with_ids(self._rows(X), ids)
+        """Buy for each row and predict, with all the details.
+
+        Args:
+            X: a data frame, or an array with the columns that `fit` was given.
+            ids: a name for each row. Only a mean cost makes use of them.
+            unusual: add a column that flags the rows unlike those of training.
+            budget: the most to spend on a row.
+            mean_cost: what to spend on average.
+            confidence: stop once the predicted class is this probable.
+            width: stop once the 90% interval of a number is this narrow. These four default to the
+                estimator's own, and None lifts one.
+            min_recall: for some classes, the recall to reach at the least cost.
+            error_costs: what each mistake costs: a file, or a matrix with a row for each true class.
+            costs: new prices.
+
+        Returns:
+            The columns of `ol-jax predict`: `prediction`, `certainty`, `cost`, `acquired`, and then each
+            class's probability or a number's interval.
+
+        Example:
+            >>> model.trace(X, budget=5)[["prediction", "cost", "acquired"]]
+        """
+        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs)
+        rows = with_ids(self._rows(X), ids)
         trace, index = point.run(rows), X.index if isinstance(X, pd.DataFrame) else ids
-        frame = trace_frame(point.model, trace, self._classes, index)
+        frame = as_frame(prediction_columns(point.model, trace, self._classes), index)
         if unusual:
             frame["unusual"] = self._served.metric.unusual(rows.cells, point.model.known(trace.purchases))
         return frame
@@ -93,10 +136,20 @@ class BaseOpportunistic(TableEstimator):
         *,
         unavailable: Iterable[str] = (),
         id: Hashable | None = None,
-        **limits: Unpack[Limits],
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        confidence: Limit = OWN,
+        width: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
     ) -> Case:
-        """Begin one sample. What is `known` costs nothing. With no `id`, a mean cost errs low."""
-        point, name = self._point(limits), None if id is None else str(id)
+        """Begin one sample. What is `known` costs nothing. With no `id`, a mean cost errs low.
+
+        The limits are those of `trace`. `Case` has an example.
+        """
+        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs)
+        name = None if id is None else str(id)
         min_gain_per_cost = point.threshold.for_rows(np.array([name]), mix=name is not None)[0]
         constraints, classes = point.constraints, self._classes.tolist()
         case = Case(
@@ -113,7 +166,7 @@ class BaseOpportunistic(TableEstimator):
 
     def resume(self, saved: Path | str, *, costs: Costs = None) -> Case:
         """Go on with a case, from its file or its JSON. Give `costs` again if it began with new prices."""
-        model = self._served.point({"costs": costs}, self._columns).model
+        model = self._served.point(Constraints(), costs=self._new_prices(costs)).model
         is_json = isinstance(saved, str) and saved.lstrip().startswith("{")
         text, source = (str(saved), "The saved case") if is_json else (Path(saved).read_bytes(), str(saved))
         return Case.from_json(text, model, self._classes.tolist(), self._served.past, source)
@@ -125,22 +178,34 @@ class BaseOpportunistic(TableEstimator):
         *,
         bought: Bought | None = None,
         batch_size: int | None = None,
-        **limits: Unpack[Limits],
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        confidence: Limit = OWN,
+        width: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
     ) -> pd.DataFrame:
         """As `trace`, with `fetch(name, ids)` called for just the cells that are bought, each once.
 
-        Every value fetched is stored in `bought`, and none that is there is fetched again.
+        Args:
+            ids: the samples.
+            fetch: gives one feature's values for some ids, as a list or by id.
+            bought: stores every value fetched. None that is there is fetched again.
+            batch_size: the most ids for one call of `fetch`.
+
+        Example:
+            >>> model.acquire(patients.index, lambda name, ids: patients.loc[ids, name], budget=20)
         """
-        point, ids = self._point(limits), list(ids)
-        if not (distinct := list(dict.fromkeys(ids))):
-            raise InputError("There are no ids to predict.")
-        min_gain_per_cost = point.threshold.for_rows(np.array([str(id) for id in distinct]))
-        constraints, fetcher = point.constraints, Fetcher(fetch, bought, batch_size)
-        trace = acquire(
-            point.model, distinct, fetcher, constraints.budget, constraints.confidence, min_gain_per_cost
+        point, ids = (
+            self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs),
+            list(ids),
         )
-        position = {id: row for row, id in enumerate(distinct)}
-        return trace_frame(point.model, trace, self._classes, distinct).iloc[[position[id] for id in ids]]
+        if not (position := {id: row for row, id in enumerate(dict.fromkeys(ids))}):
+            raise InputError("There are no ids to predict.")
+        trace = acquire(point, list(position), Fetcher(fetch, bought, batch_size))
+        frame = as_frame(prediction_columns(point.model, trace, self._classes), list(position))
+        return frame.iloc[[position[id] for id in ids]]
 
     # Files
 
@@ -149,11 +214,23 @@ class BaseOpportunistic(TableEstimator):
         storage.save(Path(path), self._served, storage.EstimatorInfo.of(self))
 
     def export(
-        self, path: Path | str, format: Literal["onnx", "stablehlo"] = "onnx", **limits: Unpack[Limits]
+        self,
+        path: Path | str,
+        format: Literal["onnx", "stablehlo"] = "onnx",
+        *,
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        confidence: Limit = OWN,
+        width: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
     ) -> None:
+        """Write one step of buying and predicting, and beside it a manifest with the limits of `trace`."""
         from ol_jax.export import export
 
-        export(self._point(limits), format, Path(path))
+        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs)
+        export(point, format, Path(path))
 
     def report(self, path: Path | str, X: Any = None, y: Any = None, *, baselines: bool = False) -> None:
         """Write the HTML report on rows that were not trained on. Default: the test rows of a loaded run."""
@@ -188,11 +265,13 @@ class BaseOpportunistic(TableEstimator):
         check_is_fitted(self)
         if self._serving is None:
             assert self._process is not None
-            self._serving = Serving(replace(self._process.model, rule=self._process.code.stop), self._dataset)
+            self._serving = Serving(self._process.model, self._dataset, self._process.paced)
         return self._serving
 
-    def _adopt(self, model: Model, dataset: Dataset | None, classes: np.ndarray) -> None:
-        self._serving = Serving(model, dataset)
+    def _adopt(
+        self, model: Model, dataset: Dataset | None, classes: np.ndarray, paced: Paced | None = None
+    ) -> None:
+        self._serving = Serving(model, dataset, paced)
         self._process = None
         self._dataset, self._classes = dataset, classes
 
@@ -207,12 +286,30 @@ class BaseOpportunistic(TableEstimator):
         settings = self.settings or {}
         return user_code(self.reward or settings.get("reward"), self.stop or settings.get("stop"))
 
-    def _point(self, limits: Limits) -> OperatingPoint:
-        own: Any = {name: getattr(self, name) for name in self.LIMITS}
-        return self._served.point(own | limits, self._columns)
+    def _point(
+        self,
+        budget: Limit,
+        mean_cost: Limit,
+        confidence: Limit,
+        width: Limit,
+        min_recall: Recalls,
+        error_costs: Any,
+        costs: Costs,
+    ) -> OperatingPoint:
+        given = {"budget": budget, "mean_cost": mean_cost, "confidence": confidence, "width": width}
+        limits: Any = {
+            name: getattr(self, name, None) if each is OWN else each for name, each in given.items()
+        }
+        return self._served.point(Constraints(**limits), min_recall, error_costs, self._new_prices(costs))
 
-    def _run(self, X: Any, ids: Sequence[Any] | None, limits: Limits) -> Trace:
-        return self._point(limits).run(with_ids(self._rows(X), ids))
+    def _new_prices(self, costs: Costs) -> Costs:
+        """Prices by position may be for all the columns that `fit` was given, though it selected some."""
+        is_positional = isinstance(costs, list | tuple | np.ndarray) and len(costs) == len(self._columns)
+        was_selected = len(self._columns) > len(self.model_.schema.names)
+        return as_prices(costs, self._columns) if is_positional and was_selected else costs
+
+    def _run(self, point: OperatingPoint, X: Any, ids: Sequence[Any] | None) -> Trace:
+        return point.run(with_ids(self._rows(X), ids))
 
     def _rows(self, X: Any, y: Any = None) -> Rows:
         schema = self.model_.schema

@@ -2,24 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
+from ol_jax.core.settings import Balance
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
 from ol_jax.estimators.base import BaseOpportunistic
-from ol_jax.estimators.serving import Limits
+from ol_jax.estimators.serving import OWN, Limit, Recalls
+from ol_jax.inference.operating import Constraints
 from ol_jax.inference.user_code import Named
 from ol_jax.io.frames import Costs, as_prices
-from ol_jax.methods.opportunistic.settings import Balance
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.process import StreamLoop
 from ol_jax.online.stream.terms import StreamConfig
+from ol_jax.training.methods import Method
 
 
 class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
@@ -31,6 +33,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         mean_cost: what to spend on average.
         confidence: stop once the prediction is this probable. One fit serves every value of these three,
             and each method takes them too.
+        method: "auto", "opportunistic", or a function of (key, data, settings) that gives a `ValueModel`.
         recipe: "tuned" or "paper".
         balance: "weights", "undersample" or "smote" aim for balanced accuracy.
         gaps: whether an empty cell is "charged" like any other, or "unavailable".
@@ -38,10 +41,14 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         select: a method that narrows what may be bought, to `keep` features, by merit over price to the
             power of `price_weight`.
         drop_outliers: the share of the training rows to drop, the strangest by `outlier_method`.
-        reward: the name of a built-in reward, or a function of (belief before, belief after, label).
-        stop: a function of (state, belief) that says when to stop.
+        reward: the name of a built-in reward, or a function of (probs before, probs after, label).
+        stop: a function of (state, probs) that says when to stop.
         settings: any of `docs/settings.md`.
         random_state: seeds the training and the choice of validation rows.
+
+    Example:
+        >>> model = OpportunisticClassifier({"age": 0, "bmi": 1, "glucose": 9}, budget=5).fit(X, y)
+        >>> model.predict(X_new, budget=10)
     """
 
     LIMITS = ("budget", "mean_cost", "confidence")
@@ -53,6 +60,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         budget: float | None = None,
         mean_cost: float | None = None,
         confidence: float | None = None,
+        method: Method = "auto",
         recipe: Literal["tuned", "paper"] = "tuned",
         balance: Balance | None = None,
         gaps: Literal["charged", "unavailable"] | None = None,
@@ -71,6 +79,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         self.budget = budget
         self.mean_cost = mean_cost
         self.confidence = confidence
+        self.method = method
         self.recipe = recipe
         self.balance = balance
         self.gaps = gaps
@@ -86,7 +95,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         self.random_state = random_state
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Learn from these rows as a stream would: each buys under `budget`, and teaches what it bought."""
+        """Learn from these rows as a stream would: each buys under `budget` and `mean_cost`."""
         table = self._table(X) if self.__sklearn_is_fitted__() else self._first_table(X)
         column = inputs.label_column(y, len(table))
         if not self.__sklearn_is_fitted__():
@@ -98,7 +107,9 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
             terms = StreamConfig(
                 model.prices, model.schema.options, self.budget, classes=model.schema.classes
             )
-            self._process = StreamLoop.begin(replace(terms, recency=False), model, self._code())
+            threshold = self._served.threshold(Constraints(self.budget, mean_cost=self.mean_cost))
+            terms = replace(terms, recency=False, mean_cost=self.mean_cost)
+            self._process = StreamLoop.begin(terms, model, self._code(), threshold)
         assert self._process is not None
         names = self._process.terms.classes
         labels = [None if label == NO_LABEL else names[label] for label in inputs.read_labels(column, names)]
@@ -109,32 +120,76 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
             pass
         return self
 
-    def predict(self, X: Any, *, ids: Sequence[Any] | None = None, **limits: Unpack[Limits]) -> np.ndarray:
-        """Each row is predicted from the cells that it buys. Only a mean cost makes use of `ids`."""
-        prediction = self._run(X, ids, limits).prediction
-        return self.classes_[prediction]
+    def predict(
+        self,
+        X: Any,
+        *,
+        ids: Sequence[Any] | None = None,
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        confidence: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
+    ) -> np.ndarray:
+        """Each row is predicted from the cells that it buys. The arguments are those of `trace`."""
+        point = self._point(budget, mean_cost, confidence, None, min_recall, error_costs, costs)
+        return self.classes_[self._run(point, X, ids).prediction]
 
     def predict_proba(
-        self, X: Any, *, ids: Sequence[Any] | None = None, **limits: Unpack[Limits]
+        self,
+        X: Any,
+        *,
+        ids: Sequence[Any] | None = None,
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        confidence: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
     ) -> np.ndarray:
-        probs = self._run(X, ids, limits).probs.astype(np.float64)
+        """The probability of each of `classes_`, for each row. The arguments are those of `trace`."""
+        point = self._point(budget, mean_cost, confidence, None, min_recall, error_costs, costs)
+        probs = self._run(point, X, ids).probs.astype(np.float64)
         return probs / probs.sum(axis=1, keepdims=True)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, **limits: Unpack[Limits]) -> float:
-        return float(accuracy_score(y, self.predict(X, **limits), sample_weight=sample_weight))
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        ids: Sequence[Any] | None = None,
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        confidence: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
+    ) -> float:
+        """The accuracy of `predict`."""
+        point = self._point(budget, mean_cost, confidence, None, min_recall, error_costs, costs)
+        predictions = self.classes_[self._run(point, X, ids).prediction]
+        return float(accuracy_score(y, predictions, sample_weight=sample_weight))
 
     @property
     def classes_(self) -> np.ndarray:
         return self._classes
 
     def _begin_stream(self, table: Table, y: Any, classes: np.ndarray) -> None:
+        if callable(self.method):
+            raise InputError("Only the method 'opportunistic' learns from a stream. Call fit.")
         if self.select or self.drop_outliers:
             raise InputError(
                 "select and drop_outliers need the whole table. Call fit first, or leave them out."
             )
         prices = as_prices(self.costs, list(table.columns))
         terms = StreamConfig(
-            prices, inputs.table_options(table, y, self.categorical), self.budget, recency=False
+            prices,
+            inputs.table_options(table, y, self.categorical),
+            self.budget,
+            recency=False,
+            mean_cost=self.mean_cost,
         )
         terms = replace(
             terms, classes=inputs.class_names(classes), recipe=self.recipe, settings=self._overrides()

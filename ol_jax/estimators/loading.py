@@ -12,7 +12,18 @@ from ol_jax.inference.user_code import Named, with_rule
 
 
 def load(path: Path | str, *, stop: Named = None) -> Any:
-    """The fitted classifier or regressor in any run folder. No code is imported but the `stop` named here."""
+    """Open a run folder.
+
+    Args:
+        path: a folder that `ol-jax train`, `ol-jax stream` or an estimator's `save` wrote.
+        stop: a stopping rule of your own. No other code is imported.
+
+    Returns:
+        The fitted classifier or regressor.
+
+    Example:
+        >>> load("runs/digits").predict(X, budget=10)
+    """
     model, dataset, info = storage.read(Path(path))
     return around(with_rule(model, stop), dataset, info)
 
@@ -28,7 +39,7 @@ def around(model: Model, dataset: Dataset | None, info: storage.EstimatorInfo) -
         random_state=settings.seed,
         **info.parameters,
     )
-    estimator._adopt(model, dataset, info.classes(schema))
+    estimator._adopt(model, dataset, info.classes(schema), info.paced)
     estimator._prices = info.prices
     estimator._expect(columns, columns if info.named else None)
     return estimator

@@ -1,19 +1,20 @@
 """The scikit-learn regressor."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Unpack
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from ol_jax.core.ranges import COVERAGE
+from ol_jax.core.settings import Balance
 from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
-from ol_jax.estimators.serving import Limits
+from ol_jax.estimators.serving import OWN, Limit
 from ol_jax.inference.user_code import Named
 from ol_jax.io.frames import Costs
-from ol_jax.methods.opportunistic.settings import Balance
+from ol_jax.training.methods import Method
 
 
 class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
@@ -24,6 +25,10 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         balance: "weights", "undersample" or "smote" lower the error on rare values, and raise it on others.
 
     The others are those of `OpportunisticClassifier`.
+
+    Example:
+        >>> model = OpportunisticRegressor(budget=3).fit(X, y)
+        >>> low, high = model.predict_interval(X_new).T
     """
 
     LIMITS = ("budget", "mean_cost", "width")
@@ -35,6 +40,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         budget: float | None = None,
         mean_cost: float | None = None,
         width: float | None = None,
+        method: Method = "auto",
         recipe: Literal["tuned", "paper"] = "tuned",
         balance: Balance | None = None,
         gaps: Literal["charged", "unavailable"] | None = None,
@@ -53,6 +59,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         self.budget = budget
         self.mean_cost = mean_cost
         self.width = width
+        self.method = method
         self.recipe = recipe
         self.balance = balance
         self.gaps = gaps
@@ -68,10 +75,18 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         self.random_state = random_state
 
     def predict(
-        self, X: Any, *, return_std: bool = False, ids: Sequence[Any] | None = None, **limits: Unpack[Limits]
+        self,
+        X: Any,
+        *,
+        return_std: bool = False,
+        ids: Sequence[Any] | None = None,
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        width: Limit = OWN,
+        costs: Costs = None,
     ) -> Any:
         """Each row is predicted from the cells that it buys. With `return_std`, a pair: also the spreads."""
-        trace = self._run(X, ids, limits)
+        trace = self._run(self._point(budget, mean_cost, None, width, None, None, costs), X, ids)
         value, spread, _, _ = self.model_.forecast(trace.probs)
         return (value, spread) if return_std else value
 
@@ -81,14 +96,30 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         coverage: float = COVERAGE,
         *,
         ids: Sequence[Any] | None = None,
-        **limits: Unpack[Limits],
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        width: Limit = OWN,
+        costs: Costs = None,
     ) -> np.ndarray:
         """A low and a high value for each row."""
         if not 0 < coverage < 1:
             raise InputError(f"No interval covers a share of {coverage}. Give a number between 0 and 1.")
-        trace = self._run(X, ids, limits)
+        trace = self._run(self._point(budget, mean_cost, None, width, None, None, costs), X, ids)
         _, _, low, high = self.model_.forecast(trace.probs, coverage)
         return np.stack([low, high], axis=1)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, **limits: Unpack[Limits]) -> float:
-        return float(r2_score(y, self.predict(X, **limits), sample_weight=sample_weight))
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        ids: Sequence[Any] | None = None,
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        width: Limit = OWN,
+        costs: Costs = None,
+    ) -> float:
+        """The R² of `predict`."""
+        predictions = self.predict(X, ids=ids, budget=budget, mean_cost=mean_cost, width=width, costs=costs)
+        return float(r2_score(y, predictions, sample_weight=sample_weight))

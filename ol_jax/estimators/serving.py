@@ -1,22 +1,22 @@
 """A trained model at work on arrays, data frames and live samples, under whatever limits are asked for."""
 
+import enum
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ol_jax.data import roles
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
+from ol_jax.inference.mean_cost import Paced, Threshold
 from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
-from ol_jax.inference.trace import Trace
 from ol_jax.io.error_costs import find_class, read_error_costs
 from ol_jax.io.frames import Costs, as_prices, label_text
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
@@ -24,18 +24,14 @@ from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 MAX_POINTS = 32
 
 
-class Limits(TypedDict, total=False):
-    """When to stop buying. Each does what the `predict` flag of the same name does."""
+class _Own(enum.Enum):
+    OWN = "the estimator's own"
 
-    budget: float | None
-    mean_cost: float | None
-    confidence: float | None
-    width: float | None
-    min_recall: Mapping[Any, float]
-    error_costs: Any
-    """A file, or a matrix with a row for each true class and a column for each prediction."""
-    costs: Costs
-    """New prices."""
+
+OWN = _Own.OWN
+Limit = float | None | _Own
+"""By default, the estimator's parameter of the same name. None lifts it."""
+Recalls = Mapping[Any, float] | None
 
 
 @dataclass
@@ -43,36 +39,31 @@ class Serving:
     model: Model
     dataset: Dataset | None
     """The rows that the model was fitted on, if it came from a table."""
+    paced: Paced | None = None
     _points: dict[Any, OperatingPoint] = field(default_factory=dict)
 
-    def point(self, limits: Limits, columns: Sequence[str] = ()) -> OperatingPoint:
-        """Setting a threshold takes many passes over the validation rows, so the latest few are kept.
-
-        Prices by position may be for all the `columns` that `fit` was given.
-        """
-        if strangers := limits.keys() - Limits.__annotations__.keys():
-            raise TypeError(
-                f"There is no limit {min(strangers)!r}. Choose from {', '.join(Limits.__annotations__)}."
-            )
+    def point(
+        self,
+        constraints: Constraints,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
+    ) -> OperatingPoint:
+        """Setting a threshold takes many passes over the validation rows, so the latest few are kept."""
         model, schema = self.model, self.model.schema
-        for name in ("min_recall", "error_costs"):
-            if limits.get(name) is not None:
+        for name, given in (("min_recall", min_recall), ("error_costs", error_costs)):
+            if given is not None:
                 schema.require_classes(name)
-        costs, errors = limits.get("costs"), self._error_costs(limits.get("error_costs"))
-        if isinstance(costs, list | tuple | np.ndarray) and len(costs) == len(columns) > len(schema.names):
-            costs = as_prices(costs, columns)
+        errors = self._error_costs(error_costs)
         prices = None if costs is None else as_prices(costs, schema.names, roles.set_aside(schema.options))
         floors = {
             find_class(str(label_text(label)), schema.classes, "min_recall"): floor
-            for label, floor in (limits.get("min_recall") or {}).items()
+            for label, floor in (min_recall or {}).items()
         }
-        constraints = Constraints(
-            limits.get("budget"),
-            limits.get("confidence"),
-            limits.get("mean_cost"),
-            floors,
-            limits.get("width"),
-        )
+        constraints = replace(constraints, min_recall=floors)
+        is_paced = self.dataset is None and prices is None and errors is None and not floors
+        if is_paced and self.paced and self.paced.mean_cost == constraints.mean_cost:
+            return OperatingPoint(model, constraints, self.paced.threshold)
         key = repr(constraints), prices, None if errors is None else errors.tobytes()
         if key not in self._points:
             model = model if prices is None else model.with_prices(prices)
@@ -81,6 +72,14 @@ class Serving:
                 self._points.clear()
             self._points[key] = operating_point(model, constraints, lambda: self.rows().validation)
         return self._points[key]
+
+    def threshold(self, constraints: Constraints, costs: Costs = None) -> Threshold | None:
+        """The one that meets the mean cost, if there is one to meet and a way to find it."""
+        if constraints.mean_cost is None:
+            return None
+        if self.dataset is None:
+            return self.paced.threshold if self.paced else None
+        return self.point(constraints, costs=costs).threshold
 
     def rows(self) -> Dataset:
         if self.dataset is None:
@@ -118,16 +117,3 @@ def with_ids(rows: Rows, ids: Sequence[Any] | None) -> Rows:
     if ids is not None and len(ids) != len(rows):
         raise InputError(f"There are {len(ids):,} ids for {len(rows):,} rows. Give one for each.")
     return rows if ids is None else replace(rows, ids=np.array([str(id) for id in ids]))
-
-
-def trace_frame(model: Model, trace: Trace, classes: np.ndarray, index: Any) -> pd.DataFrame:
-    """The columns that `ol-jax predict` writes, with `acquired` as a list."""
-    spending = {"cost": trace.cost, "acquired": [model.acquired(purchases) for purchases in trace.purchases]}
-    if model.schema.scale:
-        value, spread, low, high = model.forecast(trace.probs)
-        return pd.DataFrame(
-            {"prediction": value, "certainty": spread, **spending, "low": low, "high": high}, index
-        )
-    answers = {"prediction": classes[trace.prediction], "certainty": trace.certainty}
-    chances = {f"p_{name}": probs for name, probs in zip(model.schema.classes, trace.probs.T, strict=True)}
-    return pd.DataFrame(answers | spending | chances, index=index)

@@ -1,7 +1,7 @@
 """An estimator in a run folder or a pickle. Both hold its model in the versioned format."""
 
 import io
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.estimators.serving import Serving
+from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import user_code
 from ol_jax.io.frames import LabelKind, kind_of_text, label_kind, typed_label
@@ -19,7 +20,9 @@ from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
 from ol_jax.storage.folder import PARTS, RunFolder
 from ol_jax.storage.packing import pack, unpack
 from ol_jax.training import runs
+from ol_jax.training.config import read_config
 from ol_jax.training.pruning import Pruning
+from ol_jax.training.resolve import resolve, shape_of
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class EstimatorInfo:
     """Those that `fit` was given, of which a selection leaves the model only some."""
     prices: tuple[Price, ...] | None = None
     """For all of those."""
+    paced: Paced | None = None
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
@@ -43,7 +47,9 @@ class EstimatorInfo:
             field.name: np.asarray(getattr(estimator, field.name)).item() for field in fields(Pruning)
         }
         info = cls(label_kind(estimator._classes), named, parameters | {"recipe": estimator.recipe})
-        return replace(info, columns=estimator._columns, prices=estimator._prices)
+        return replace(
+            info, columns=estimator._columns, prices=estimator._prices, paced=estimator._served.paced
+        )
 
     def classes(self, schema: Schema) -> np.ndarray:
         labels = [typed_label(text, self.labels) for text in schema.classes]
@@ -54,7 +60,13 @@ def save(path: Path, serving: Serving, info: EstimatorInfo) -> None:
     run = RunFolder(path)
     runs.check_free(run, overwrite=True)
     with runs.claimed(run.path):
-        runs.save(run, serving.model, serving.dataset, TypeAdapter(EstimatorInfo).dump_json(info, indent=1))
+        runs.save(
+            run,
+            serving.model,
+            serving.dataset,
+            info.parameters["recipe"],
+            TypeAdapter(EstimatorInfo).dump_json(info, indent=1),
+        )
 
 
 def read(path: Path) -> tuple[Model, Dataset | None, EstimatorInfo]:
@@ -64,16 +76,33 @@ def read(path: Path) -> tuple[Model, Dataset | None, EstimatorInfo]:
     if run.estimator_file.exists():
         with run.reading(run.estimator_file):
             info = TypeAdapter(EstimatorInfo).validate_json(run.estimator_file.read_bytes())
-    return model, run.dataset() if run.rows_file.exists() else None, info
+    dataset = run.dataset() if run.rows_file.exists() else None
+    recipe = info.parameters.get("recipe") or (
+        read_config(run.path).recipe if run.config_file.exists() else "tuned"
+    )
+    found = {"recipe": recipe, "settings": _overrides(model, dataset, recipe) or None}
+    return model, dataset, replace(info, parameters=info.parameters | found)
+
+
+def _overrides(model: Model, dataset: Dataset | None, recipe: str) -> dict[str, Any]:
+    """The settings that the recipe would not choose, less those that are parameters or name code."""
+    stored = asdict(model.settings)
+    usual = asdict(resolve(recipe, shape_of(dataset), {"kernel": stored["kernel"]})) if dataset else {}
+    hidden = {"seed", "balance", "gaps", "stop", *(["reward", "trials"] if ":" in stored["reward"] else [])}
+    return {key: value for key, value in stored.items() if key not in hidden and value != usual.get(key)}
 
 
 def pickled(state: dict[str, Any]) -> dict[str, Any]:
-    """An estimator's attributes, with arrays and bytes in place of our own classes."""
+    """An estimator's attributes, with arrays and bytes in place of our own classes.
+
+    A value model of the user's is left for pickle itself.
+    """
     if (process := state.get("_process")) is not None:
         write_snapshot(file := io.BytesIO(), process, {})
         state |= {"_process": file.getvalue(), "_serving": None}
-    elif state.get("_serving") is not None:
-        state["_serving"] = pack(state["_serving"].model)
+    elif (serving := state.get("_serving")) is not None:
+        model, state["_paced"] = serving.model, serving.paced and asdict(serving.paced)
+        state["_serving"] = replace(model) if callable(state.get("method")) else pack(model)
     if (dataset := state.get("_dataset")) is not None:
         state["_dataset"] = [vars(getattr(dataset, part)) for part in PARTS]
         state["_pruned"] = vars(dataset.pruned)
@@ -88,7 +117,10 @@ def unpickled(state: dict[str, Any]) -> dict[str, Any]:
     process = None
     if state["_process"] is not None:
         process, _ = read_snapshot(io.BytesIO(state["_process"]), "The pickle", code)
-    model = replace(unpack(state["_serving"]), rule=code.stop) if process is None else None
+    model = state["_serving"]
+    if isinstance(model, dict):
+        model = replace(unpack(model), rule=code.stop)
+    paced = TypeAdapter(Paced | None).validate_python(state.pop("_paced", None))
     dataset = None
     if state["_dataset"] is not None:
         trained = model or process.model  # type: ignore[union-attr]
@@ -96,4 +128,8 @@ def unpickled(state: dict[str, Any]) -> dict[str, Any]:
         dataset = Dataset(
             trained.schema, trained.prices, train, validation, test, None, Pruned(**state.pop("_pruned"))
         )
-    return state | {"_process": process, "_serving": model and Serving(model, dataset), "_dataset": dataset}
+    return state | {
+        "_process": process,
+        "_serving": model and Serving(model, dataset, paced),
+        "_dataset": dataset,
+    }

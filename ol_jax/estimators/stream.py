@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from ol_jax.data.schema import TableOptions
@@ -15,6 +16,8 @@ from ol_jax.estimators.classifier import OpportunisticClassifier
 from ol_jax.estimators.loading import around
 from ol_jax.estimators.storage import EstimatorInfo
 from ol_jax.files import replacing
+from ol_jax.inference.operating import Constraints
+from ol_jax.inference.predictions import as_frame
 from ol_jax.inference.user_code import Named, name_of, user_code
 from ol_jax.io.frames import (
     Costs,
@@ -27,10 +30,11 @@ from ol_jax.io.frames import (
     typed_label,
 )
 from ol_jax.online.acquire import Bought, Fetch, Fetcher
+from ol_jax.online.case import is_unavailable
 from ol_jax.online.stream.arrivals import StreamRows
-from ol_jax.online.stream.fetching import fetch_purchases, id_text
+from ol_jax.online.stream.learner import Played
 from ol_jax.online.stream.memory import Tally
-from ol_jax.online.stream.process import Answer, StreamLoop
+from ol_jax.online.stream.process import StreamLoop
 from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
 from ol_jax.online.stream.terms import StreamConfig
 
@@ -48,6 +52,11 @@ class Stream:
         recency: let the latest labels tilt each prediction.
 
     The others are those of `OpportunisticClassifier`.
+
+    Example:
+        >>> stream = Stream(costs={"age": 0, "glucose": 9}, budget=5, classes=["well", "ill"])
+        >>> answers = stream.predict(today, ids=today.index)
+        >>> stream.label(yesterday.index, yesterday["outcome"])
     """
 
     def __init__(
@@ -57,6 +66,7 @@ class Stream:
         costs: Costs = None,
         features: Sequence[str] | None = None,
         budget: float | None = None,
+        mean_cost: float | None = None,
         confidence: float | None = None,
         classes: Sequence[Any] = (),
         categorical: Sequence[str] = (),
@@ -72,15 +82,17 @@ class Stream:
         if model is not None:
             model.model_.schema.require_classes("A stream", "Use `predict`, or live cases.")
             budget = model.budget if budget is None else budget
+            mean_cost = model.mean_cost if mean_cost is None else mean_cost
             confidence = model.confidence if confidence is None else confidence
             reward, stop = reward or model._code().reward, stop or model._code().stop
         given = dict(settings or {}) | {
             key: name_of(code) for key, code in (("reward", reward), ("stop", stop)) if code
         }
         code = user_code(reward or given.get("reward"), stop or given.get("stop"))
-        start, options = None, TableOptions(target="y", categorical=tuple(categorical))
+        start, threshold, options = None, None, TableOptions(target="y", categorical=tuple(categorical))
         if model is not None:
-            start = model._served.point({"costs": costs}).model
+            start = model._served.point(Constraints(), costs=costs).model
+            threshold = model._served.threshold(Constraints(budget, confidence, mean_cost), costs)
             prices, options, classes = start.prices, start.schema.options, model.classes_.tolist()
         elif features is not None or isinstance(costs, Mapping):
             prices = as_prices(costs, [*map(str, costs if features is None else features)])  # type: ignore[arg-type]
@@ -90,7 +102,7 @@ class Stream:
         terms = StreamConfig(
             prices, options, budget, confidence, names, recipe, given, memory, warm_up, frozen, recency
         )
-        self._process = StreamLoop.begin(terms, start, code)
+        self._process = StreamLoop.begin(replace(terms, mean_cost=mean_cost), start, code, threshold)
         self._columns = terms.names if model is None else model._columns
         self._kind: LabelKind | None = label_kind(classes) if names else None
 
@@ -123,13 +135,13 @@ class Stream:
         """`predict`, with `fetch(name, ids)` called for just the cells that are bought."""
         ids = list(ids)
         fetcher, progress = Fetcher(fetch, bought, batch_size), self._process.progress
-        table = fetch_purchases(self._process, ids, fetcher)
+        table, fetched = self._fetch(ids, fetcher)
         # A label that came early must wait for the last sample, or learning would change what that one buys.
         early = {id: progress.memory.early.pop(id) for id in _ids(ids) if id in progress.memory.early}
         progress.tally.unmatched_labels -= len(early)
         try:
             with fetcher.reading():
-                return self._take(table, ids, [None] * len(ids))
+                return self._take(table, ids, [None] * len(ids), fetched)
         finally:
             for id, label in early.items():
                 self._process.label(id, label)
@@ -144,10 +156,10 @@ class Stream:
         """The networks as they stand, as an estimator to predict with, save or export."""
         terms = self._process.terms
         parameters = {
-            key: value for key in ("budget", "confidence") if (value := getattr(terms, key)) is not None
+            key: value for key in OpportunisticClassifier.LIMITS if (value := getattr(terms, key)) is not None
         }
-        model = replace(self._process.model, rule=self._process.code.stop)
-        return around(model, None, EstimatorInfo(self._kind or "text", parameters=parameters))
+        info = EstimatorInfo(self._kind or "text", True, parameters | {"recipe": terms.recipe})
+        return around(self._process.model, None, replace(info, paced=self._process.paced))
 
     def save(self, path: Path | str) -> None:
         """Write the whole state to one file, at once or not at all."""
@@ -170,27 +182,55 @@ class Stream:
             self._kind = label_kind(column)
         return [label_text(label) for label in column]
 
-    def _take(self, table: Table, ids: list[Hashable] | None, labels: Sequence[str | None]) -> pd.DataFrame:
+    def _fetch(self, ids: list[Hashable], fetcher: Fetcher) -> tuple[Table, dict[str, Played]]:
+        """A table of just the cells that these samples buy, and what each of them bought."""
+        process, names = self._process, self._process.terms.names
+        if process.settings.gaps != "charged":
+            raise InputError("With gaps=unavailable, a stream must see which cells are empty. Use predict.")
+        fresh = {text: id for id in ids if (text := _id_text(id)) not in process.progress.memory.held}
+        keys, values = list(fresh.values()), {id: dict[str, Any]() for id in fresh.values()}
+
+        def supply(feature: int, positions: list[int]) -> list[float | None]:
+            own, name, schema = [keys[at] for at in positions], names[feature], process.schema
+            answers = fetcher(name, own)
+            if schema is None:  # The warm-up buys at random, and reads no cell until it ends.
+                cells = [None if is_unavailable(answer, None) else 0.0 for answer in answers]
+            else:
+                cells = fetcher.cells(schema, feature, own)
+            for id, answer, cell in zip(own, answers, cells, strict=True):
+                values[id][name] = None if cell is None else answer
+            return cells
+
+        fetched = process.fetch(list(fresh), supply) if fresh else {}
+        frame = pd.DataFrame([values.get(id, {}) for id in ids], columns=names, dtype=object)
+        return Table.from_frame("fetch", frame), fetched
+
+    def _take(
+        self,
+        table: Table,
+        ids: list[Hashable] | None,
+        labels: Sequence[str | None],
+        fetched: Mapping[str, Played] = {},
+    ) -> pd.DataFrame:
         if ids is not None and len(ids) != len(table):
             raise InputError(f"There are {len(ids):,} ids for {len(table):,} rows. Give one for each.")
         arrivals = StreamRows(
             self._process.terms, table, [""] * len(table) if ids is None else _ids(ids), labels
         )
         arrivals.check(self._process.schema)
-        answers = [(row, answer) for row, answer in enumerate(self._process.take(arrivals)) if answer]
-        index = [int(answer.id) if ids is None else ids[row] for row, answer in answers]
-        columns = ["prediction", "certainty", "cost", "acquired"]
-        return pd.DataFrame(
-            [self._cells(answer) for _, answer in answers], pd.Index(index, name="id"), columns
-        )
-
-    def _cells(self, answer: Answer) -> tuple[Any, float, float, list[str]]:
-        sample = answer.sample
-        acquired = self._process.terms.prices.features_of(sample.purchases)
-        return typed_label(sample.prediction, self._kind or "text"), sample.certainty, sample.cost, acquired
+        answers = {row: answer for row, answer in enumerate(self._process.take(arrivals, fetched)) if answer}
+        index = [int(answer.id) if ids is None else ids[row] for row, answer in answers.items()]
+        columns = self._process.columns([answer.sample for answer in answers.values()])
+        typed = [typed_label(text, self._kind or "text") for text in columns["prediction"]]
+        return as_frame({**columns, "prediction": typed}, pd.Index(index, name="id"))
 
 
 def _ids(ids: Iterable[Hashable]) -> list[str]:
     if isinstance(ids, str):
         raise InputError(f"The ids are one string, {ids!r}. Give a list of them.")
-    return [*map(id_text, ids)]
+    return [*map(_id_text, ids)]
+
+
+def _id_text(id: Hashable) -> str:
+    """7.0 is 7, since one gap is enough for pandas to turn a column of ids into floats."""
+    return str(int(id) if isinstance(id, float | np.floating) and float(id).is_integer() else id)

@@ -1,5 +1,6 @@
 """The function that is exported: from what is known of one sample to its next purchase and its prediction."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -7,13 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.backend import compiling_for
-from ol_jax.core.env import State
-from ol_jax.core.prices import Prices, asking_prices
+from ol_jax.core.env import State, make_state
+from ol_jax.core.prices import Prices, segment_any
 from ol_jax.core.ranges import forecast
-from ol_jax.core.stopping import StopRule
 from ol_jax.core.task import Probs
 from ol_jax.inference.model import Model
-from ol_jax.inference.policy import Engine, Limits, advice
+from ol_jax.inference.policy import PolicyParams, advice
 
 Arrays = dict[str, Array]
 Shapes = dict[str, jax.ShapeDtypeStruct]
@@ -47,28 +47,28 @@ def input_shapes(model: Model) -> Shapes:
     }
 
 
-def step(engine: Engine, rule: StopRule | None, arrays: Arrays) -> Arrays:
+def step(params: PolicyParams, arrays: Arrays) -> Arrays:
     """Inputs and outputs are plain dictionaries, since a reader of the file has none of our types."""
     inputs = Inputs(**arrays)
-    state = _state(engine.agent.prices, inputs)
-    engine = engine._replace(width=inputs.width)
+    state = _state(params.env.prices, inputs)
+    params = replace(params, confidence=inputs.confidence, width=inputs.width)
     with compiling_for("cpu"):  # The file is then the same, whichever machine writes it.
-        advised = advice(engine, state, Limits(inputs.budget, inputs.least_worth, inputs.confidence), rule)
+        advised = advice(params, state, inputs.least_worth)
     return {
         "action": advised.action,
         "asking": state.asking,
-        **_answer(engine, advised.probs),
+        **_answer(params, advised.probs),
         "probabilities": advised.probs,
         "scores": advised.scores,
-        "values": advised.values,
+        "values": advised.gains,
     }
 
 
-def _answer(engine: Engine, probs: Probs) -> Arrays:
-    if engine.ranges is not None:
-        value, spread, low, high = forecast(engine.ranges, engine.calibration.class_weights, probs)
+def _answer(params: PolicyParams, probs: Probs) -> Arrays:
+    if params.ranges is not None:
+        value, spread, low, high = forecast(params.ranges, params.calibration.class_weights, probs)
         return {"certainty": spread, "prediction": value, "low": low, "high": high}
-    prediction = jnp.argmin(probs @ engine.error_costs)
+    prediction = jnp.argmin(probs @ params.error_costs)
     return {"certainty": probs[prediction], "prediction": prediction}
 
 
@@ -76,13 +76,8 @@ def _state(prices: Prices, inputs: Inputs) -> State:
     """A value that was already known is off sale, but unlocks no discount."""
     owned = inputs.bought | (prices.full == 0)
     known = inputs.known | owned[prices.action_of]
-    has_news = jnp.zeros(prices.actions, bool).at[prices.action_of].max(~known)
-    return State(
-        cells=jnp.where(known, inputs.cells, jnp.nan),
-        known=known,
-        on_sale=has_news & ~inputs.unavailable,
-        asking=asking_prices(prices, owned),
-        spent=inputs.spent,
-        budget=inputs.budget,
-        step=jnp.sum(inputs.bought, dtype=jnp.int32),
+    offered = segment_any(~known, prices.action_of, prices.actions) & ~inputs.unavailable
+    step = jnp.sum(inputs.bought, dtype=jnp.int32)
+    return make_state(
+        prices, inputs.cells, owned, offered, known=known, budget=inputs.budget, spent=inputs.spent, step=step
     )

@@ -25,7 +25,7 @@ def export(point: OperatingPoint, format: Literal["onnx", "stablehlo"], path: Pa
     check_exportable(format, path)
     check_confidence(point.constraints.confidence)
     model = point.model
-    function, inputs = partial(step, model.engine, model.rule), input_shapes(model)
+    function, inputs = partial(step, model.params), input_shapes(model)
     described = manifest(point, format, inputs, jax.eval_shape(function, inputs))
     text = json.dumps(described, indent=1, allow_nan=False)
     if format == "onnx":

@@ -21,9 +21,9 @@ CLOSE_ENOUGH = 0.1
 
 @dataclass(frozen=True)
 class Threshold:
-    """The least value per cost worth paying for.
+    """The least gain per cost worth paying for.
 
-    Mean cost jumps as the threshold falls, so a share of the samples take a second, more lavish, one.
+    Mean cost jumps as the threshold falls, so a share of the samples take a second, lower, one.
     """
 
     low_cost: float
@@ -31,11 +31,19 @@ class Threshold:
     high_cost_share: float = 0.0
 
     def for_rows(self, ids: Shaped[np.ndarray, " rows"], mix: bool = True) -> Float[np.ndarray, " rows"]:
-        """Which one a sample takes depends on its id alone. Without `mix`, all take the thrifty one."""
+        """Which one a sample takes depends on its id alone. Without `mix`, all take `low_cost`."""
         if not (mix and self.high_cost_share):
             return np.full(len(ids), self.low_cost, float)
         high_cost = np.array([uniform_hash(str(id)) < self.high_cost_share for id in ids], bool)
         return np.where(high_cost, self.high_cost, self.low_cost)
+
+
+@dataclass(frozen=True)
+class Paced:
+    """The threshold under which a stream met its mean cost. Its model has no validation rows to set one."""
+
+    mean_cost: float
+    threshold: Threshold
 
 
 class CostCurve:

@@ -12,41 +12,32 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from ol_jax.core.backend import Program
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import EnvParams
 from ol_jax.core.ranges import COVERAGE, Forecast, forecast
 from ol_jax.core.rollout import NO_ACTION
+from ol_jax.core.settings import Settings
 from ol_jax.core.stopping import StopRule
 from ol_jax.core.task import Classification, Regression
+from ol_jax.core.value_model import ValueModel, gain_unit
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.inference import policy as inference
+from ol_jax.inference import policy
+from ol_jax.inference.policy import PolicyParams
 from ol_jax.inference.trace import Purchases, Trace
 from ol_jax.methods.lookahead import Planner
 from ol_jax.methods.opportunistic.agent import Agent
-from ol_jax.methods.opportunistic.dropout import Bank
-from ol_jax.methods.opportunistic.networks import Networks
+from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.methods.opportunistic.rewards import REWARDS
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 
 Cells = Float[np.ndarray, "rows features"]
 
 ROWS_A_TILE = 256
 """Every call runs on tiles of this one size, so that no row's result depends on how many came with it."""
-
-_narrow_members = Program(inference.narrow_members)
-
-
-def new_agent(schema: Schema, prices: PriceList, settings: Settings, encoder: Encoder) -> Agent:
-    params = EnvParams(prices.arrays(), sells_gaps=settings.gaps == "charged", overshoot=settings.overshoot)
-    # A reward of the user's is only named here. All that predicting needs of it is the bound, the entropy.
-    reward = REWARDS["kl" if ":" in settings.reward else settings.reward]
-    task = (Regression if schema.scale else Classification)(len(schema.classes))
-    return Agent(settings, params, encoder, reward, task)
 
 
 def check_confidence(confidence: float | None) -> None:
@@ -56,14 +47,14 @@ def check_confidence(confidence: float | None) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A `ValueModel` with its features, prices and calibration. It works on cells as numbers."""
+
     schema: Schema
     prices: PriceList
     settings: Settings
     encoder: Encoder
-    members: Networks
-    """One or more pairs of networks, stacked."""
-    bank: Bank
-    """The fixed dropout masks that make predictions repeatable."""
+    """The cells as standardised inputs, by which samples are compared."""
+    value_model: ValueModel
     calibration: Calibration
     planner: Planner | None = None
     own_error_costs: Float[np.ndarray, "truth prediction"] | None = None
@@ -92,10 +83,10 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """Tells models apart that would buy differently under the same limits and error costs."""
-        digest = hashlib.sha256(self.prices.on_host.full.tobytes() + bytes([self.rule is not None]))
-        for leaf in jax.tree.leaves(self.members):
-            digest.update(np.asarray(leaf).tobytes())
-        return digest.hexdigest()[:16]
+        # Cases of format 1 hold only the first part, which must stay as it is.
+        weights = getattr(self.value_model, "members", self.value_model)
+        first = _digest((self.prices.on_host.full, self.rule is not None, weights))
+        return f"{first}-{_digest((self.prices.on_host, self.planner))}"
 
     def run(
         self,
@@ -112,7 +103,7 @@ class Model:
             cells: the rows, with their features in the schema's order.
             budget: the most to spend on one row.
             confidence: stop once the predicted class is this probable.
-            least_worth: stop once the best value per cost is below this, as `mean_cost.CostCurve` sets it.
+            min_gain_per_cost: stop once the best gain per cost is below this. `CostCurve` finds one.
             priorities: buy in this order, highest first, in place of the learned policy.
         """
         return self.trace(cells, self.buy(cells, budget, confidence, min_gain_per_cost, priorities))
@@ -134,8 +125,11 @@ class Model:
 
     def trace(self, cells: Cells, bought: Purchases) -> Trace:
         """The predicting half of `run`."""
-        probs = self.probs(cells, self.known(bought.purchases))
-        return Trace(bought.purchases, self.prices.money(bought.paid.sum(1)), probs, self.decide(probs))
+        return self.trace_of(bought, self.probs(cells, self.known(bought.purchases)))
+
+    def trace_of(self, bought: Purchases, probs: Float[np.ndarray, "rows classes"]) -> Trace:
+        cost = self.prices.money(bought.paid.sum(1))
+        return Trace(bought.purchases, cost, probs, self.decide(probs), bought.paid)
 
     def buy(
         self,
@@ -146,27 +140,25 @@ class Model:
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
     ) -> Purchases:
         """The buying half of `run`."""
-        check_confidence(confidence)
 
         def each_row(value: Any, dtype: type, *shape: int) -> Any:
             return None if value is None else np.broadcast_to(np.asarray(value, dtype), (len(cells), *shape))
 
-        limits = inference.Limits(
+        has_threshold = np.ndim(min_gain_per_cost) or min_gain_per_cost
+        tiles = in_tiles(
+            partial(policy.buy, self.stopping_at(confidence)),
+            cells,
             each_row(self.prices.budget(budget), np.int32),
-            each_row(
-                min_gain_per_cost if np.ndim(min_gain_per_cost) or min_gain_per_cost else None, np.float32
-            ),
-            each_row(confidence, np.float32),
+            each_row(min_gain_per_cost if has_threshold else None, np.float32),
+            each_row(priorities, np.float32, len(self.prices.actions)),
         )
-        priorities = each_row(priorities, np.float32, len(self.prices.actions))
-        tiles = in_tiles(partial(inference.buy, self.engine, rule=self.rule), cells, limits, priorities)
         return Purchases.concatenate([Purchases(*tile).trimmed() for tile in tiles])
 
     def probs(
         self, cells: Cells, known: Bool[np.ndarray, "rows features"]
     ) -> Float[np.ndarray, "rows classes"]:
         """The probability of each class, given the `known` cells."""
-        return np.concatenate(list(in_tiles(partial(inference.believe_rows, self.engine), cells, known)))
+        return map_rows(partial(policy.probs_of_rows, self.params), cells, known)
 
     def decide(self, probs: Float[np.ndarray, "*rows classes"]) -> Int[np.ndarray, "*rows"]:
         """The prediction with the least expected cost."""
@@ -186,26 +178,22 @@ class Model:
     def log_loss(
         self, probs: Float[np.ndarray, "rows classes"], labels: Int[np.ndarray, " rows"]
     ) -> Float[np.ndarray, " rows"]:
-        """As training counts it: with the class weights put back into the belief."""
+        """As training counts it: with the class weights put back into the probabilities."""
         tilted = probs * self.class_weights
         return -np.log(tilted[np.arange(len(labels)), labels] / tilted.sum(1) + 1e-4)
 
     def known(self, purchases: Int[np.ndarray, "rows steps"]) -> Bool[np.ndarray, "rows features"]:
-        prices = self.prices.on_host
-        # `NO_ACTION`, being -1, marks a spare last column.
-        owned = np.tile(np.append(prices.full == 0, False), (len(purchases), 1))
-        np.put_along_axis(owned, purchases, True, axis=1)
-        return owned[:, prices.action_of]
+        return self.prices.known(purchases)
 
     def acquired(self, purchases: Int[np.ndarray, " steps"]) -> list[str]:
         """The names of the features that one row of a trace bought, in order."""
         return self.prices.features_of(purchases[purchases != NO_ACTION])
 
     def with_prices(self, prices: PriceList) -> Self:
-        """The same networks under a new price list."""
+        """The same model under a new price list."""
         if prices == self.prices:
             return self
-        if self.settings.bootstrap:
+        if gain_unit(self.value_model) == "per_cost":
             raise InputError(
                 "This model was trained with a discount, so it learned its prices. Train a new one."
             )
@@ -229,7 +217,7 @@ class Model:
         return replace(self, prices=prices, planner=None)
 
     def with_error_costs(self, costs: Float[np.ndarray, "truth prediction"]) -> Self:
-        """The same networks, predicting and buying so as to lower these costs."""
+        """The same model, predicting and buying so as to lower these costs."""
         return replace(self, own_error_costs=costs, settings=replace(self.settings, stakes=True))
 
     def with_width(self, width: float | None) -> Self:
@@ -246,22 +234,52 @@ class Model:
         return replace(self, width=float(width))
 
     @cached_property
-    def engine(self) -> inference.Engine:
-        agent = new_agent(self.schema, self.prices, self.settings, self.encoder)
-        samples_dropout = self.settings.certainty == "dropout"
-        narrowed = _narrow_members(self.members, self.bank) if samples_dropout else None
-        ranges = self.schema.scale.ranges if self.schema.scale else None
-        engine = inference.Engine(
-            agent,
-            self.members,
-            narrowed,
-            self.calibration,
-            self.error_costs,
-            self.planner,
-            ranges,
-            self.width,
+    def params(self) -> PolicyParams:
+        params = PolicyParams(
+            env=env_params(self.prices, self.settings),
+            value_model=self.value_model,
+            calibration=self.calibration,
+            error_costs=self.error_costs,
+            overhead=self.settings.overhead,
+            planner=self.planner,
+            ranges=self.schema.scale.ranges if self.schema.scale else None,
+            width=self.width,
+            confidence=None,
+            stakes=self.settings.stakes,
+            rule=self.rule,
         )
-        return jax.device_put(engine)
+        return jax.device_put(params)
+
+    def stopping_at(self, confidence: float | None) -> PolicyParams:
+        check_confidence(confidence)
+        return self.params if confidence is None else replace(self.params, confidence=np.float32(confidence))
+
+
+def env_params(prices: PriceList, settings: Settings) -> EnvParams:
+    return EnvParams(prices.arrays(), sells_gaps=settings.gaps == "charged", overshoot=settings.overshoot)
+
+
+def new_agent(schema: Schema, prices: PriceList, settings: Settings, encoder: Encoder) -> Agent:
+    if not isinstance(settings, OpportunisticSettings):
+        raise InputError("This needs the networks P and Q. Train with the method 'opportunistic'.")
+    # A reward of the user's is only named here. All that predicting needs of it is the bound, the entropy.
+    reward = REWARDS["kl" if ":" in settings.reward else settings.reward]
+    task = (Regression if schema.scale else Classification)(len(schema.classes))
+    return Agent(settings, env_params(prices, settings), encoder, reward, task)
+
+
+def agent_of(model: Model) -> Agent:
+    return new_agent(model.schema, model.prices, model.settings, model.encoder)
+
+
+def ensemble_of(model: Model) -> Ensemble:
+    assert isinstance(model.value_model, Ensemble)
+    return model.value_model
+
+
+def _digest(tree: Any) -> str:
+    content = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def in_tiles(function: Callable[..., Any], *arguments: Any, size: int = ROWS_A_TILE) -> Iterator[Any]:
@@ -273,3 +291,8 @@ def in_tiles(function: Callable[..., Any], *arguments: Any, size: int = ROWS_A_T
         index = np.minimum(np.arange(start, start + size), rows - 1)
         result = function(*jax.tree.map(itemgetter(index), arguments))
         yield jax.tree.map(itemgetter(slice(rows - start)), jax.device_get(result))
+
+
+def map_rows(function: Callable[..., Any], *arguments: Any, size: int = ROWS_A_TILE) -> Any:
+    """`in_tiles`, with the results joined."""
+    return jax.tree.map(lambda *tiles: np.concatenate(tiles), *in_tiles(function, *arguments, size=size))

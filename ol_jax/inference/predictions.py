@@ -1,17 +1,54 @@
-"""A trace as CSV."""
+"""The table of predictions, as a data frame or as CSV."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, TextIO
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+import pandas as pd
+from jaxtyping import Bool, Shaped
 
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 
+Columns = Mapping[str, Any]
+"""Lists or arrays of one length. `acquired` holds tuples of names."""
+
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def prediction_columns(
+    model: Model, trace: Trace, classes: Shaped[np.ndarray, " classes"] | None = None
+) -> Columns:
+    """`classes` are the labels to answer with. Default: their text."""
+    acquired = cache(lambda row: tuple(model.acquired(np.frombuffer(row, trace.purchases.dtype))))
+    spending = {"cost": trace.cost, "acquired": [acquired(row.tobytes()) for row in trace.purchases]}
+    if model.schema.scale:
+        value, spread, low, high = model.forecast(trace.probs)
+        return {"prediction": value, "certainty": spread, **spending, "low": low, "high": high}
+    names = model.schema.classes
+    labels = np.array(names, object) if classes is None else classes
+    probs = {f"p_{name}": column for name, column in zip(names, trace.probs.T, strict=True)}
+    return {"prediction": labels[trace.prediction], "certainty": trace.certainty, **spending, **probs}
+
+
+def as_frame(columns: Columns, index: Any) -> pd.DataFrame:
+    return pd.DataFrame({**columns, "acquired": [list(names) for names in columns["acquired"]]}, index)
+
+
+def csv_lines(columns: Columns, digits: int = 6) -> list[str]:
+    """Without a header. Text stays text in a spreadsheet."""
+
+    def spelled(name: str, cells: Sequence[Any]) -> Iterable[str]:
+        cells = cells.tolist() if isinstance(cells, np.ndarray) else cells
+        if name != "cost" and cells and isinstance(cells[0], float):
+            return map(f"{{:.{digits}g}}".format, cells)
+        return map(cache(_SPELLINGS.get(name, _text)), cells)
+
+    rows = zip(*(spelled(name, cells) for name, cells in columns.items()), strict=True)
+    return [",".join(row) + "\n" for row in rows]
 
 
 def write_predictions(
@@ -19,49 +56,13 @@ def write_predictions(
 ) -> None:
     """Each trace may come with flags for unusual rows. Nothing is written until the first has come."""
     for number, (trace, unusual) in enumerate(traces):
-        columns = _columns(model, trace) | (
-            {} if unusual is None else {"unusual": np.where(unusual, "1", "0")}
-        )
+        columns = {
+            **prediction_columns(model, trace),
+            **({} if unusual is None else {"unusual": unusual * 1}),
+        }
         if not number:
             file.write(",".join(map(_quoted, columns)) + "\n")
-        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-        file.write("\n".join(map(",".join, rows)) + "\n")
-
-
-def _columns(model: Model, trace: Trace) -> dict[str, np.ndarray]:
-    spending = {
-        "cost": _spelled(trace.cost, money),
-        "acquired": _spelled(
-            trace.purchases, lambda purchases: _quoted(as_text(joined(model.acquired(purchases))))
-        ),
-    }
-    if model.schema.scale:
-        value, spread, low, high = _figures(np.array(model.forecast(trace.probs)), ".8g")
-        return {"prediction": value, "certainty": spread, **spending, "low": low, "high": high}
-    chances, classes = _figures(trace.probs.T, ".6g"), model.schema.classes
-    return {
-        "prediction": _spelled(trace.prediction, lambda label: _quoted(as_text(classes[label]))),
-        "certainty": chances[trace.prediction, np.arange(len(trace.prediction))],
-        **spending,
-        **{f"p_{name}": column for name, column in zip(classes, chances, strict=True)},
-    }
-
-
-def _figures(columns: Float[np.ndarray, "columns rows"], form: str) -> Shaped[np.ndarray, "columns rows"]:
-    return np.array([[format(number, form) for number in column] for column in columns.tolist()], object)
-
-
-def _spelled(
-    values: Shaped[np.ndarray, "rows ..."], spell: Callable[[Any], str]
-) -> Shaped[np.ndarray, " rows"]:
-    """Rows have much in common, and each distinct value is spelled only once."""
-    keys = np.ascontiguousarray(values).view(f"V{values[0].nbytes}") if values.size else np.zeros(len(values))
-    _, firsts, places = np.unique(keys.ravel(), return_index=True, return_inverse=True)
-    return np.array([spell(value) for value in values[firsts]], object)[places]
-
-
-def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"' if re.search(r'[,"\r\n]', cell) else cell
+        file.write("".join(csv_lines(columns, digits=8 if model.schema.scale else 6)))
 
 
 def joined(names: Iterable[str]) -> str:
@@ -75,3 +76,14 @@ def money(amount: float) -> str:
 def as_text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a name or a label as a formula."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else _quoted(as_text(str(cell)))
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if re.search(r'[,"\r\n]', cell) else cell
+
+
+_SPELLINGS: dict[str, Callable[[Any], str]] = {"cost": money, "acquired": lambda names: _text(joined(names))}

@@ -48,6 +48,8 @@ class Trace:
     cost: Float[np.ndarray, " rows"]
     probs: Float[np.ndarray, "rows classes"]
     prediction: Int[np.ndarray, " rows"]
+    paid: Int[np.ndarray, "rows steps"] | None = None
+    """The units of money for each purchase. A baseline that buys a set, in no order, has none."""
 
     @property
     def certainty(self) -> Float[np.ndarray, " rows"]:

@@ -13,20 +13,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from jaxtyping import Float
 
 from ol_jax.core import env
 from ol_jax.core.env import EnvParams
 from ol_jax.core.prices import Prices
 from ol_jax.core.stopping import StopRule
+from ol_jax.core.value_model import entropy
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Model
 from ol_jax.methods.opportunistic.agent import Agent
-from ol_jax.methods.opportunistic.rewards import REWARDS, Gain, Reward, entropy
+from ol_jax.methods.opportunistic.rewards import REWARDS, Gain, Reward
 
 Named = str | Callable[..., Any] | None
 """A function, or `module:function`."""
 
-FORMS = {"reward": ("before", "after", "label"), "stop": ("state", "belief")}
+FORMS = {"reward": ("before", "after", "label"), "stop": ("state", "probs")}
 
 
 class UserCode(NamedTuple):
@@ -49,12 +51,13 @@ def name_of(function: str | Callable[..., Any]) -> str:
     return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
 
 
-def with_code(agent: Agent, code: UserCode) -> Agent:
+def with_code(agent: Agent, code: UserCode, class_weights: Float[np.ndarray, " classes"]) -> Agent:
     """An agent that learns with the user's functions."""
     require(code, agent.settings.reward, agent.settings.stop)
     check(code, agent.prices, agent.task.outputs)
     reward = Reward(Partial(code.reward), Partial(entropy)) if code.reward else agent.reward
-    return replace(agent, reward=reward, rule=code.stop)
+    weights = jnp.float32(class_weights) if code.stop else None
+    return replace(agent, reward=reward, rule=code.stop, class_weights=weights)
 
 
 def with_rule(model: Model, stop: Named) -> Model:

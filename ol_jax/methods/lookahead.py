@@ -1,8 +1,8 @@
 """Looking further than one purchase, with the remaining budget in mind.
 
-Q knows what the next purchase gains. The planner learns what can still be gained after it with the money
-left, by value iteration over stored rows. That reveals features that help only together, and discounts that a
-first purchase unlocks. It is rougher than Q, so it speaks only where it expects a clear difference.
+A value model knows what the next purchase gains. The planner learns what can still be gained after it with
+the money left, by value iteration over stored rows. That reveals features that help only together, and
+discounts that a first purchase unlocks. It is rough, so it is heeded only where the difference is clear.
 """
 
 from typing import NamedTuple
@@ -15,14 +15,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ol_jax.core import env
 from ol_jax.core.backend import map_stacked, matmul_precision
-from ol_jax.core.encoder import encode
-from ol_jax.core.env import State
+from ol_jax.core.encoder import Encoder, encode
+from ol_jax.core.env import EnvParams, State
 from ol_jax.core.policy import Scores, as_cost
-from ol_jax.core.prices import asking_prices
-from ol_jax.methods.opportunistic.agent import Agent, Output, bound
+from ol_jax.core.value_model import Output, ValueModel, entropy, output_of
 from ol_jax.methods.opportunistic.gains import InputsOf, first_layer_term
-from ol_jax.methods.opportunistic.model import joint_outlook
-from ol_jax.methods.opportunistic.networks import Networks, Units, linear
+from ol_jax.methods.opportunistic.networks import Units, linear
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 
 WIDTHS = (96, 48)
 LEVELS = 20
@@ -55,6 +54,7 @@ class Planner(NamedTuple):
     """The amounts of money, rising from 0, for which there are estimates."""
     ceiling: Float[Array, ""]
     """The most that there can be to gain."""
+    encoder: Encoder
 
 
 def as_gain(planner: Planner, logits: Float[Array, "*actions levels"]) -> Float[Array, "*actions levels"]:
@@ -64,31 +64,29 @@ def as_gain(planner: Planner, logits: Float[Array, "*actions levels"]) -> Float[
     )
 
 
-def look_ahead(agent: Agent, planner: Planner, state: State) -> Ahead:
-    _, logits = planner.network(planner.network.first(encode(agent.encoder, state.cells, state.known)))
+def look_ahead(planner: Planner, state: State) -> Ahead:
+    _, logits = planner.network(planner.network.first(encode(planner.encoder, state.cells, state.known)))
     return as_gain(planner, logits)
 
 
-def plan_values(agent: Agent, planner: Planner, state: State, output: Output, ahead: Ahead) -> Scores:
+def plan_values(params: EnvParams, planner: Planner, state: State, output: Output, ahead: Ahead) -> Scores:
     """What each action and the best use of the money left after it gain together; 0 if it is out of reach."""
     level = jnp.maximum(jnp.sum(_within_reach(planner, state), axis=1) - 1, 0)
-    total = output.values + jnp.take_along_axis(ahead, level[:, None], axis=1)[:, 0]
-    return jnp.where(
-        env.affordable(agent.env_params, state), jnp.minimum(total, bound(agent, output.probs)), 0
-    )
+    total = output.gains + jnp.take_along_axis(ahead, level[:, None], axis=1)[:, 0]
+    return jnp.where(env.affordable(params, state), jnp.minimum(total, entropy(output.probs)), 0)
 
 
-def wasteful(agent: Agent, planner: Planner, state: State, output: Output) -> Bool[Array, " actions"]:
+def wasteful(params: EnvParams, planner: Planner, state: State, output: Output) -> Bool[Array, " actions"]:
     """The actions after which clearly less can be gained with this budget."""
-    totals = plan_values(agent, planner, state, output, look_ahead(agent, planner, state))
+    totals = plan_values(params, planner, state, output, look_ahead(planner, state))
     return totals < jnp.max(totals) - MARGIN * planner.ceiling
 
 
-def plan_gain_per_cost(agent: Agent, planner: Planner, state: State, output: Output) -> Scores:
-    """The best value per cost of a plan that begins with each action, counting only what is clearly there."""
-    totals = output.values[:, None] + look_ahead(agent, planner, state)
-    clear = jnp.minimum(totals, bound(agent, output.probs)) - MARGIN * planner.ceiling
-    costs = as_cost(agent.prices, state.asking[:, None] + planner.levels[None])
+def plan_gain_per_cost(params: EnvParams, planner: Planner, state: State, output: Output) -> Scores:
+    """The best gain per cost of a plan that begins with each action, counting only what is clearly there."""
+    totals = output.gains[:, None] + look_ahead(planner, state)
+    clear = jnp.minimum(totals, entropy(output.probs)) - MARGIN * planner.ceiling
+    costs = as_cost(params.prices, state.asking[:, None] + planner.levels[None])
     return jnp.max(clear / jnp.maximum(costs, 1e-9), axis=1, where=_within_reach(planner, state), initial=0)
 
 
@@ -102,20 +100,18 @@ SPARSE = 3
 
 
 def fit_planner(
-    agent: Agent,
+    params: EnvParams,
     inputs_of: InputsOf,
-    members: Networks,
-    network: PlannerNetwork,
+    model: ValueModel,
+    settings: OpportunisticSettings,
+    planner: Planner,
     rows: Float[Array, "rows features"],
-    levels: Int[Array, " levels"],
     key: PRNGKeyArray,
 ) -> Planner:
-    """Takes `settings.planner_updates` steps from `network`, on states made by masking `rows` at random."""
-    actions, updates = agent.prices.actions, agent.settings.planner_updates
-    start = joint_outlook(
-        agent, members, env.reset(agent.env_params, rows[0], 0)._replace(known=jnp.zeros(rows.shape[1], bool))
-    )
-    planner = Planner(network, levels, jnp.maximum(bound(agent, start.probs), 1e-3))
+    """Trains a blank `planner` on states made by masking `rows` at random."""
+    actions, updates = params.prices.actions, settings.planner_updates
+    start = env.reset(params, rows[0], 0)._replace(known=jnp.zeros(rows.shape[1], bool))
+    planner = planner._replace(ceiling=jnp.maximum(entropy(output_of(model, start).probs), 1e-3))
     optimiser = optax.flatten(optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, updates)))
     Carry = tuple[PlannerNetwork, optax.OptState]
 
@@ -123,46 +119,43 @@ def fit_planner(
         network, moments = carry
         noise = jax.random.uniform(key, (BATCH + 1, actions + 2))
         samples = rows[(noise[1:, 0] * len(rows)).astype(jnp.int32)]
-        states = jax.vmap(_state, (None, 0, 0))(agent, samples, noise[1:, 2:] < noise[1:, 1:2] ** SPARSE)
+        states = jax.vmap(_state, (None, 0, 0))(params, samples, noise[1:, 2:] < noise[1:, 1:2] ** SPARSE)
         candidates = jax.lax.top_k(noise[0, 2:], min(CANDIDATES, actions))[1]
-        with matmul_precision(agent.settings.precision):
+        with matmul_precision(settings.precision):
             gradients = jax.grad(_loss)(
-                network, planner, agent, inputs_of, members, samples, states, candidates
+                network, planner, params, inputs_of, model, samples, states, candidates
             )
         changes, moments = optimiser.update(gradients, moments)
         return (optax.apply_updates(network, changes), moments), None
 
-    (network, _), _ = jax.lax.scan(step, (network, optimiser.init(network)), jax.random.split(key, updates))
+    (network, _), _ = jax.lax.scan(
+        step, (planner.network, optimiser.init(planner.network)), jax.random.split(key, updates)
+    )
     return planner._replace(network=network)
 
 
-def _state(agent: Agent, sample: Float[Array, " features"], shown: Bool[Array, " actions"]) -> State:
-    prices, start = agent.prices, env.reset(agent.env_params, sample, 0)
-    owned = (shown & start.on_sale) | (prices.full == 0)
-    known = owned[prices.action_of]
-    return start._replace(
-        cells=jnp.where(known, sample, jnp.nan),
-        known=known,
-        on_sale=start.on_sale & ~owned,
-        asking=asking_prices(prices, owned),
+def _state(params: EnvParams, sample: Float[Array, " features"], shown: Bool[Array, " actions"]) -> State:
+    offered = env.offered(params, sample)
+    return env.make_state(
+        params.prices, sample, (shown & offered) | (params.prices.full == 0), offered, budget=0
     )
 
 
 def _loss(
     network: PlannerNetwork,
     planner: Planner,
-    agent: Agent,
+    params: EnvParams,
     inputs_of: InputsOf,
-    members: Networks,
+    model: ValueModel,
     samples: Float[Array, "rows features"],
     states: State,
     candidates: Int[Array, " chosen"],
 ) -> Float[Array, ""]:
     def best_gain(state: State, ahead: Float[Array, "actions levels"]) -> Float[Array, " levels"]:
-        output = joint_outlook(agent, members, state)
+        output = output_of(model, state)
 
         def with_budget(budget: Int[Array, ""]) -> Float[Array, ""]:
-            return jnp.max(plan_values(agent, planner, state._replace(budget=budget), output, ahead))
+            return jnp.max(plan_values(params, planner, state._replace(budget=budget), output, ahead))
 
         return jax.vmap(with_budget)(planner.levels)
 
@@ -173,10 +166,12 @@ def _loss(
     def error(logits: Array, gain: Array) -> Array:
         return planner.ceiling * jax.nn.softplus(logits) - jnp.minimum(gain, planner.ceiling) * logits
 
-    first = jax.vmap(network.first)(jax.vmap(encode, (None, 0, 0))(agent.encoder, states.cells, states.known))
+    first = jax.vmap(network.first)(
+        jax.vmap(encode, (None, 0, 0))(planner.encoder, states.cells, states.known)
+    )
     now, ahead = jax.vmap(network)(first)
     frozen, frozen_first, frozen_ahead = jax.lax.stop_gradient((network, first, ahead))
-    whole = jax.vmap(encode, (None, 0, None))(agent.encoder, samples, jnp.ones(samples.shape[1], bool))
+    whole = jax.vmap(encode, (None, 0, None))(planner.encoder, samples, jnp.ones(samples.shape[1], bool))
 
     now_error = error(now, jax.vmap(best_gain)(states, as_gain(planner, frozen_ahead)))
     ahead_error = error(ahead[:, candidates], map_stacked(gain_after, candidates).swapaxes(0, 1))

@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
-from ol_jax.core.rollout import NO_ACTION
+from ol_jax.data.schema import Schema
 from ol_jax.data.values import read_values
 from ol_jax.errors import InputError
-from ol_jax.inference.model import Model
+from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.trace import Trace
-from ol_jax.online.advisor import buy_in_waves, consult
 from ol_jax.online.case import is_unavailable
-from ol_jax.online.ledger import Ledger
+from ol_jax.online.session import Ledger, Session, advisor_of
 
 Fetch = Callable[[str, list[Any]], Any]
 """Maps (feature, ids) to their values: a sequence in the same order, or a mapping from id."""
@@ -46,6 +44,16 @@ class Fetcher:
         for start in range(0, len(lacking), size):
             self._buy(name, lacking[start : start + size])
         return [self.bought[id][name] for id in ids]
+
+    def cells(self, schema: Schema, feature: int, ids: Sequence[Hashable]) -> list[float | None]:
+        """One feature's values as cells, with None for those that are unavailable."""
+        name, categories = schema.features[feature].name, schema.features[feature].categories
+        values = self(name, ids)
+        refused = [is_unavailable(value, categories) for value in values]
+        readable = [None if no else value for value, no in zip(values, refused, strict=True)]
+        with self.reading():
+            cells = read_values(schema, feature, readable, f"fetch({name!r}, ...)")
+        return [None if no else cell for cell, no in zip(cells, refused, strict=True)]
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -96,32 +104,13 @@ def _by_id(answer: Any, ids: list[Hashable]) -> Mapping[Hashable, Any]:
     return dict(zip(ids, values, strict=True))
 
 
-def acquire(
-    model: Model,
-    ids: Sequence[Hashable],
-    fetcher: Fetcher,
-    budget: float | None,
-    confidence: float | None,
-    min_gain_per_cost: Float[np.ndarray, " ids"],
-) -> Trace:
+def acquire(point: OperatingPoint, ids: Sequence[Hashable], fetcher: Fetcher) -> Trace:
     """The trace of each of `ids`, which must differ."""
-    schema, units = model.schema, model.prices.budget(budget)
-    ledgers = [Ledger(model, units) for _ in ids]
-
-    def supply(feature: int, positions: list[int]) -> None:
-        name, categories = schema.features[feature].name, schema.features[feature].categories
-        values = fetcher(name, [ids[position] for position in positions])
-        refused = [is_unavailable(value, categories) for value in values]
-        readable = [None if no else value for value, no in zip(values, refused, strict=True)]
-        with fetcher.reading():
-            cells = read_values(schema, feature, readable, f"fetch({name!r}, ...)")
-        for position, cell, no in zip(positions, cells, refused, strict=True):
-            ledgers[position].enter(feature, None if no else cell)
-
-    buy_in_waves(model, ledgers, min_gain_per_cost, confidence, supply)
-    probs = np.asarray(consult(model, ledgers, min_gain_per_cost, confidence).probs)
-    purchases = np.full((len(ids), max(len(ledger.paid) for ledger in ledgers)), NO_ACTION)
-    for row, ledger in zip(purchases, ledgers, strict=True):
-        row[: len(ledger.paid)] = list(ledger.paid)
-    cost = model.prices.money([ledger.spent for ledger in ledgers])
-    return Trace(purchases, cost, probs, model.decide(probs))
+    model, constraints = point.model, point.constraints
+    thresholds = point.threshold.for_rows(np.array([str(id) for id in ids]))
+    ledgers = [Ledger(model.prices, model.settings, constraints.budget) for _ in ids]
+    session = Session(ledgers, advisor_of(model, thresholds, constraints.confidence))
+    session.run(
+        lambda feature, positions: fetcher.cells(model.schema, feature, [ids[at] for at in positions])
+    )
+    return model.trace_of(session.purchases(), np.asarray(session.advice().probs))

@@ -8,20 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
+from ol_jax.core.encoder import encode_rows
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.names import did_you_mean, listing, match
 from ol_jax.data.schema import UNSEEN
 from ol_jax.data.values import read_values
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
-from ol_jax.inference.model import Cells, Model, check_confidence
+from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.policy import Advice
 from ol_jax.online import saved
-from ol_jax.online.advisor import consult
-from ol_jax.online.ledger import Ledger
-from ol_jax.online.panel import chances_of_purchase
+from ol_jax.online.session import Ledger, Session, advisor_of
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
+
+FUTURES = 64
+"""A panel is chosen by following this many training rows to their end."""
 
 
 class Unavailable(enum.Enum):
@@ -39,15 +42,21 @@ class Option:
     features: tuple[str, ...]
     price: float
     value: float
-    """The gain that is expected of it: under `tuned`, nats of doubt removed."""
+    """The gain that is expected of it: by default, the fall in entropy in nats."""
 
 
 class Case:
-    """Made by a model's `start`. `docs/live.md` describes its use.
+    """One live sample, made by a model's `start`.
 
     Args:
         classes: the labels to answer with, in the model's order. Default: their text.
         past: gives rows that the model was trained on, which only `panel` and `unusual` need.
+
+    Example:
+        >>> case = model.start({"age": 54}, budget=20)
+        >>> while (name := case.next()) is not None:
+        ...     case.observe(name, measure(name))
+        >>> case.prediction, case.cost
     """
 
     def __init__(
@@ -60,11 +69,12 @@ class Case:
         classes: Sequence[Any] | None = None,
         past: Callable[[], Cells] | None = None,
     ) -> None:
-        check_confidence(confidence)
         self.model, self.id, self._past = model, id, past
-        self._confidence, self._least_worth = confidence, min_gain_per_cost
+        self._confidence, self._min_gain_per_cost = confidence, min_gain_per_cost
         self._classes = model.schema.classes if classes is None else classes
-        self._ledger = Ledger(model, model.prices.budget(budget))
+        self._ledger = Ledger(model.prices, model.settings, budget)
+        advisor = advisor_of(model, np.array([min_gain_per_cost]), confidence, tile=1)
+        self._session = Session([self._ledger], advisor)
         self._unseen: dict[int, str] = {}
         self._advice: Advice | None = None
 
@@ -102,7 +112,7 @@ class Case:
         advice, prices = self._advised(), self.model.prices
         asking, scores = prices.asking(self._ledger.owned), np.asarray(advice.scores)
         return [
-            Option(prices.actions[action], prices.money(asking[action]), float(advice.values[action]))
+            Option(prices.actions[action], prices.money(asking[action]), float(advice.gains[action]))
             for action in np.argsort(-scores, kind="stable")[:most]
             if scores[action] > -np.inf
         ]
@@ -125,9 +135,7 @@ class Case:
         slow = np.zeros(len(prices.actions), bool)
         slow[prices.on_host.action_of[[price.delayed for price in prices.entries]]] = True
         if self.next() is not None and len(ledger.ordered) == 1 and slow[ledger.ordered[0]]:
-            chances = chances_of_purchase(
-                self.model, ledger, self._least_worth, self._confidence, self._past_rows()
-            )
+            chances = self._chances_of_purchase()
             likely = slow & ledger.on_sale & (chances >= chance)
             for action in np.argsort(-chances, kind="stable").tolist():
                 if likely[action] and action not in ledger.ordered and self._fits([*ledger.ordered, action]):
@@ -182,8 +190,9 @@ class Case:
         return self.model.acquired(np.array(list(self._ledger.paid), int))
 
     def to_json(self) -> str:
-        limits = saved.Limits(self._confidence, self._least_worth)
-        return saved.dump(self.model, self.id, limits, self._ledger, self._unseen)
+        return saved.dump(
+            self.model, self.id, self._confidence, self._min_gain_per_cost, self._ledger, self._unseen
+        )
 
     def save(self, path: Path | str) -> None:
         with replacing(Path(path)) as file:
@@ -200,7 +209,7 @@ class Case:
     ) -> "Case":
         record = saved.parse(text, source)
         model = saved.model_for(record, model, source)
-        case = cls(model, record.budget, *record.limits, record.id, classes, past)
+        case = cls(model, record.budget, record.confidence, record.least_worth, record.id, classes, past)
         case.tell(record.values, record.unavailable)
         saved.restore_orders(record, case._ledger)
         if not (model.settings.overshoot or case._fits(case._ledger.ordered)):
@@ -227,10 +236,19 @@ class Case:
 
     def _advised(self) -> Advice:
         if self._advice is None:
-            worth = np.array([self._least_worth])
-            stacked = consult(self.model, [self._ledger], worth, self._confidence, tile=1)
-            self._advice = Advice(*(field[0] for field in stacked))
+            self._advice = Advice(*(field[0] for field in self._session.advice()))
         return self._advice
+
+    def _chances_of_purchase(self) -> Float[np.ndarray, " actions"]:
+        """How often each action is bought when the case goes on as the training rows most like it."""
+        ledger, past = self._ledger, self._past_rows()
+        cells = np.vstack([ledger.cells, past])
+        inputs = np.asarray(encode_rows(self.model.encoder, cells, ledger.state().known))
+        alike = past[np.argsort(np.sum((inputs[1:] - inputs[0]) ** 2, axis=1), kind="stable")[:FUTURES]]
+        advisor = advisor_of(self.model, np.full(len(alike), self._min_gain_per_cost), self._confidence)
+        futures = Session([ledger.copy() for _ in alike], advisor)
+        futures.run(lambda feature, positions: alike[positions, feature].tolist())
+        return np.mean([future.owned for future in futures.ledgers], axis=0)
 
     def _fits(self, actions: Iterable[int]) -> bool:
         ledger = self._ledger

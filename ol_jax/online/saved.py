@@ -4,7 +4,6 @@ import json
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
@@ -13,14 +12,9 @@ from ol_jax.core.prices import NO_LIMIT
 from ol_jax.data.names import listing
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Model
-from ol_jax.online.ledger import Ledger
+from ol_jax.online.session import Ledger
 
 FORMAT = 1
-
-
-class Limits(NamedTuple):
-    confidence: float | None
-    min_gain_per_cost: float
 
 
 @with_config(ConfigDict(ser_json_inf_nan="strings"))
@@ -41,15 +35,18 @@ class SavedCase:
     ordered: list[str]
     width: float | None = None
 
-    @property
-    def limits(self) -> Limits:
-        return Limits(self.confidence, self.least_worth)
-
 
 _ADAPTER = TypeAdapter(SavedCase)
 
 
-def dump(model: Model, id: str | None, limits: Limits, ledger: Ledger, unseen: Mapping[int, str]) -> str:
+def dump(
+    model: Model,
+    id: str | None,
+    confidence: float | None,
+    min_gain_per_cost: float,
+    ledger: Ledger,
+    unseen: Mapping[int, str],
+) -> str:
     prices, names = model.prices, model.schema.names
 
     def value(feature: int) -> float | str | None:
@@ -60,7 +57,8 @@ def dump(model: Model, id: str | None, limits: Limits, ledger: Ledger, unseen: M
         model.fingerprint,
         id,
         None if ledger.budget == NO_LIMIT else prices.money(ledger.budget),
-        *limits,
+        confidence,
+        min_gain_per_cost,
         error_costs=None if model.own_error_costs is None else model.own_error_costs.tolist(),
         values={
             names[at]: value(at) for at in np.flatnonzero(ledger.answered & ~ledger.unavailable).tolist()
@@ -95,7 +93,7 @@ def model_for(record: SavedCase, model: Model, source: str) -> Model:
     mentioned = [*record.values, *record.unavailable, *record.paid, *record.ordered]
     if strangers := [name for name in dict.fromkeys(mentioned) if name not in model.schema.names]:
         raise InputError(f"{source} has {listing(strangers)}, which this model lacks. Open it with its own.")
-    if record.model != model.fingerprint:
+    if not model.fingerprint.startswith(record.model):
         warnings.warn(
             f"{source} began with another model, price list or stopping rule. It keeps what it bought, and "
             "goes on with this one.",

@@ -18,7 +18,7 @@ from ol_jax.data.store import Store
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
 from ol_jax.inference.model import Model
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.storage.arrays import DamagedArrays, load_arrays, save_arrays
 from ol_jax.storage.packing import FORMAT, Manifest, TooNew, arrays_of, model_from
 
@@ -62,7 +62,7 @@ class RunFolder:
         with self.reading(self.manifest_file):
             return Manifest.from_json(self.manifest_file.read_bytes(), str(self.path))
 
-    def write_manifest(self, settings: Settings, schema: Schema, prices: PriceList) -> None:
+    def write_manifest(self, settings: OpportunisticSettings, schema: Schema, prices: PriceList) -> None:
         self.manifest = Manifest(FORMAT, settings, schema, prices)
         with replacing(self.manifest_file) as file:
             file.write(self.manifest.to_json())

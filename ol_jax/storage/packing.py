@@ -14,12 +14,12 @@ from ol_jax.core.encoder import Encoder
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError
-from ol_jax.inference.model import Model, new_agent
+from ol_jax.inference.model import Model, agent_of, new_agent
 from ol_jax.methods.lookahead import Planner, PlannerNetwork
 from ol_jax.methods.opportunistic.agent import Agent, blank_networks
 from ol_jax.methods.opportunistic.dropout import kept_units
-from ol_jax.methods.opportunistic.model import stack
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.storage.arrays import Arrays, flatten, unflatten
 
 FORMAT = 2
@@ -33,7 +33,7 @@ class TooNew(InputError):
 @dataclass(frozen=True)
 class Manifest:
     format: int
-    settings: Settings
+    settings: OpportunisticSettings
     schema: Schema
     prices: PriceList
 
@@ -48,23 +48,32 @@ class Manifest:
 
 
 def arrays_of(model: Model) -> Arrays:
-    parts = ("encoder", "members", "bank", "calibration", "planner")
-    return flatten({name: getattr(model, name) for name in parts})
+    if not isinstance(ensemble := model.value_model, Ensemble):
+        raise InputError(
+            "A run folder holds no code, so it cannot hold a value model of your own. Pickle it."
+        )
+    parts = {"encoder": model.encoder, "members": ensemble.members, "bank": ensemble.bank}
+    planner = model.planner and model.planner._replace(encoder=None)  # type: ignore[arg-type]
+    return flatten(parts | {"calibration": model.calibration, "planner": planner})
 
 
 def model_from(manifest: Manifest, arrays: Arrays) -> Model:
     settings, schema, prices = manifest.settings, manifest.schema, manifest.prices
     encoder = Encoder(*(jax.device_put(arrays[f"encoder-{name}"]) for name in Encoder._fields))
     agent = new_agent(schema, prices, settings, encoder)
-    return Model(schema, prices, settings, encoder, **unflatten(arrays, _learned_parts(agent, arrays)))
+    parts = unflatten(arrays, _learned_parts(agent, arrays))
+    ensemble = Ensemble.of(agent, parts["members"], parts["bank"])
+    planner = Planner(**parts["planner"], encoder=encoder) if "planner" in parts else None
+    return Model(schema, prices, settings, encoder, ensemble, parts["calibration"], planner)
 
 
 def pack(model: Model) -> Arrays:
     """With the manifest as one more array."""
-    manifest = Manifest(1, model.settings, model.schema, model.prices).to_json()
-    return arrays_of(model) | flatten(
-        {"manifest": np.frombuffer(manifest, np.uint8), "errors": model.own_error_costs}
+    arrays, manifest = (
+        arrays_of(model),
+        Manifest(1, agent_of(model).settings, model.schema, model.prices).to_json(),
     )
+    return arrays | flatten({"manifest": np.frombuffer(manifest, np.uint8), "errors": model.own_error_costs})
 
 
 def unpack(arrays: Arrays) -> Model:
@@ -83,5 +92,5 @@ def _learned_parts(agent: Agent, arrays: Arrays) -> dict[str, Any]:
     }
     if (levels := arrays.get("planner-levels")) is not None:
         network = PlannerNetwork(agent.encoder.inputs, agent.prices.actions, len(levels))
-        parts["planner"] = Planner(network, *jax.device_put((levels, floats(()))))
+        parts["planner"] = {"network": network, "levels": levels, "ceiling": floats(())}
     return parts

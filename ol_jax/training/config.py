@@ -15,10 +15,10 @@ from ol_jax.datasets.loading import load_dataset
 from ol_jax.datasets.named import is_named
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
-from ol_jax.methods.opportunistic.settings import Settings, Trial
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings, Trial
 from ol_jax.training.pruning import Pruning, prune
 
-SETTINGS = {field.name for field in dataclasses.fields(Settings)}
+SETTINGS = {field.name for field in dataclasses.fields(OpportunisticSettings)}
 
 
 @with_config(ConfigDict(extra="forbid"))

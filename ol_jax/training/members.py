@@ -15,13 +15,13 @@ from ol_jax.core.task import NO_LABEL
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.draws import Draws, StoredDraws, row_weights
 from ol_jax.data.schema import Rows
-from ol_jax.inference.model import in_tiles
+from ol_jax.inference.model import map_rows
 from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic.agent import blank_networks
 from ol_jax.methods.opportunistic.learner import Learner, LearnerState, RoundInfo
 from ol_jax.methods.opportunistic.networks import Networks, initialised_on_host
 from ol_jax.methods.opportunistic.rewards import REWARDS, one_of
-from ol_jax.methods.opportunistic.settings import Settings, Trial
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings, Trial
 from ol_jax.methods.opportunistic.validation import path_losses
 from ol_jax.preprocessing.imbalance.remedies import Rebalanced, rebalance
 from ol_jax.training.devices import arranged
@@ -105,8 +105,8 @@ class Member:
     def check(self, state: MemberState, networks: Networks) -> MemberState:
         """`networks` are a copy of the state's target networks, which is kept if they are the best so far."""
         cells, labels, weights = self.held_out
-        tiles = in_tiles(partial(_path_losses, self.learner, networks), cells, labels, size=ROWS_A_CHECK)
-        loss = np.float32(np.average(np.concatenate(list(tiles)), weights=weights))
+        losses = map_rows(partial(_path_losses, self.learner, networks), cells, labels, size=ROWS_A_CHECK)
+        loss = np.float32(np.average(losses, weights=weights))
         return state._replace(best=networks, best_loss=loss) if loss < float(state.best_loss) else state
 
 
@@ -141,7 +141,10 @@ def new_members(
 
 
 def _taught(
-    dataset: Dataset, settings: Settings, is_taught: Bool[np.ndarray, " rows"], rng: np.random.Generator
+    dataset: Dataset,
+    settings: OpportunisticSettings,
+    is_taught: Bool[np.ndarray, " rows"],
+    rng: np.random.Generator,
 ) -> Rebalanced:
     """The remedy comes after a fold is set aside, lest a synthetic row give one of its rows away."""
     rows = dataset.train if is_taught.all() else dataset.train.take(is_taught)

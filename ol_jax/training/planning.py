@@ -13,9 +13,10 @@ from ol_jax.data.draws import Draws, row_weights
 from ol_jax.data.encoding import inputs_of_actions
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.curves import default_budgets
-from ol_jax.inference.model import Model, new_agent
-from ol_jax.methods.lookahead import LEVELS, PlannerNetwork, fit_planner
+from ol_jax.inference.model import Model
+from ol_jax.methods.lookahead import LEVELS, Planner, PlannerNetwork, fit_planner
 from ol_jax.methods.opportunistic.networks import initialised_on_host
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 
 TRAINING_ROWS, MAX_JUDGING_ROWS = 4096, 1024
 LONGEST_PLAN = 8
@@ -26,14 +27,15 @@ CLEAR = 2.0
 _fit_planner = Program(fit_planner)
 
 
-def add_planner(model: Model, dataset: Dataset, key: PRNGKeyArray) -> Model:
-    agent = new_agent(model.schema, model.prices, model.settings, model.encoder)
-    prices, weights = jax.device_get(agent.prices), model.class_weights
-    drawn = Draws(row_weights(dataset.train.labels, weights), (model.settings.seed,))(0, TRAINING_ROWS)
+def add_planner(model: Model, dataset: Dataset, settings: OpportunisticSettings, key: PRNGKeyArray) -> Model:
+    prices, weights = model.prices.on_host, model.class_weights
+    drawn = Draws(row_weights(dataset.train.labels, weights), (settings.seed,))(0, TRAINING_ROWS)
     inputs_of, levels = inputs_of_actions(model.encoder, prices), money_levels(prices)
-    blank = PlannerNetwork(model.encoder.inputs, prices.actions, len(levels))
-    network = initialised_on_host(blank, np.random.default_rng(jax.random.key_data(key).tolist()))
-    planner = _fit_planner(agent, inputs_of, model.members, network, dataset.train.cells[drawn], levels, key)
+    network = PlannerNetwork(model.encoder.inputs, prices.actions, len(levels))
+    network = initialised_on_host(network, np.random.default_rng(jax.random.key_data(key).tolist()))
+    blank = Planner(network, jax.device_put(levels), jax.device_put(np.float32(0)), model.encoder)
+    cells = dataset.train.cells[drawn]
+    planner = _fit_planner(model.params.env, inputs_of, model.value_model, settings, blank, cells, key)
     planned = replace(model, planner=planner)
 
     rows = dataset.validation.sample(MAX_JUDGING_ROWS)

@@ -1,17 +1,17 @@
 """From a recipe and the user's overrides to checked settings."""
 
-import dataclasses
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.names import did_you_mean, listing
 from ol_jax.errors import InputError
 from ol_jax.methods.opportunistic.rewards import REWARDS
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.training.recipes import RECIPES, Shape
 
 
@@ -41,26 +41,30 @@ def shape_of(dataset: Dataset) -> Shape:
     )
 
 
-def resolve(recipe: str, shape: Shape, overrides: Mapping[str, Any] | None = None) -> Settings:
+def resolve(recipe: str, shape: Shape, overrides: Mapping[str, Any] | None = None) -> OpportunisticSettings:
     """The recipe's settings for data of this shape. What it derives follows the `overrides`."""
     if recipe not in RECIPES:
         raise InputError(f"There is no recipe {recipe!r}. Choose from {listing(list(RECIPES))}.")
-    given = {key: _checked(key, value) for key, value in (overrides or {}).items()}
+    given = checked(OpportunisticSettings, overrides)
     choices = RECIPES[recipe](shape, given) | given
     for key in ("horizon", "candidates"):
         choices[key] = min(choices[key], shape.actions)
     if ":" in choices["reward"]:  # A reward of the user's own is not on trial.
         choices["trials"] = tuple(trial._replace(reward=choices["reward"]) for trial in choices["trials"])
-    settings = Settings(**choices)
+    settings = OpportunisticSettings(**choices)
     _check_together(settings, shape)
     return settings
 
 
-def _checked(key: str, value: Any) -> Any:
-    types = get_type_hints(Settings, include_extras=True)
+def checked(kind: type[Settings], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Each value in its setting's own type."""
+    types = get_type_hints(kind, include_extras=True)
+    return {key: _checked(types, key, value) for key, value in (overrides or {}).items()}
+
+
+def _checked(types: Mapping[str, Any], key: str, value: Any) -> Any:
     if key not in types:
-        names = [field.name for field in dataclasses.fields(Settings)]
-        hint = did_you_mean(key, names) or f" The settings are {', '.join(names)}."
+        hint = did_you_mean(key, list(types)) or f" The settings are {', '.join(types)}."
         raise InputError(f"There is no setting {key!r}.{hint}")
     try:
         return TypeAdapter(types[key], config=ConfigDict(allow_inf_nan=False)).validate_python(value)
@@ -68,7 +72,7 @@ def _checked(key: str, value: Any) -> Any:
         raise InputError(f"The setting {key} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
 
 
-def _check_together(settings: Settings, shape: Shape) -> None:
+def _check_together(settings: OpportunisticSettings, shape: Shape) -> None:
     rewards = [settings.reward, *(trial.reward for trial in settings.trials)]
     own = [settings.reward] if ":" in settings.reward else []
     if unknown := [reward for reward in rewards if reward not in (*REWARDS, *own)]:

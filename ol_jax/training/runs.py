@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.files import PARTIAL, remove
-from ol_jax.inference.model import Model
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.inference.model import Model, agent_of
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.storage.folder import PARTS, RunFolder
 from ol_jax.storage.packing import FORMAT
 from ol_jax.training.config import Config, read_config, write_config
@@ -52,7 +52,7 @@ def claimed(path: Path) -> Iterator[None]:
         raise InputError(f"Another process is writing to {path}. Wait for it, or stop it.") from None
 
 
-def start(run: RunFolder, config: Config, dataset: Dataset, settings: Settings) -> None:
+def start(run: RunFolder, config: Config, dataset: Dataset, settings: OpportunisticSettings) -> None:
     """Write all that training needs, over any run that is there. Files that are not a run's own stay."""
     clear(run)
     run.write_manifest(settings, dataset.schema, dataset.prices)
@@ -60,15 +60,20 @@ def start(run: RunFolder, config: Config, dataset: Dataset, settings: Settings) 
     run.write_rows(dataset)
 
 
-def save(run: RunFolder, model: Model, dataset: Dataset | None, estimator: bytes | None = None) -> None:
+def save(
+    run: RunFolder, model: Model, dataset: Dataset | None, recipe: str, estimator: bytes | None = None
+) -> None:
     """Write a model that was trained in memory. An older run goes only once the new one has been loaded."""
     draft = RunFolder(run.path / f".run{PARTIAL}")
     remove(draft.path)
     draft.path.mkdir()
     try:
-        draft.write_manifest(model.settings, model.schema, model.prices)
         draft.write_model(model)
-        write_config(draft.config_file, Config(table=model.schema.options, settings=asdict(model.settings)))
+        draft.write_manifest(agent_of(model).settings, model.schema, model.prices)
+        write_config(
+            draft.config_file,
+            Config(table=model.schema.options, recipe=recipe, settings=asdict(model.settings)),
+        )
         if estimator is not None:
             draft.estimator_file.write_bytes(estimator)
         if dataset is not None:
@@ -84,7 +89,7 @@ def save(run: RunFolder, model: Model, dataset: Dataset | None, estimator: bytes
     draft.path.rmdir()
 
 
-def resume(run: RunFolder, settings: Settings) -> None:
+def resume(run: RunFolder, settings: OpportunisticSettings) -> None:
     """Record what may change on resuming: the device's settings, and the format of what is written next."""
     stored = run.manifest
     if not run.finished and (stored.settings, stored.format) != (settings, FORMAT):
@@ -92,7 +97,7 @@ def resume(run: RunFolder, settings: Settings) -> None:
         run.write_manifest(settings, stored.schema, stored.prices)
 
 
-def check_unchanged(run: RunFolder, dataset: Dataset, settings: Settings) -> None:
+def check_unchanged(run: RunFolder, dataset: Dataset, settings: OpportunisticSettings) -> None:
     """Refuse to resume a run with other data or settings than it began with."""
     stored = run.manifest
     changed = [key for key, value in asdict(settings).items() if getattr(stored.settings, key) != value]

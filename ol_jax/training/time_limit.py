@@ -10,7 +10,7 @@ import jax
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputWarning
 from ol_jax.inference.user_code import NO_CODE, UserCode
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.training.balancing import PILOT_SHARE, ratios_to_try
 from ol_jax.training.devices import Devices
 from ol_jax.training.trainer import Trainer
@@ -26,11 +26,11 @@ SAFETY = 0.85
 def within(
     seconds: float,
     dataset: Dataset,
-    settings: Settings,
+    settings: OpportunisticSettings,
     began: float,
     code: UserCode = NO_CODE,
     devices: Devices | None = None,
-) -> Settings:
+) -> OpportunisticSettings:
     """`settings`, cut to end `seconds` after the monotonic time `began`. Training itself reads no clock.
 
     The pace is measured on a trainer that is thrown away. What it compiled is kept.

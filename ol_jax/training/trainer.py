@@ -21,10 +21,10 @@ from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Model, new_agent
 from ol_jax.inference.user_code import NO_CODE, UserCode, with_code
 from ol_jax.methods.opportunistic.dropout import Bank, kept_units
+from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
 from ol_jax.methods.opportunistic.learner import Learner, LearnerState, RoundInfo
-from ol_jax.methods.opportunistic.model import stack
 from ol_jax.methods.opportunistic.networks import Networks
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.preprocessing.imbalance.remedies import class_weights
 from ol_jax.training.calibrate import KNOTS, calibrate
 from ol_jax.training.devices import Devices, Placement, usable_cores
@@ -46,7 +46,7 @@ class Diverged(InputError):
 
 def new_learner(
     dataset: Dataset,
-    settings: Settings,
+    settings: OpportunisticSettings,
     code: UserCode = NO_CODE,
     encoders: dict[Hashable, Encoder] | None = None,
 ) -> Learner:
@@ -60,16 +60,17 @@ def new_learner(
         fitted = fit_encoder(schema, rows, weights, *encoding)
         encoders[key] = padded(fitted) if settings.bins else fitted
     encoder = encoders[key]
-    agent = with_code(new_agent(schema, prices, settings, encoder), code)
+    weights = class_weights(dataset.class_sizes, settings.balance, settings.ratio, schema.scale)
+    agent = with_code(new_agent(schema, prices, settings, encoder), code, weights)
     budget = jax.device_put(np.int32(prices.units(math.inf if settings.budget is None else settings.budget)))
     return Learner(agent, inputs_of_actions(encoder, agent.prices), budget, _key(settings, LEARNER))
 
 
-def _key(settings: Settings, purpose: int) -> PRNGKeyArray:
+def _key(settings: OpportunisticSettings, purpose: int) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.key(settings.seed), purpose)
 
 
-def draw_masks(settings: Settings, samples: int) -> Bank:
+def draw_masks(settings: OpportunisticSettings, samples: int) -> Bank:
     """The fixed dropout masks of a saved model. NumPy draws them, which compiles nothing."""
     rng = np.random.default_rng([settings.seed, MASKS])
     orders = (np.argsort(rng.random((samples, width))).astype(np.int32) for width in settings.p_widths)
@@ -82,7 +83,7 @@ class Trainer:
     def __init__(
         self,
         dataset: Dataset,
-        settings: Settings,
+        settings: OpportunisticSettings,
         code: UserCode = NO_CODE,
         devices: Devices | None = None,
         encoders: dict[Hashable, Encoder] | None = None,
@@ -92,7 +93,7 @@ class Trainer:
         if settings.precision == "bfloat16" and is_old_gpu():
             warnings.warn("This GPU has no bfloat16, so training goes on in float32.", InputWarning, 2)
         learner = new_learner(dataset, settings, code, encoders)
-        self._encoder, scale = learner.agent.encoder, dataset.schema.scale
+        self._agent, scale = learner.agent, dataset.schema.scale
         self._class_weights = class_weights(dataset.class_sizes, settings.balance, settings.ratio, scale)
         self.members = new_members(dataset, learner, self._class_weights)
         devices = jax.devices() if devices is None else devices
@@ -171,7 +172,8 @@ class Trainer:
             raise Diverged("Training diverged. Train again with a lower --set learning_rate.")
         bank, dataset = draw_masks(settings, settings.predict_samples), self.dataset
         calibration = Calibration(self._class_weights.astype(np.float32), np.ones(KNOTS, np.float32))
-        return Model(dataset.schema, dataset.prices, settings, self._encoder, members, bank, calibration)
+        ensemble = Ensemble.of(self._agent, members, bank)
+        return Model(dataset.schema, dataset.prices, settings, ensemble.encoder, ensemble, calibration)
 
     def model(self) -> Model:
         """The ensemble, calibrated, and with a planner if that helps."""
@@ -179,7 +181,9 @@ class Trainer:
         if settings.calibrate:
             model = calibrate(model, self.dataset.validation)
         return (
-            add_planner(model, self.dataset, _key(settings, PLANNER)) if settings.planner_updates else model
+            add_planner(model, self.dataset, settings, _key(settings, PLANNER))
+            if settings.planner_updates
+            else model
         )
 
     def _catch_up(self) -> None:
@@ -208,11 +212,3 @@ class Trainer:
         # Small networks cannot keep several cores busy, so each core takes a member.
         with ThreadPoolExecutor(usable_cores()) as pool:
             return list(pool.map(lambda *pair: jax.block_until_ready(work(*pair)), self.members, self.state))
-
-
-def fit(dataset: Dataset, settings: Settings, code: UserCode = NO_CODE) -> Model:
-    """Train in memory, with no run folder."""
-    trainer = Trainer(dataset, settings, code)
-    while not trainer.done:
-        trainer.step()
-    return trainer.model()

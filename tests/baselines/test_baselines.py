@@ -12,7 +12,7 @@ from ol_jax.evaluation.baselines.suite import USUAL
 from ol_jax.evaluation.baselines.tuning import Tuner, Variant
 from ol_jax.evaluation.study import evaluate
 from ol_jax.inference.trace import Trace
-from ol_jax.training.trainer import fit
+from ol_jax.training.driver import fit
 from tests import probes
 
 

@@ -12,7 +12,7 @@ from ol_jax.evaluation.baselines.comparison import Comparison, Effort
 from ol_jax.evaluation.ranking import Ndcg
 from ol_jax.research.baselines import radin, rl_based
 from ol_jax.research.baselines.registry import BASELINES, find_baselines
-from ol_jax.training.trainer import fit
+from ol_jax.training.driver import fit
 from tests import probes
 
 LITTLE = Effort(trees=40, trade_offs=0.4, updates=0.15)

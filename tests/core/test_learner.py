@@ -14,7 +14,6 @@ from ol_jax.methods.opportunistic.dropout import as_masks, draw_bank
 from ol_jax.methods.opportunistic.gains import candidate_gains, episode_gains
 from ol_jax.methods.opportunistic.losses import MIN_LOGIT, _error, losses
 from ol_jax.methods.opportunistic.rewards import REWARDS
-from ol_jax.methods.opportunistic.schedule import epsilon, learning_rate, teaches_q
 from ol_jax.methods.opportunistic.transitions import cells_of, draw_minibatches
 from ol_jax.training.trainer import Trainer
 from tests.probes import quick, quick_paper
@@ -150,9 +149,11 @@ def test_the_target_moves_softly(clinic):
 
 def test_the_paper_schedules(clinic):
     settings, rounds = quick_paper(clinic, rounds=100), jnp.array([0, 9, 11, 61, 99])
-    assert teaches_q(settings, rounds).tolist() == [False, False, True, True, True]
-    np.testing.assert_allclose(epsilon(settings, rounds), [1, 1, 0.1**0.01, 0.1**0.51, 0.1**0.89], rtol=1e-5)
-    np.testing.assert_allclose(learning_rate(settings, rounds) / 5e-3, [1, 1, 1, 0.1, 0.01], rtol=1e-5)
+    assert settings.teaches_q(rounds).tolist() == [False, False, True, True, True]
+    np.testing.assert_allclose(
+        settings.epsilon_at(rounds), [1, 1, 0.1**0.01, 0.1**0.51, 0.1**0.89], rtol=1e-5
+    )
+    np.testing.assert_allclose(settings.learning_rate_at(rounds) / 5e-3, [1, 1, 1, 0.1, 0.01], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from ol_jax.inference.model import Model, new_agent
 from ol_jax.methods.lookahead import LEVELS, Planner, PlannerNetwork
 from ol_jax.methods.opportunistic.agent import blank_networks
 from ol_jax.methods.opportunistic.dropout import kept_units
-from ol_jax.methods.opportunistic.model import stack
+from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
 from ol_jax.training.calibrate import KNOTS
 from ol_jax.training.planning import money_levels
 from tests import probes
@@ -46,11 +46,10 @@ def random_model(data, settings, members=1, plans=False):
 
     networks = drawn(lambda: stack([blank_networks(agent)] * members))
     calibration = Calibration(*(rng.uniform(0.7, 2, n).astype("f") for n in (len(schema.classes), KNOTS)))
-    model = Model(
-        schema, prices, settings, encoder, networks, tuple(map(masks, settings.p_widths)), calibration
-    )
+    ensemble = Ensemble.of(agent, networks, tuple(map(masks, settings.p_widths)))
+    model = Model(schema, prices, settings, encoder, ensemble, calibration)
     if not plans:
         return model
     network = drawn(lambda: PlannerNetwork(encoder.inputs, len(prices.actions), LEVELS))
     levels = money_levels(prices.on_host)
-    return replace(model, planner=Planner(network, levels, np.float32(0.5)))
+    return replace(model, planner=Planner(network, levels, np.float32(0.5), encoder))

@@ -8,7 +8,7 @@ from ol_jax.data.schema import Rows
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
-from ol_jax.training.trainer import fit
+from ol_jax.training.driver import fit
 from tests import probes
 
 

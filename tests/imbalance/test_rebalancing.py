@@ -10,8 +10,9 @@ from ol_jax.data.schema import NO_LABEL, Feature
 from ol_jax.errors import InputError
 from ol_jax.preprocessing.imbalance.remedies import class_weights, ratios, rebalance
 from ol_jax.training.balancing import with_ratio
+from ol_jax.training.driver import fit
 from ol_jax.training.resolve import resolve, shape_of
-from ol_jax.training.trainer import Trainer, fit
+from ol_jax.training.trainer import Trainer
 from tests import probes
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from ol_jax import UNAVAILABLE, FetchError
+from ol_jax.inference.operating import Constraints, OperatingPoint
 from ol_jax.online.acquire import Fetcher, acquire
 
 IDS = list(range(100, 160))
@@ -23,7 +24,7 @@ class Lab:
 
 
 def run(model, fetcher):
-    return acquire(model, IDS, fetcher, 9, None, np.zeros(len(IDS)))
+    return acquire(OperatingPoint(model, Constraints(budget=9)), IDS, fetcher)
 
 
 def test_only_what_is_bought_is_fetched_once_and_in_batches(model, clinic):

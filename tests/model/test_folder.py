@@ -40,7 +40,7 @@ AWKWARD = ["Project [2024]", "back\\slash", "what? *", "50% #1 {x}", "données"]
 @pytest.mark.parametrize("name", AWKWARD)
 def test_any_path_holds_a_run_of_either_format(model, tmp_path, name):
     (run := RunFolder(tmp_path / name / "new")).path.mkdir(parents=True)
-    runs.save(run, model, None)
+    runs.save(run, model, None, "tuned")
     assert RunFolder(run.path).model().fingerprint == model.fingerprint
     old = RunFolder(shutil.copytree(SAMPLES / "format-1", tmp_path / name / "old"))
     assert old.model().fingerprint == RunFolder(SAMPLES / "format-1").model().fingerprint
@@ -54,7 +54,7 @@ def test_a_save_that_cannot_be_read_back_replaces_nothing(
     before = {path: path.is_file() and path.read_bytes() for path in run.path.rglob("*")}
     monkeypatch.setattr(np, writer, lambda file, **arrays: file.write(b"PK"))
     with pytest.raises(InputError, match="cannot be read"):
-        runs.save(run, model, clinic)
+        runs.save(run, model, clinic, "tuned")
     assert {path: path.is_file() and path.read_bytes() for path in run.path.rglob("*")} == before
 
 

@@ -7,7 +7,7 @@ from ol_jax.errors import InputError
 from ol_jax.evaluation.curves import default_budgets, point
 from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.operating import Constraints, operating_point
-from ol_jax.training.trainer import fit
+from ol_jax.training.driver import fit
 from tests import probes
 from tests.probes import accuracy, price_list, quick, quick_paper
 

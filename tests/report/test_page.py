@@ -14,7 +14,7 @@ from ol_jax.evaluation.study import LEARNED, Study, run_study
 from ol_jax.inference.trace import Trace
 from ol_jax.report import cases
 from ol_jax.report.page import write_page, write_report
-from ol_jax.training.trainer import fit
+from ol_jax.training.driver import fit
 from tests import probes
 
 FIGURES = ("tiles", "curve", "policies", "outlays", "timing", "calibration", "confusion", "case-steps")
@@ -116,7 +116,6 @@ def test_train_writes_a_page_on_which_markup_stays_text(run, marked_up, visit, m
 @pytest.mark.parametrize(("balance", "headline"), [("none", "Accuracy"), ("weights", "Balanced accuracy")])
 def test_the_headline_is_what_the_model_was_trained_for(model, clinic, visit, tmp_path, balance, headline):
     trained = replace(model, settings=replace(model.settings, balance=balance))
-    vars(trained)["engine"] = model.engine  # Spares a compilation.
     write_report(trained, clinic, tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
     title, value = next(iter(tiles(page).items()))

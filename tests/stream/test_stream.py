@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ol_jax import InputError, InputWarning, Stream
-from ol_jax.online.stream.exploration import Exploration
+from ol_jax.online.stream.control import Exploration
 from ol_jax.online.stream.recency import Recency
 from tests import probes
 
@@ -22,7 +22,7 @@ def new(**terms):
 
 
 def weights(stream):
-    return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(stream.model.model_.members)])
+    return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(stream.model.model_.value_model.members)])
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from ol_jax.errors import InputError
 from ol_jax.research.sweep import training
 from ol_jax.research.sweep.grid import parse_variations, read_grid
 from ol_jax.storage.arrays import load_arrays
+from ol_jax.training import driver
 from ol_jax.training.trainer import Trainer
 from tests import probes
 
@@ -76,11 +77,11 @@ def test_a_member_is_the_run_that_train_would_make(home):
 
 def test_a_stopped_sweep_resumes_to_the_same_runs(home, monkeypatch):
     with monkeypatch.context() as patch:
-        real = training.take_rounds
+        real = driver.take_rounds
         patch.setattr(
-            training,
+            driver,
             "take_rounds",
-            lambda runs, own, _, every: real(runs, own, lambda: own.trainers[0].rounds_done < 5, every),
+            lambda own, runs, *_: real(own, runs, lambda: own.trainers[0].rounds_done < 5),
         )
         assert command("sweep --config sweep.json --out broken") == 130
     shutil.rmtree("broken/runs/v2-seed0/checkpoints")  # As if the kill came between two saves.
@@ -123,7 +124,7 @@ def test_a_run_that_diverges_is_left_out(home, capsys, monkeypatch):
     monkeypatch.setattr(
         Trainer, "_chosen", lambda own: [jax.tree.map(lambda w: w * np.nan, own.state[0].best)]
     )
-    monkeypatch.setattr(training, "take_rounds", lambda *_: True)
+    monkeypatch.setattr(driver, "take_rounds", lambda *_: True)
     monkeypatch.setattr(training, "_width", lambda *_: 1)
     assert command("sweep --out rash --resume --at 3") == 0
     assert "v1-seed1 diverged" in capsys.readouterr().err

@@ -21,7 +21,7 @@ from ol_jax.online.stream import learner as online
 from ol_jax.research.sweep.training import free_bytes
 from ol_jax.storage.arrays import flatten
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training import hosts, loop, members, planning, runs
+from ol_jax.training import driver, hosts, members, planning, runs
 from ol_jax.training import trainer as training
 from ol_jax.training.checkpoints import restore
 from ol_jax.training.config import Config
@@ -39,7 +39,7 @@ def test_stacked_members_learn_as_they_do_apart_and_resume_exactly(clinic, tmp_p
     apart = Trainer(clinic, settings)
     with compiling_for("gpu"):
         unbroken, first, second = (Trainer(clinic, settings) for _ in range(3))
-        loop.train(run, first, lambda: first.rounds_done < 2, np.inf)
+        driver.train(first, [run], lambda: first.rounds_done < 2, np.inf)
         restore(run, second)
         for trainer in (unbroken, second):
             while not trainer.done:
@@ -68,7 +68,7 @@ def test_all_learning_follows_the_precision(clinic, model, monkeypatch):
     ]
     fit = planning._fit_planner.jitted
     monkeypatch.setattr(planning, "_fit_planner", lambda *given: traced.append(fit.trace(*given)))
-    planning.add_planner(model, clinic, jax.random.key(0))
+    planning.add_planner(model, clinic, settings, jax.random.key(0))
     assert len(traced) == 3
     assert all("BF16_BF16_F32" in str(precisions(each.jaxpr)) for each in traced)
 

@@ -38,7 +38,7 @@ def test_sure_and_right_answers_have_a_loss_of_zero_and_their_member_is_kept():
     member.held_out.labels[:] = 0
     trainer.state[: trainer.settings.folds] = [member.check(trainer.state[0], sure)] * trainer.settings.folds
     assert trainer.trial_losses()[0] == 0
-    assert len(trainer.ensemble().members.q_network.head) == trainer.settings.folds
+    assert len(trainer.ensemble().value_model.members.q_network.head) == trainer.settings.folds
 
 
 def test_selection_chooses_its_own_size_on_separable_classes():

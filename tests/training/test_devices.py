@@ -20,7 +20,7 @@ from ol_jax.storage.arrays import load_arrays
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training.checkpoints import restore, rounds_saved
 from ol_jax.training.devices import arranged
-from ol_jax.training.loop import PROFILED_ROUNDS
+from ol_jax.training.driver import PROFILED_ROUNDS
 from ol_jax.training.trainer import Trainer
 from tests import probes
 
@@ -36,7 +36,7 @@ TRAIN = [
 ON_FOUR = """
 import jax
 from ol_jax.model.folder import RunFolder
-from ol_jax.training import loop
+from ol_jax.training import driver
 from ol_jax.training.checkpoints import restore
 from ol_jax.training.trainer import Trainer
 
@@ -45,7 +45,7 @@ trainer = Trainer(run.dataset(), run.manifest.settings)
 restore(run, trainer)
 cells = trainer.state[0].learning.replay.episodes.cells
 assert [len(shard.data) for shard in cells.addressable_shards] == [len(cells) // 4] * 4
-loop.train(run, trainer, lambda: True, 1000)
+driver.train(trainer, [run], lambda: True, 1000)
 """
 
 

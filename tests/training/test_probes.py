@@ -12,7 +12,7 @@ from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.model import new_agent
 from ol_jax.methods.opportunistic.agent import output
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training.trainer import fit
+from ol_jax.training.driver import fit
 from tests import probes
 from tests.probes import accuracy, price_list, quick, quick_paper
 
@@ -48,8 +48,8 @@ def test_a_discount_factor_sees_a_pair_that_helps_only_together():
 
     # The first of the pair gains nothing and the second an L1 change of 1. A decoy leaves no room for them.
     agent = new_agent(model.schema, model.prices, model.settings, model.encoder)
-    networks = jax.tree.map(lambda leaf: leaf[0], model.members)
-    values = output(agent, networks, env.reset(agent.env_params, data.test.cells[0], 2)).values
+    networks = jax.tree.map(lambda leaf: leaf[0], model.value_model.members)
+    values = output(agent, networks, env.reset(agent.env_params, data.test.cells[0], 2)).gains
     assert values[:2].max() == pytest.approx(0.8, abs=0.12)
     with pytest.raises(InputError, match="learned its prices"):
         model.with_prices(price_list([2] * 6))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ol_jax.errors import InputError
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.training.config import Config, read_config
 from ol_jax.training.recipes import Shape
 from ol_jax.training.resolve import parse_assignments, resolve
@@ -96,7 +96,7 @@ def test_a_config_file_takes_settings_at_either_level(write):
 
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
-    assert {field.name for field in fields(Settings)} <= set(re.findall(r"`(\w+)`", page))
+    assert {field.name for field in fields(OpportunisticSettings)} <= set(re.findall(r"`(\w+)`", page))
 
 
 def test_folds_must_fit_the_rows():

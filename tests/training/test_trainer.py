@@ -10,16 +10,17 @@ from ol_jax.errors import InputError, InputWarning
 from ol_jax.preprocessing.imbalance.remedies import class_weights
 from ol_jax.storage.arrays import flatten
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training import loop, members, runs, time_limit
+from ol_jax.training import driver, members, runs, time_limit
 from ol_jax.training.checkpoints import restore
 from ol_jax.training.config import Config
+from ol_jax.training.driver import fit
 from ol_jax.training.planning import money_levels
-from ol_jax.training.trainer import Trainer, fit
+from ol_jax.training.trainer import Trainer
 from tests.probes import price_list, quick
 
 
 def arrays(model):
-    return flatten((model.encoder, model.members, model.bank, model.calibration))
+    return flatten((model.encoder, model.value_model.members, model.value_model.bank, model.calibration))
 
 
 def test_test_rows_choose_nothing_and_a_seed_repeats(clinic, model):
@@ -31,14 +32,16 @@ def test_test_rows_choose_nothing_and_a_seed_repeats(clinic, model):
 
 def test_another_seed_gives_another_model(clinic, model):
     other = fit(clinic, quick(clinic, seed=1))
-    assert not np.array_equal(other.members.q_network.head[...], model.members.q_network.head[...])
+    assert not np.array_equal(
+        other.value_model.members.q_network.head[...], model.value_model.members.q_network.head[...]
+    )
 
 
 def test_a_resumed_run_equals_an_unbroken_one(clinic, model, tmp_path):
     run = RunFolder(tmp_path)
     runs.start(run, Config(), clinic, model.settings)
     first = Trainer(clinic, model.settings)
-    loop.train(run, first, go_on=lambda: first.rounds_done < 17, checkpoint_every=np.inf)
+    driver.train(first, [run], go_on=lambda: first.rounds_done < 17, checkpoint_every=np.inf)
     assert not run.finished
     (run.checkpoints / "18.orbax-checkpoint-tmp").mkdir()  # As a kill in the middle of a save leaves it.
 
@@ -46,7 +49,7 @@ def test_a_resumed_run_equals_an_unbroken_one(clinic, model, tmp_path):
     second = Trainer(run.dataset(), run.manifest.settings)
     restore(run, second)
     assert second.rounds_done == 17
-    loop.train(run, second, go_on=lambda: True, checkpoint_every=np.inf)
+    driver.train(second, [run], go_on=lambda: True, checkpoint_every=np.inf)
     np.testing.assert_equal(arrays(run.model()), arrays(model))
     assert not run.checkpoints.exists()
 
@@ -67,7 +70,7 @@ def test_a_trial_that_does_badly_on_held_out_rows_is_left_out(clinic):
     crushed, sound = trainer.trial_losses()
     assert crushed > 1.2 * sound
     kept = [state.best.q_network.head[...] for state in trainer.state[2:]]
-    np.testing.assert_array_equal(trainer.model().members.q_network.head[...], kept)
+    np.testing.assert_array_equal(trainer.model().value_model.members.q_network.head[...], kept)
 
 
 def test_a_check_keeps_the_best_networks_and_not_the_latest(clinic):

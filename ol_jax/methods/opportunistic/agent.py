@@ -1,8 +1,7 @@
-"""The networks put to work: what they believe in a state, and what they would buy there."""
+"""The networks put to work: what they predict in a state, and what they would buy there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -13,9 +12,10 @@ from ol_jax.core.policy import Policy, Scores, gain_per_cost
 from ol_jax.core.prices import Prices
 from ol_jax.core.stopping import StopRule
 from ol_jax.core.task import Outputs, Probs, Task
+from ol_jax.core.value_model import Output
 from ol_jax.methods.opportunistic.networks import Networks, PNetwork, QNetwork, Units, initialised
 from ol_jax.methods.opportunistic.rewards import Reward
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 
 
 @jax.tree_util.register_dataclass
@@ -23,13 +23,15 @@ from ol_jax.methods.opportunistic.settings import Settings
 class Agent:
     """All that stays fixed while the networks learn."""
 
-    settings: Settings
+    settings: OpportunisticSettings
     env_params: EnvParams
     encoder: Encoder
     reward: Reward
     task: Task = field(metadata={"static": True})
     rule: StopRule | None = field(default=None, metadata={"static": True})
     """Ends training episodes early."""
+    class_weights: Float[Array, " classes"] | None = None
+    """Those of training, which the rule's probabilities must not carry."""
 
     @property
     def prices(self) -> Prices:
@@ -49,18 +51,9 @@ def blank_networks(agent: Agent) -> Networks:
     )
 
 
-class Output(NamedTuple):
-    """What the networks make of a state."""
-
-    probs: Probs
-    values: Scores
-    """Q for each action: its expected gain or, with a discount, its discounted sum of gains per cost."""
-
-
 def output(agent: Agent, networks: Networks, state: State, masks: Sequence[Units] | None = None) -> Output:
-    inputs = encode(agent.encoder, state.cells, state.known)
-    outputs, activations = networks.p_network(networks.p_network.first(inputs), masks)
-    return output_from(agent, outputs, networks.q_network(networks.q_network.summarise(inputs, activations)))
+    """P's probabilities, and Q: each action's gain or, with bootstrapping, its discounted return."""
+    return output_from(agent, *networks(encode(agent.encoder, state.cells, state.known), masks))
 
 
 def output_from(agent: Agent, outputs: Outputs, raw: Scores) -> Output:
@@ -75,12 +68,12 @@ def bound(agent: Agent, probs: Probs) -> Float[Array, ""]:
     return agent.reward.bound(probs)
 
 
-def score(agent: Agent, state: State, values: Scores) -> Scores:
-    """Value per cost. Without a discount the division happens here, so prices can change after training."""
+def score(agent: Agent, state: State, gains: Scores) -> Scores:
+    """Gain per cost. Without bootstrapping the division happens here, so prices can change after training."""
     if agent.settings.bootstrap:
-        return values
-    return gain_per_cost(agent.prices, state, values, agent.settings.overhead)
+        return gains
+    return gain_per_cost(agent.prices, state, gains, agent.settings.overhead)
 
 
 def greedy(agent: Agent, networks: Networks) -> Policy:
-    return lambda state: score(agent, state, output(agent, networks, state).values)
+    return lambda state: score(agent, state, output(agent, networks, state).gains)

@@ -20,7 +20,7 @@ from ol_jax.core.policy import Scores
 from ol_jax.methods.opportunistic.agent import Agent, output, output_from
 from ol_jax.methods.opportunistic.layers import Activations, Kernel, bias_of
 from ol_jax.methods.opportunistic.networks import Networks, Units
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 
 TILE = 32
 """Dead units fill each layer up to a multiple of this, or XLA would pad it anew at every step."""
@@ -45,7 +45,7 @@ def joined(networks: Networks) -> list[JointLayer]:
     return layers
 
 
-def p_first_kernel(layers: Sequence[JointLayer], settings: Settings) -> Kernel:
+def p_first_kernel(layers: Sequence[JointLayer], settings: OpportunisticSettings) -> Kernel:
     """The barrier keeps XLA from reading it out of the flat vector, which it would then have to copy."""
     own = slice(settings.q_widths[0], settings.q_widths[0] + settings.p_widths[0])
     return jax.lax.optimization_barrier(layers[0].kernel)[:, own]
@@ -73,12 +73,12 @@ def joint_outputs(
 def acting_values(agent: Agent, networks: Networks) -> Callable[[State, Sequence[Units] | None], Scores]:
     """The values of `output`, for use at many steps."""
     if platform() == "cpu" or not agent.settings.shared:
-        return lambda state, masks: output(agent, networks, state, masks).values
+        return lambda state, masks: output(agent, networks, state, masks).gains
     layers = joined(networks)
 
     def values(state: State, masks: Sequence[Units] | None) -> Scores:
         inputs = encode(agent.encoder, state.cells, state.known)
-        return output_from(agent, *joint_outputs(agent, layers, inputs, masks)).values
+        return output_from(agent, *joint_outputs(agent, layers, inputs, masks)).gains
 
     return values
 

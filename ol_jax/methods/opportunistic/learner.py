@@ -9,12 +9,13 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ol_jax.core.backend import matmul_precision
+from ol_jax.core.calibration import unweighted
 from ol_jax.core.env import State, offered, reset
 from ol_jax.core.policy import Scores, effective_price, explores, per_cost
 from ol_jax.core.rollout import Episode, Stop, rollout
 from ol_jax.core.sharding import map_devices
 from ol_jax.core.stopping import any_of, by_rule
-from ol_jax.core.task import Label
+from ol_jax.core.task import Label, Probs
 from ol_jax.core.tiles import take
 from ol_jax.methods.opportunistic.agent import Agent, new_networks, output
 from ol_jax.methods.opportunistic.dropout import Bank, as_masks, draw_bank
@@ -23,7 +24,6 @@ from ol_jax.methods.opportunistic.joint import acting_values
 from ol_jax.methods.opportunistic.losses import Losses
 from ol_jax.methods.opportunistic.networks import Networks
 from ol_jax.methods.opportunistic.replay import Replay, add, empty_replay, remember
-from ol_jax.methods.opportunistic.schedule import epsilon
 from ol_jax.methods.opportunistic.transitions import draw_minibatches
 from ol_jax.methods.opportunistic.update import Weights, descend
 
@@ -95,8 +95,12 @@ def _play(
     numbers: Int[Array, " envs"],
 ) -> Episode:
     agent, settings = learner.agent, learner.agent.settings
-    actions, chance = agent.prices.actions, epsilon(settings, round)
+    actions, chance = agent.prices.actions, settings.epsilon_at(round)
     all_masks, values = as_masks(bank, settings.p_widths), acting_values(agent, target)
+
+    def probs(now: State) -> Probs:
+        weighted = output(agent, target, now).probs
+        return weighted if agent.class_weights is None else unweighted(weighted, agent.class_weights)
 
     def episode(sample: Float[Array, " features"], number: Int[Array, ""]) -> Episode:
         def policy(now: State) -> Scores:
@@ -114,7 +118,7 @@ def _play(
         )
         stops: list[Stop] = [lambda now, score: gives_up[now.step]] if settings.random_stops else []
         if agent.rule is not None:
-            stops.append(by_rule(agent.rule, lambda now: output(agent, target, now).probs))
+            stops.append(by_rule(agent.rule, probs))
         exploring = explores(policy, coins < chance, priority)
         return rollout(
             agent.env_params, exploring, sample, learner.budget, stop=any_of(*stops), steps=settings.horizon
@@ -173,7 +177,7 @@ def train_round(
     episodes = play(learner, state, bank, samples, numbers)
     state = admit(learner, state, bank, episodes, labels, samples if settings.reads_whole_rows else None)
     state, parts = update(learner, state, bank)
-    info = RoundInfo(parts, episodes.final.step.sum(), epsilon(settings, state.round))
+    info = RoundInfo(parts, episodes.final.step.sum(), settings.epsilon_at(state.round))
     return state._replace(round=state.round + 1), info
 
 

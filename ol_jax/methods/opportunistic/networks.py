@@ -120,3 +120,10 @@ class Networks(nnx.Module):
     def __init__(self, p_network: PNetwork, q_network: QNetwork) -> None:
         self.p_network = p_network
         self.q_network = q_network
+
+    def __call__(
+        self, inputs: Inputs, masks: Sequence[Units] | None = None
+    ) -> tuple[Outputs, Float[Array, " actions"]]:
+        """P's outputs, and Q's raw output for each action."""
+        outputs, activations = self.p_network(self.p_network.first(inputs), masks)
+        return outputs, self.q_network(self.q_network.summarise(inputs, activations))

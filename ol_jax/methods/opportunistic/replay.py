@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core.env import EnvParams, State
-from ol_jax.core.prices import asking_prices
+from ol_jax.core.env import EnvParams, State, make_state
+from ol_jax.core.prices import segment_any
 from ol_jax.core.rollout import NO_ACTION, Episode
 from ol_jax.core.task import Label
 
@@ -67,17 +67,11 @@ def remember(
 
 def state_after(params: EnvParams, experience: Experience, step: Int[Array, ""]) -> State:
     """The state in which the episode stood after `step` purchases."""
-    prices = params.prices
-    known = experience.known_after <= step
-    owned = jnp.zeros(prices.actions, bool).at[prices.action_of].max(known)
-    return State(
-        cells=jnp.where(known, experience.cells, jnp.nan),
-        known=known,
-        on_sale=experience.offered & ~owned,
-        asking=asking_prices(prices, owned),
-        spent=jnp.sum(jnp.where(jnp.arange(len(experience.paid)) < step, experience.paid, 0)),
-        budget=experience.budget,
-        step=step,
+    prices, known = params.prices, experience.known_after <= step
+    owned = segment_any(known, prices.action_of, prices.actions)
+    spent = jnp.sum(jnp.where(jnp.arange(len(experience.paid)) < step, experience.paid, 0))
+    return make_state(
+        prices, experience.cells, owned, experience.offered, budget=experience.budget, spent=spent, step=step
     )
 
 

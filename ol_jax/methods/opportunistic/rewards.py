@@ -9,39 +9,32 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from ol_jax.core.task import NO_LABEL, Label, Probs
+from ol_jax.core.value_model import entropy, safe_log
 
 Gain = Callable[[Probs, Probs, Label], Float[Array, ""]]
 
 
 class Reward(NamedTuple):
     gain: Gain
-    """Maps (belief before, belief after, label) to a gain. The label may be absent."""
+    """Maps (probabilities before, probabilities after, label) to a gain. The label may be absent."""
     bound: Callable[[Probs], Float[Array, ""]] | None = None
-    """The most that a purchase can be expected to gain from a belief, if that is known."""
+    """The most that a purchase can be expected to gain from these probabilities, if that is known."""
 
 
 def change(before: Probs, after: Probs, label: Label) -> Float[Array, ""]:
-    """The L1 change in certainty: the numerator of equation 7."""
+    """‖Cert(xᵗ) - Cert(xᵗ⁺¹)‖₁: the numerator of equation 7. `policy.per_cost` divides it by the price."""
     return jnp.sum(jnp.abs(after - before))
 
 
 def information(before: Probs, after: Probs, label: Label) -> Float[Array, ""]:
     """KL(after ‖ before), in nats."""
-    return jnp.sum(after * (_log(after) - _log(before)))
+    return jnp.sum(after * (safe_log(after) - safe_log(before)))
 
 
 def loss_fall(before: Probs, after: Probs, label: Label) -> Float[Array, ""]:
-    """The fall in cross-entropy, in nats. With no label, its expectation under the newer belief."""
+    """The fall in cross-entropy, in nats. With no label, its expectation under the newer probabilities."""
     truth = jnp.where(label == NO_LABEL, after, jax.nn.one_hot(label, after.shape[-1]))
-    return jnp.sum(truth * (_log(after) - _log(before)))
-
-
-def entropy(probs: Probs) -> Float[Array, ""]:
-    return -jnp.sum(probs * _log(probs))
-
-
-def _log(probs: Probs) -> Probs:
-    return jnp.log(jnp.maximum(probs, 1e-7))
+    return jnp.sum(truth * (safe_log(after) - safe_log(before)))
 
 
 REWARDS = {

@@ -1,23 +1,20 @@
-"""Everything that a recipe decides. `docs/settings.md` says what each setting does.
+"""The settings of the paper's method, grouped by the code that reads them. A recipe chooses them all."""
 
-Static settings fix shapes or the program. The others are traced: changing them compiles nothing, and a
-batch of them can be vmapped over.
-"""
-
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
 
 import jax
-from annotated_types import Ge, Gt, Le, Lt, MinLen
+import jax.numpy as jnp
+from annotated_types import Ge, Le, Lt, MinLen
+from jaxtyping import Array, Bool, Float, Int
 
-Count = Annotated[int, Ge(0), Lt(2**31)]
-Size = Annotated[int, Ge(1), Lt(2**31)]
-Share = Annotated[float, Ge(0), Le(1)]
-Rate = Annotated[float, Gt(0), Le(1)]
-Decay = Annotated[float, Ge(0), Le(100)]
+from ol_jax.core.settings import Count, Factor, Rate, Settings, Share, Size, static
+
 Widths = Annotated[tuple[Size, ...], MinLen(1)]
 Kernel = Literal["xla", "fused"]
-Balance = Literal["none", "weights", "undersample", "smote"]
+
+RAMP = 0.03
+"""The share of the rounds over which the cosine schedule rises."""
 
 
 class Trial(NamedTuple):
@@ -25,30 +22,17 @@ class Trial(NamedTuple):
 
     reward: str
     sparsity: Share
-    weight_decay: Decay
+    weight_decay: Factor
 
 
-def static() -> Any:
-    return field(metadata={"static": True})
-
-
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    # The market
-    gaps: Literal["charged", "unavailable"] = static()
-    overshoot: bool = static()
-    overhead: Annotated[float, Ge(0), Le(100)]
-    stakes: bool = static()
-    budget: Annotated[float, Ge(0)] | None
+class NetworkSettings:
+    """The inputs and the layers of P and Q."""
 
-    # Encoding
     bins: Count = static()
     cuts: Count = static()
     known_flags: bool = static()
     empty_flags: bool = static()
-
-    # Networks
     p_widths: Widths = static()
     q_widths: Widths = static()
     shared: bool = static()
@@ -56,30 +40,70 @@ class Settings:
     q_reads_dropout: bool = static()
     precision: Literal["float32", "bfloat16"] = static()
 
-    # Reward
+
+@dataclass(frozen=True, kw_only=True)
+class RewardSettings:
+    """Certainty (equation 6), the reward (equation 7), and what Q estimates."""
+
     certainty: Literal["dropout", "softmax"] = static()
     samples: Size = static()
-    kernel: Kernel = field(default="xla", metadata={"static": True})
+    kernel: Kernel = static(default="xla")
     predict_samples: Size = static()
     reward: str = static()
     bounded: bool = static()
     bootstrap: bool = static()
     discount: Share
 
-    # Play
-    seed: Count
+    @property
+    def gamma(self) -> float:
+        """The discount factor of the Q-update, whose key is `discount`."""
+        return self.discount
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleSettings:
+    """The episodes of a round, and what changes from round to round."""
+
     rounds: Size
     envs: Size = static()
     horizon: Size = static()
-    balance: Balance = static()
-    ratio: Annotated[float, Ge(1)] | None = None
     warm_up: Share
     exploration: Share
     epsilon: Rate
     random_stops: bool = static()
-    stop: str | None = field(default=None, metadata={"static": True})
+    learning_rate: Rate
+    schedule: Literal["constant", "steps", "cosine"] = static()
 
-    # Updates
+    def teaches_q(self, round: Int[Array, ""]) -> Bool[Array, ""]:
+        """During the warm-up, purchases are random and only P learns."""
+        return self._progress(round) >= self.warm_up
+
+    def epsilon_at(self, round: Int[Array, ""]) -> Float[Array, ""]:
+        """1 during the warm-up, then falling by a constant factor to its floor (line 2 of Algorithm 1)."""
+        fallen = (self._progress(round) - self.warm_up) / jnp.maximum(self.exploration, 1e-9)
+        return self.epsilon ** jnp.clip(fallen, 0, 1)
+
+    def learning_rate_at(self, round: Int[Array, ""]) -> Float[Array, ""]:
+        progress = self._progress(round)
+        match self.schedule:
+            case "constant":
+                factor = jnp.float32(1)
+            case "steps":
+                factor = jnp.where(progress < 0.6, 1.0, jnp.where(progress < 0.8, 0.1, 0.01))
+            case "cosine":
+                factor = (
+                    jnp.minimum(self._progress(round + 1) / RAMP, 1) * (1 + jnp.cos(jnp.pi * progress)) / 2
+                )
+        return self.learning_rate * factor
+
+    def _progress(self, round: Int[Array, ""]) -> Float[Array, ""]:
+        return jnp.float32(round) / jnp.float32(self.rounds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateSettings:
+    """The minibatches drawn from the replay memory, and the steps taken on them."""
+
     replay_rounds: Size = static()
     updates: Size = static()
     batch: Size = static()
@@ -87,20 +111,22 @@ class Settings:
     candidates: Count = static()
     mask_density: Rate
     early_bias: Annotated[float, Ge(1), Le(100)]
-    learning_rate: Rate
-    schedule: Literal["constant", "steps", "cosine"] = static()
-    weight_decay: Decay
+    weight_decay: Factor
     sparsity: Share
     target_rate: Rate
-
-    # Choices made on held-out rows
-    trials: tuple[Trial, ...] = static()
-    folds: Annotated[int, Ge(1), Le(20)] = static()
-    checks: Annotated[int, Ge(0), Le(1000)] = static()
-    calibrate: bool = static()
-    planner_updates: Count = static()
 
     @property
     def reads_whole_rows(self) -> bool:
         """Whether learning reads cells that were not bought, which only a stored table allows."""
         return self.masked > 0 or self.candidates > 0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class OpportunisticSettings(UpdateSettings, ScheduleSettings, RewardSettings, NetworkSettings, Settings):
+    """All of those, under flat keys, and the choices that the trainer makes on held-out rows."""
+
+    trials: tuple[Trial, ...] = static()
+    folds: Annotated[int, Ge(1), Le(20)] = static()
+    checks: Annotated[int, Ge(0), Le(1000)] = static()
+    planner_updates: Count = static()

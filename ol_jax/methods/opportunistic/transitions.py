@@ -34,10 +34,10 @@ class Minibatch(NamedTuple):
 
     transitions: Transition
     first_episode: Int[Array, ""]
-    """The lessons come from consecutive episodes of the round's shuffle, starting here."""
+    """The transitions come from consecutive episodes of the round's shuffle, starting here."""
     shown: Bool[Array, "actions masked"]
     first_mask: Int[Array, ""]
-    """The lessons take consecutive dropout masks from the bank, starting here."""
+    """The transitions take consecutive dropout masks from the bank, starting here."""
     candidates: Int[Array, " chosen"]
     """The whole batch tries the same actions, which makes their first-layer terms one product."""
 
@@ -123,9 +123,9 @@ def bootstrapped(
     experience = jax.tree.map(lambda leaf: take(leaf, transition.slot), replay.episodes)
     state = state_after(agent.env_params, experience, transition.step + 1)
     action, _ = choose(agent.env_params, greedy(agent, networks), state)
-    ahead = jnp.where(action == NO_ACTION, 0.0, output(agent, target, state).values[action])
+    ahead = jnp.where(action == NO_ACTION, 0.0, output(agent, target, state).gains[action])
     now = per_cost(transition.target, as_cost(agent.prices, experience.paid[transition.step]))
-    return transition._replace(target=now + agent.settings.discount * ahead)
+    return transition._replace(target=now + agent.settings.gamma * ahead)
 
 
 def _shown(

@@ -23,8 +23,7 @@ from ol_jax.methods.opportunistic.joint import joined, p_first_kernel
 from ol_jax.methods.opportunistic.losses import Losses, joint_losses, lasso, losses
 from ol_jax.methods.opportunistic.networks import Networks
 from ol_jax.methods.opportunistic.replay import Replay
-from ol_jax.methods.opportunistic.schedule import learning_rate, teaches_q
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.methods.opportunistic.transitions import Minibatch, Minibatches, bootstrapped, cells_of
 
 Flat = Float[Array, " weights"]
@@ -49,8 +48,8 @@ def descend(
 ) -> tuple[Weights, Losses]:
     """One step for each minibatch. The losses are their means."""
     settings, is_joint = agent.settings, _is_joint(agent.settings)
-    optimiser = optax.adamw(learning_rate(settings, round), weight_decay=settings.weight_decay)
-    q_weight = teaches_q(settings, round).astype(jnp.float32)
+    optimiser = optax.adamw(settings.learning_rate_at(round), weight_decay=settings.weight_decay)
+    q_weight = settings.teaches_q(round).astype(jnp.float32)
     masks_from = consecutive_masks(bank, settings.p_widths, settings.batch + settings.masked)
     flatten, as_layers, as_networks = _flattening(weights.networks, is_joint)
 
@@ -86,7 +85,7 @@ def descend(
     return weights, jax.tree.map(lambda leaf: leaf.sum() / settings.updates, sums)
 
 
-def _is_joint(settings: Settings) -> bool:
+def _is_joint(settings: OpportunisticSettings) -> bool:
     """On a CPU, the joint network's zeros cost more than its fewer products save."""
     one_pass = (
         settings.shared and settings.q_reads_dropout and not (settings.bounded or settings.reads_whole_rows)

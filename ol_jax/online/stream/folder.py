@@ -5,8 +5,6 @@ of predictions was, and begins a new journal. To resume is to replay the journal
 stand, even where a replay on another device would round its way to different ones.
 """
 
-import csv
-import io
 import json
 import os
 import time
@@ -24,10 +22,10 @@ from ol_jax.data.cells import Column
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
-from ol_jax.inference.predictions import as_text, joined, money
+from ol_jax.inference.predictions import csv_lines
 from ol_jax.inference.user_code import UserCode
 from ol_jax.online.stream.arrivals import StreamRows
-from ol_jax.online.stream.process import Answer, StreamLoop
+from ol_jax.online.stream.process import StreamLoop
 from ol_jax.online.stream.replays import Taken, beyond
 from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
 from ol_jax.storage.folder import RunFolder
@@ -108,7 +106,7 @@ class StreamFolder:
         """Checkpoint, and make the folder a run that the other commands can read."""
         self.checkpoint()
         if self.process.learner is not None:
-            runs.save(RunFolder(self.path), self.process.model, None)
+            runs.save(RunFolder(self.path), self.process.model, None, self.process.terms.recipe)
 
     def checkpoint(self) -> None:
         self._generation += 1
@@ -123,27 +121,22 @@ class StreamFolder:
         self._saved_at = time.monotonic()
 
     def _apply(self, table: Table, emit: Callable[[str], None]) -> None:
-        arrivals, lines, done = StreamRows.of_file(self.process.terms, table), [], 0
+        arrivals, answers, done = StreamRows.of_file(self.process.terms, table), [], 0
         try:
             for answer in self.process.take(arrivals):
                 done += 1
                 if answer is not None and not answer.is_repeat:
-                    lines.append(self._line(answer))
+                    answers.append(answer)
         finally:
             same, part = self.taken == self._ever, table.part(0, done)
             self.taken = self.taken.and_also(part, self._keys)
             self._ever = self.taken if same else self._ever.and_also(part, self._keys)
+            columns = self.process.columns([answer.sample for answer in answers])
+            lines = csv_lines({"id": [answer.id for answer in answers], **columns})
             lines, self._answered = lines[self._answered :], max(self._answered - len(lines), 0)
             with (self.path / PREDICTIONS).open("a", encoding="utf-8", newline="") as file:
                 file.writelines(lines)
             emit("".join(lines))
-
-    def _line(self, answer: Answer) -> str:
-        sample, text = answer.sample, io.StringIO()
-        acquired = joined(self.process.terms.prices.features_of(sample.purchases))
-        cells = as_text(answer.id), as_text(sample.prediction or ""), f"{sample.certainty:.6g}"
-        csv.writer(text, lineterminator="\n").writerow([*cells, money(sample.cost), as_text(acquired)])
-        return text.getvalue()
 
     @property
     def _journal(self) -> Path:

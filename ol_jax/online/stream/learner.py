@@ -3,62 +3,124 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from ol_jax.core import env
 from ol_jax.core.backend import Program, map_stacked
-from ol_jax.core.policy import epsilon_greedy
-from ol_jax.core.rollout import NO_ACTION, Episode, rollout
-from ol_jax.core.stopping import StopRule
+from ol_jax.core.env import EnvParams
+from ol_jax.core.policy import Policy, epsilon_greedy, random_order
+from ol_jax.core.rollout import NO_ACTION, Episode, Stop, decide, never, rollout
 from ol_jax.data.encoding import inputs_of_actions
-from ol_jax.inference import policy as inference
-from ol_jax.inference.model import Cells, Model, in_tiles
-from ol_jax.inference.policy import Engine, Limits
+from ol_jax.inference.model import Model, agent_of, ensemble_of
+from ol_jax.inference.policy import Advice, PolicyParams, make_policy, probs
 from ol_jax.inference.user_code import UserCode, with_code
 from ol_jax.methods.opportunistic import learner as core
-from ol_jax.methods.opportunistic.dropout import Bank
+from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.methods.opportunistic.learner import Learner, LearnerState
 from ol_jax.methods.opportunistic.networks import Networks
 from ol_jax.online.stream.memory import Sample
 
 
 class Played(NamedTuple):
-    purchases: Int[Any, "rows steps"]
-    paid: Int[Any, "rows steps"]
-    probs: Float[Any, "rows classes"] | None
+    """What one sample bought or, with a leading axis, several. During the warm-up there are no `probs`."""
+
+    purchases: Int[Any, "*rows steps"]
+    paid: Int[Any, "*rows steps"]
+    probs: Float[Any, "*rows classes"] | None
+
+
+class Draw(NamedTuple):
+    """What tells one sample's policy from another's."""
+
+    seed: UInt32[Any, "*rows"]
+    budget: Int[Any, "*rows"]
+    min_gain_per_cost: Float[Any, "*rows"]
+
+
+class Actor(NamedTuple):
+    """The policy as it stands: ε-greedy on `members` or, during the warm-up, random."""
+
+    env: EnvParams
+    key: PRNGKeyArray
+    epsilon: Float[ArrayLike, ""] = 1.0
+    params: PolicyParams | None = None
+    members: Networks | None = None
+
+
+@Program
+def play(actor: Actor, cells: Float[Array, "rows features"], draws: Draw) -> Played:
+    """A row's purchases depend on its own cells and draw, and on nothing else in the batch."""
+    params = _current(actor)
+
+    def episode(sample: Float[Array, " features"], draw: Draw) -> Played:
+        policy, stop = _policy(actor, params, draw)
+        purchases, paid, final = rollout(actor.env, policy, sample, draw.budget, stop=stop)
+        return Played(purchases, paid, params and probs(params, final))
+
+    return jax.vmap(episode)(cells, draws)
+
+
+@Program
+def advise(actor: Actor, states: env.State, draws: Draw) -> Advice:
+    """One step of `play`, for samples whose cells are fetched."""
+    params = _current(actor)
+
+    def step(state: env.State, draw: Draw) -> Advice:
+        unused: Any = None
+        action = decide(actor.env, *_policy(actor, params, draw), state)
+        return Advice(action, unused, unused, probs(params, state) if params else unused)
+
+    return jax.vmap(step)(states, draws)
+
+
+def _current(actor: Actor) -> PolicyParams | None:
+    if actor.params is None or actor.members is None:
+        return None
+    return replace(
+        actor.params, value_model=cast(Ensemble, actor.params.value_model).with_members(actor.members)
+    )
+
+
+def _policy(actor: Actor, params: PolicyParams | None, draw: Draw) -> tuple[Policy, Stop]:
+    key, actions = jax.random.fold_in(actor.key, draw.seed), actor.env.prices.actions
+    if params is None:
+        return random_order(key, actions), never
+    policy, stop = make_policy(params, draw.min_gain_per_cost)
+    return epsilon_greedy(key, policy, actor.epsilon, actions), stop
 
 
 class OnlineLearner:
     """Every member of the model goes on learning from the same episodes."""
 
     def __init__(self, model: Model, budget: float | None, confidence: float | None, code: UserCode) -> None:
-        self._start, self._rule, self.settings = model, code.stop, model.settings
-        self.schema, self.decide, agent = model.schema, model.decide, model.engine.agent
-        units, key = np.int32(model.prices.budget(budget)), jax.random.key(model.settings.seed)
-        level: Any = None if confidence is None else np.float32(confidence)
-        self._limits = jax.device_put(Limits(units, np.float32(0), level))  # type: ignore[arg-type]
+        self._start, agent = replace(model, rule=code.stop), agent_of(model)
+        self.schema, self.decide, self.settings = model.schema, model.decide, agent.settings
+        self._params = jax.device_put(self._start.stopping_at(confidence))
+        units, key = jnp.int32(model.prices.budget(budget)), jax.random.key(model.settings.seed)
         inputs_of = inputs_of_actions(model.encoder, agent.prices)
-        self._learner = jax.device_put(Learner(with_code(agent, code), inputs_of, self._limits.budget, key))
-        self.states: LearnerState = _init(self._learner, model.members)
+        self._learner = jax.device_put(
+            Learner(with_code(agent, code, model.class_weights), inputs_of, units, key)
+        )
+        self.states: LearnerState = _init(self._learner, ensemble_of(model).members)
 
     @property
     def model(self) -> Model:
-        return replace(self._start, members=jax.tree.map(np.asarray, self.states.target))
+        members = jax.tree.map(np.asarray, self.states.target)
+        ensemble = Ensemble.of(self._learner.agent, members, ensemble_of(self._start).bank)
+        return replace(self._start, value_model=ensemble)
+
+    def actor(self, epsilon: float) -> Actor:
+        return Actor(
+            self._params.env, self._learner.key, np.float32(epsilon), self._params, self.states.target
+        )
 
     def class_weight(self, label: str) -> float:
         return float(self._start.class_weights[self.schema.classes.index(label)])
-
-    def play(self, cells: Cells, seeds: UInt32[np.ndarray, " rows"], epsilon: float) -> Played:
-        """A row's purchases depend on its own cells and seed, and on nothing else in the batch."""
-        fixed = self._start.engine, self._start.bank, self.states.target, self._limits, self._learner.key
-        play = partial(_play, *fixed, np.float32(epsilon), rule=self._rule)
-        tiles = in_tiles(play, cells, seeds, size=self.settings.envs)
-        return Played(*map(np.concatenate, zip(*tiles, strict=True)))
 
     def learn(self, samples: Sequence[Sample]) -> None:
         """One round, from `settings.envs` labelled samples."""
@@ -76,30 +138,6 @@ class OnlineLearner:
 def _init(learner: Learner, members: Networks) -> LearnerState:
     blank = core.init(learner, jnp.zeros(len(learner.agent.prices.action_of)), jnp.int32(0))
     return jax.vmap(lambda networks: blank._replace(networks=networks, target=networks))(members)
-
-
-@partial(Program, static_argnames="rule")
-def _play(
-    engine: Engine,
-    bank: Bank,
-    members: Networks,
-    limits: Limits,
-    key: PRNGKeyArray,
-    epsilon: Float[Array, ""],
-    cells: Float[Array, "rows features"],
-    seeds: UInt32[Array, " rows"],
-    rule: StopRule | None,
-) -> Played:
-    narrowed = None if engine.narrowed is None else inference.narrow_members(members, bank)
-    engine, params = engine._replace(members=members, narrowed=narrowed), engine.agent.env_params
-    policy, stop = inference.make_policy(engine, limits, rule)
-
-    def episode(sample: Float[Array, " features"], seed: UInt32[Array, ""]) -> Episode:
-        exploring = epsilon_greedy(jax.random.fold_in(key, seed), policy, epsilon, params.prices.actions)
-        return rollout(params, exploring, sample, limits.budget, stop=stop)
-
-    purchases, paid, final = jax.vmap(episode)(cells, seeds)
-    return Played(purchases, paid, inference.probs(engine, final.cells, final.known))
 
 
 @Program

@@ -3,24 +3,29 @@
 import warnings
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, Self
 
+import jax
 import numpy as np
-from jaxtyping import Int
 
+from ol_jax.core.env import State
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.names import listing, match
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.inference.mean_cost import uniform_hash
-from ol_jax.inference.model import Cells, Model
+from ol_jax.inference.mean_cost import Paced, Threshold, uniform_hash
+from ol_jax.inference.model import Cells, Model, env_params, map_rows
+from ol_jax.inference.policy import Advice
+from ol_jax.inference.predictions import Columns
 from ol_jax.inference.user_code import NO_CODE, UserCode, check, require
+from ol_jax.online.session import Ledger, Session, Supply
 from ol_jax.online.stream import warm_up
 from ol_jax.online.stream.arrivals import StreamRows
-from ol_jax.online.stream.exploration import Exploration
-from ol_jax.online.stream.learner import OnlineLearner, Played
+from ol_jax.online.stream.control import Exploration, Pacing
+from ol_jax.online.stream.learner import Actor, Draw, OnlineLearner, Played, advise, play
 from ol_jax.online.stream.memory import Memory, Sample, Tally
 from ol_jax.online.stream.recency import Recency
 from ol_jax.online.stream.settings import ROUND, adapted, new_settings
@@ -46,6 +51,7 @@ class Progress:
     epsilon: float = 0.0
     """Changes only when the networks do, so that rows can be played ahead."""
     warm_up_labels: Counter[str] = field(default_factory=Counter)
+    pacing: Pacing = field(default_factory=Pacing)
 
 
 class StreamLoop:
@@ -64,9 +70,17 @@ class StreamLoop:
             check(code, terms.prices.arrays(), max(len(terms.classes), 2))
 
     @classmethod
-    def begin(cls, terms: StreamConfig, trained: Model | None, code: UserCode) -> Self:
-        """A new stream, which may go on from a model that was not trained as one."""
-        return cls(terms, trained and adapted(trained, terms), code)
+    def begin(
+        cls, terms: StreamConfig, trained: Model | None, code: UserCode, threshold: Threshold | None = None
+    ) -> Self:
+        """A new stream, which may go on from a model that was not trained as one.
+
+        `threshold` is the one under which that model meets the mean cost, if it is known.
+        """
+        process = cls(terms, trained and adapted(trained, terms), code)
+        if threshold is not None:  # JSON cannot spell infinity.
+            process.progress.pacing.start = replace(threshold, low_cost=min(threshold.low_cost, 1e20))
+        return process
 
     @property
     def model(self) -> Model:
@@ -76,11 +90,19 @@ class StreamLoop:
         return self._warmed_up()[0].model
 
     @property
+    def paced(self) -> Paced | None:
+        mean_cost = self.terms.mean_cost
+        return None if mean_cost is None else Paced(mean_cost, self.progress.pacing.threshold)
+
+    @property
     def schema(self) -> Schema | None:
         return None if self.learner is None else self.learner.schema
 
-    def take(self, arrivals: StreamRows) -> Iterator[Answer | None]:
-        """Answer each row in turn, with None for a label on its own. A bad row raises, harming nothing."""
+    def take(self, arrivals: StreamRows, fetched: Mapping[str, Played] = {}) -> Iterator[Answer | None]:
+        """Answer each row in turn, with None for a label on its own. A bad row raises, harming nothing.
+
+        The samples in `fetched` have made their purchases already.
+        """
         memory, tally = self.progress.memory, self.progress.tally
         ahead, rounds, played = range(0), -1, None
         for row, (given, label) in enumerate(zip(arrivals.ids, arrivals.labels, strict=True)):
@@ -96,31 +118,44 @@ class StreamLoop:
                 if label is not None and id not in memory.withheld:
                     self._offer(id, label)
                 yield Answer(id, memory.held[id], is_repeat=True)
+            elif id in fetched:
+                sample = self._answer(arrivals, row, arrivals.cells(self.schema, row, 1)[0], fetched[id])
+                self._hold(id, sample, label)
+                yield Answer(id, sample, is_repeat=False)
             else:
                 if played is None or row not in ahead or rounds != self.rounds:
                     cells = arrivals.cells(self.schema, row, ROUND)
                     ahead, rounds = range(row, row + len(cells)), self.rounds
-                    played = self.play(cells, self.ids_ahead(arrivals.ids[row : ahead.stop]))
-                sample = self._answer(arrivals, row, cells[row - ahead.start], played, row - ahead.start)
+                    played = self._play(cells, arrivals.ids[row : ahead.stop])
+                sample = self._answer(arrivals, row, cells[row - ahead.start], played[row - ahead.start])
                 self._hold(id, sample, label)
                 yield Answer(id, sample, is_repeat=False)
 
-    def ids_ahead(self, given: Sequence[str]) -> list[str]:
-        """Rows with no id are numbered from 1 through the whole stream."""
-        return [id or str(self.progress.tally.samples + 1 + offset) for offset, id in enumerate(given)]
+    def fetch(self, ids: Sequence[str], supply: Supply) -> dict[str, Played]:
+        """Buy for samples whose cells `supply` fetches. Nothing changes until `take` is given the result."""
+        step, draws = partial(advise, self._actor()), self._draws(ids)
+        ledgers = [
+            Ledger(self.terms.prices, self.settings, self.terms.prices.money(units)) for units in draws.budget
+        ]
 
-    def play(self, cells: Cells, ids: Sequence[str]) -> Played:
-        """What these samples would buy now. This changes nothing."""
-        seeds = np.array([zlib.crc32(id.encode()) for id in ids], np.uint32)
-        if self.learner is None:
-            return warm_up.play_at_random(self.terms, self.settings, cells, seeds)
-        return self.learner.play(cells, seeds, self.progress.epsilon)
+        def advisor(states: State, positions: list[int]) -> Advice:
+            return map_rows(step, states, Draw(*(each[positions] for each in draws)), size=ROUND)
 
-    def known(self, purchases: Int[np.ndarray, " steps"]) -> list[int]:
-        prices = self.terms.prices.on_host
-        owned = prices.full == 0
-        owned[purchases[purchases != NO_ACTION]] = True
-        return np.flatnonzero(owned[prices.action_of]).tolist()
+        session = Session(ledgers, advisor)
+        session.run(supply)
+        bought = session.purchases()
+        return dict(
+            zip(ids, _each(Played(bought.purchases, bought.paid, session.advice().probs)), strict=True)
+        )
+
+    def columns(self, samples: Sequence[Sample]) -> Columns:
+        """The table of predictions."""
+        answers = {
+            name: [getattr(one, name) for one in samples] for name in ("prediction", "certainty", "cost")
+        }
+        return answers | {
+            "acquired": [tuple(self.terms.prices.features_of(one.purchases)) for one in samples]
+        }
 
     def label(self, id: str, label: str) -> None:
         """The first label of a sample counts, whenever it comes."""
@@ -140,10 +175,33 @@ class StreamLoop:
             if not self.terms.frozen:
                 self._learn(sample, label)
 
-    def _answer(self, arrivals: StreamRows, row: int, cells: np.ndarray, played: Played, at: int) -> Sample:
-        purchases, number = played.purchases[at], self.progress.tally.samples + 1
-        bought, known = purchases[purchases != NO_ACTION].tolist(), self.known(purchases)
-        cost = self.terms.prices.money(played.paid[at].sum())
+    def _play(self, cells: Cells, given: Sequence[str]) -> list[Played]:
+        """What these samples would buy now. Those with no id are numbered from 1 through the whole stream."""
+        ids = [id or str(self.progress.tally.samples + 1 + offset) for offset, id in enumerate(given)]
+        return _each(map_rows(partial(play, self._actor()), cells, self._draws(ids), size=ROUND))
+
+    def _actor(self) -> Actor:
+        if self.learner is None:
+            return Actor(env_params(self.terms.prices, self.settings), jax.random.key(self.settings.seed))
+        return self.learner.actor(self.progress.epsilon)
+
+    def _draws(self, ids: Sequence[str]) -> Draw:
+        terms, prices = self.terms, self.terms.prices
+        budgets, thresholds = np.full(len(ids), prices.budget(terms.budget), np.int32), np.zeros(len(ids))
+        if terms.mean_cost is not None and self.learner is None:
+            budgets[[self._chance(id, "buys") >= terms.buying_share for id in ids]] = prices.units(
+                prices.required
+            )
+        elif terms.mean_cost is not None:
+            thresholds = self.progress.pacing.threshold.for_rows(np.array(ids))
+        seeds = np.array([zlib.crc32(id.encode()) for id in ids], np.uint32)
+        return Draw(seeds, budgets, thresholds.astype(np.float32))
+
+    def _answer(self, arrivals: StreamRows, row: int, cells: np.ndarray, played: Played) -> Sample:
+        purchases, number = played.purchases, self.progress.tally.samples + 1
+        bought = purchases[purchases != NO_ACTION].tolist()
+        known = np.flatnonzero(self.terms.prices.known(purchases[None])).tolist()
+        cost = self.terms.prices.money(played.paid.sum())
         if self.learner is None or played.probs is None:
             labels = self.progress.warm_up_labels
             commonest, count = labels.most_common(1)[0] if labels else (None, 0)
@@ -151,7 +209,7 @@ class StreamLoop:
             return Sample(number, values, bought, cost, commonest, count / (labels.total() + 1))
         for feature in arrivals.unseen(row, known):
             self._warn_once(f"unseen {feature}", arrivals.tell_unseen(row, feature))
-        probs, cues = played.probs[at], None
+        probs, cues = played.probs, None
         if self.terms.recency and not self.terms.frozen:
             seen = self.recency.next_cues(probs)
             probs, cues = self.recency.probs(seen), seen.tolist()
@@ -200,7 +258,10 @@ class StreamLoop:
                 age = progress.tally.samples - sample.number
                 self.recency.learn(np.array(sample.cues), self._classes.index(label), age)
                 sample.cues = None
+            rounds = self.rounds
             self._study(self.learner, sample, progress.memory.ready)
+            if self.terms.mean_cost is not None and self.rounds > rounds:
+                progress.pacing.adjust(self.terms.mean_cost, progress.tally.samples, progress.tally.spent)
             progress.epsilon = progress.epsilon if progress.memory.ready else self._epsilon()
 
     def _study(self, learner: OnlineLearner, sample: Sample, ready: list[Sample]) -> None:
@@ -258,3 +319,8 @@ class StreamLoop:
         if topic not in self._warned:
             self._warned.add(topic)
             warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def _each(played: Played) -> list[Played]:
+    probs = [None] * len(played.paid) if played.probs is None else played.probs
+    return list(map(Played, played.purchases, played.paid, probs))

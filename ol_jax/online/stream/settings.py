@@ -5,8 +5,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ol_jax.errors import InputError
-from ol_jax.inference.model import Model
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.inference.model import Model, agent_of, ensemble_of
+from ol_jax.methods.opportunistic.ensemble import Ensemble
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.online.stream.terms import StreamConfig
 from ol_jax.training.recipes import Shape
 from ol_jax.training.resolve import resolve
@@ -42,7 +43,7 @@ SMALL_ROUNDS = {
 """What `tuned` changes on a stream."""
 
 
-def new_settings(terms: StreamConfig, classes: int = 2) -> Settings:
+def new_settings(terms: StreamConfig, classes: int = 2) -> OpportunisticSettings:
     shape = _shape(terms, classes)
     recipe = resolve(terms.recipe, shape, {"planner_updates": 0, "calibrate": False} | terms.settings)
     return resolve(terms.recipe, shape, asdict(recipe) | _changes(recipe, terms))
@@ -53,13 +54,15 @@ def adapted(model: Model, terms: StreamConfig) -> Model:
     model.schema.require_classes("A stream", "Use `predict`, or live cases.")
     if model.settings.balance in ("undersample", "smote"):  # Its class weights carry on the same tilt.
         model = replace(model, settings=replace(model.settings, balance="weights", ratio=None))
+    agent, ensemble = agent_of(model), ensemble_of(model)
     stored = asdict(model.settings)
     settings = resolve(
-        "tuned", _shape(terms, len(model.schema.classes)), stored | _changes(model.settings, terms)
+        "tuned", _shape(terms, len(model.schema.classes)), stored | _changes(agent.settings, terms)
     )
     if fixed := [key for key in BUILT_IN if getattr(settings, key) != stored[key]]:
         raise InputError(f"A trained model cannot change its {fixed[0]}. Leave that setting out.")
-    return replace(model, settings=settings)
+    ensemble = Ensemble.of(replace(agent, settings=settings), ensemble.members, ensemble.bank)
+    return replace(model, settings=settings, value_model=ensemble)
 
 
 def _shape(terms: StreamConfig, classes: int) -> Shape:
@@ -68,7 +71,7 @@ def _shape(terms: StreamConfig, classes: int) -> Shape:
     )
 
 
-def _changes(settings: Settings, terms: StreamConfig) -> dict[str, Any]:
+def _changes(settings: OpportunisticSettings, terms: StreamConfig) -> dict[str, Any]:
     """`paper` keeps the size of its replay, and its replayed rows a transition."""
     shorter = settings.envs * settings.horizon / (ROUND * terms.max_purchases)
     scaled = {

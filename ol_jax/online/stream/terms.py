@@ -33,11 +33,15 @@ class StreamConfig:
     label_delay: int = 0
     label_share: float = 1.0
     """These two hold back the labels of a file, to try out what late and scarce ones would do."""
+    mean_cost: float | None = None
 
     def __post_init__(self) -> None:
         check_confidence(self.confidence)
         self.prices.budget(self.budget)
         faults = {
+            "The mean cost does not cover the required features. Raise it.": (
+                self.mean_cost is not None and not self.mean_cost >= self.prices.required
+            ),
             "The memory must hold at least one sample.": self.memory < 1,
             "The warm-up must last at least one sample.": self.warm_up is not None and self.warm_up < 1,
             "A label delay cannot be negative.": self.label_delay < 0,
@@ -60,6 +64,17 @@ class StreamConfig:
         return max(int(np.sum(np.cumsum(cheapest) <= self.prices.budget(self.budget))), 1)
 
     @property
+    def buying_share(self) -> float:
+        """The share of the warm-up's samples that spend their budget, so that all keep the mean cost."""
+        most, least = min(self.budget or math.inf, self.prices.total), self.prices.required
+        return (
+            1.0
+            if self.mean_cost is None or self.mean_cost >= most
+            else (self.mean_cost - least) / (most - least)
+        )
+
+    @property
     def warm_up_samples(self) -> int:
         share = 1.0 if not self.budget else min(self.budget / max(self.prices.total, 1e-30), 1.0)
+        share = max(share * self.buying_share, 1e-9)
         return self.warm_up or min(max(math.ceil(VALUES_EACH / share), 200), 2000, self.memory)

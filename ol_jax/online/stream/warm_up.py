@@ -4,18 +4,14 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import jax
 import numpy as np
 import pyarrow as pa
-from jaxtyping import Array, Float, Float32, Int, PRNGKeyArray, UInt32
+from jaxtyping import Float32
 
 from ol_jax.core.backend import Program
 from ol_jax.core.calibration import Calibration
-from ol_jax.core.env import EnvParams
-from ol_jax.core.policy import random_order
-from ol_jax.core.rollout import Episode, rollout
 from ol_jax.data import roles
 from ol_jax.data.cells import Column, in_order
 from ol_jax.data.encoding import fit_encoder
@@ -24,43 +20,17 @@ from ol_jax.data.schema import NO_LABEL, Feature, Rows, Schema
 from ol_jax.data.spelling import decimal_mark
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.inference.model import Cells, Model, in_tiles, new_agent
+from ol_jax.inference.model import Model, new_agent
 from ol_jax.methods.opportunistic.agent import new_networks
 from ol_jax.methods.opportunistic.dropout import draw_bank
-from ol_jax.methods.opportunistic.model import stack
-from ol_jax.methods.opportunistic.settings import Settings
-from ol_jax.online.stream.learner import Played
+from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
 from ol_jax.online.stream.memory import Sample
-from ol_jax.online.stream.settings import ROUND, new_settings
+from ol_jax.online.stream.settings import new_settings
 from ol_jax.online.stream.terms import StreamConfig
 from ol_jax.preprocessing.imbalance.remedies import class_weights
 from ol_jax.training.calibrate import KNOTS
 
 _new_networks = Program(new_networks)
-
-
-def play_at_random(
-    terms: StreamConfig, settings: Settings, gaps: Cells, seeds: UInt32[np.ndarray, " rows"]
-) -> Played:
-    params = EnvParams(terms.prices.on_host, settings.gaps == "charged", settings.overshoot)
-    play = partial(_play, params, terms.prices.budget(terms.budget), jax.random.key(settings.seed))
-    purchases, paid = map(np.concatenate, zip(*in_tiles(play, gaps, seeds, size=ROUND), strict=True))
-    return Played(purchases, paid, None)
-
-
-@Program
-def _play(
-    params: EnvParams,
-    budget: int,
-    key: PRNGKeyArray,
-    gaps: Float[Array, "rows features"],
-    seeds: UInt32[Array, " rows"],
-) -> tuple[Int[Array, "rows steps"], Int[Array, "rows steps"]]:
-    def episode(sample: Float[Array, " features"], seed: UInt32[Array, ""]) -> Episode:
-        policy = random_order(jax.random.fold_in(key, seed), params.prices.actions)
-        return rollout(params, policy, sample, budget)
-
-    return jax.vmap(episode)(gaps, seeds)[:2]
 
 
 def classes_of(terms: StreamConfig, samples: Sequence[Sample]) -> tuple[str, ...]:
@@ -85,15 +55,16 @@ def first_model(terms: StreamConfig, samples: Sequence[Sample]) -> tuple[Model, 
     flags = settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
     encoder = fit_encoder(schema, rows, np.ones(len(rows)), *flags, bought=known)
     networks_key, bank_key = jax.random.split(jax.random.key(settings.seed))
-    members = stack([_new_networks(new_agent(schema, terms.prices, settings, encoder), networks_key)])
+    agent = new_agent(schema, terms.prices, settings, encoder)
     bank = draw_bank(bank_key, settings.p_widths, settings.dropout, settings.predict_samples)
+    ensemble = Ensemble.of(agent, stack([_new_networks(agent, networks_key)]), bank)
     weights = class_weights(rows.class_sizes(len(classes)) + 1, settings.balance)
     calibration = Calibration(weights.astype(np.float32), np.ones(KNOTS, np.float32))
     read = [
         replace(sample, values=as_values(cells, list(sample.values)))
         for sample, cells in zip(samples, rows.cells, strict=True)
     ]
-    return Model(schema, terms.prices, settings, encoder, members, bank, calibration), read
+    return Model(schema, terms.prices, settings, encoder, ensemble, calibration), read
 
 
 def as_values(cells: Float32[np.ndarray, " features"], known: list[int]) -> dict[int, float | str | None]:

@@ -21,12 +21,12 @@ from ol_jax.data.encoding import inputs_of_actions
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.tuning import Variant
-from ol_jax.inference.model import in_tiles
+from ol_jax.inference.model import agent_of, ensemble_of, in_tiles
 from ol_jax.inference.trace import Purchases
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.certainty import softmax_certainty
+from ol_jax.methods.opportunistic.ensemble import mean_over
 from ol_jax.methods.opportunistic.gains import InputsOf, first_layer_term
-from ol_jax.methods.opportunistic.model import mean_over
 from ol_jax.methods.opportunistic.networks import Networks
 
 VALUES = 8
@@ -34,10 +34,10 @@ STATES_A_TILE = 2**13
 
 
 def exhaustive(comparison: Comparison) -> list[Variant]:
-    model, agent = comparison.model, comparison.model.engine.agent
+    model, agent = comparison.model, agent_of(comparison.model)
     inputs_of, values = inputs_of_actions(agent.encoder, agent.prices), _typical_values(comparison)
     budget = model.prices.budget(comparison.ladder[-1])
-    search = partial(_buy, agent, inputs_of, model.engine.members, values, budget)
+    search = partial(_buy, agent, inputs_of, ensemble_of(model).members, values, budget)
     size = max(STATES_A_TILE // (VALUES * len(model.prices.actions)), 1)
 
     def buy(rows: Rows) -> Purchases:

@@ -21,7 +21,7 @@ from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.tuning import Variant
-from ol_jax.inference.model import in_tiles
+from ol_jax.inference.model import agent_of, in_tiles
 from ol_jax.inference.trace import Trace
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.research.baselines.trade_offs import Method, Scalar, cosine, sweep
@@ -61,7 +61,7 @@ class Radin(nnx.Module):
 
 
 def radin(comparison: Comparison) -> list[Variant]:
-    agent = comparison.model.engine.agent
+    agent = agent_of(comparison.model)
 
     def run(network: Radin, rows: Rows) -> Trace:
         tiles = in_tiles(partial(_predict, agent, network), rows.cells)

@@ -25,7 +25,7 @@ from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.tuning import Variant
-from ol_jax.inference.model import in_tiles
+from ol_jax.inference.model import agent_of, in_tiles
 from ol_jax.inference.trace import Purchases, Trace
 from ol_jax.methods.opportunistic.agent import Agent, new_networks
 from ol_jax.methods.opportunistic.networks import Networks
@@ -46,7 +46,7 @@ class Training(NamedTuple):
 
 
 def rl_based(comparison: Comparison) -> list[Variant]:
-    model, agent = comparison.model, comparison.model.engine.agent
+    model, agent = comparison.model, agent_of(comparison.model)
 
     def run(networks: Networks, trade_off: float, budget: int, rows: Rows) -> Trace:
         tiles = in_tiles(partial(_predict, agent, networks, trade_off, np.int32(budget)), rows.cells)

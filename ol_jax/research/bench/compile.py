@@ -13,7 +13,7 @@ from jax.stages import Traced
 from ol_jax.core.backend import Program, compiling_for
 from ol_jax.inference import policy as inference
 from ol_jax.inference.model import ROWS_A_TILE
-from ol_jax.methods.opportunistic.settings import Kernel, Settings
+from ol_jax.methods.opportunistic.settings import Kernel, OpportunisticSettings
 from ol_jax.research.bench import h100
 from ol_jax.research.bench.certainty import default_states, fast, random_problem
 from ol_jax.research.bench.flops import traced_flops
@@ -67,12 +67,11 @@ def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
             "certainty, XLA": (xla, xla),
             "certainty, fused": (fused, xla),
         }
-    engine = Trainer(dataset, replace(settings, checks=0)).ensemble().engine
+    params = Trainer(dataset, replace(settings, checks=0)).ensemble().params
     tile = dataset.test.cells[:ROWS_A_TILE]
-    limits = inference.Limits(jnp.zeros(len(tile), int), None, None)
     with compiling_for("gpu"):
-        buying = inference.buy.jitted.trace(*h100.shapes(engine, tile, limits))
-        predicting = inference.believe_rows.jitted.trace(*h100.shapes(engine, tile, tile > 0))
+        buying = inference.buy.jitted.trace(*h100.shapes(params, tile, jnp.zeros(len(tile), int)))
+        predicting = inference.probs_of_rows.jitted.trace(*h100.shapes(params, tile, tile > 0))
         programs |= {"buying": (buying, buying), "predicting": (predicting, predicting)}
         compiled = {name: h100.compiled(traced) for name, (traced, _) in programs.items()}
         launched, fused_kernel = h100.launches(compiled["round"]), h100.registers(fused, "certainty")
@@ -100,7 +99,7 @@ def _round(trainer: Trainer) -> Traced:
     return member.round_program.jitted.trace(*h100.shapes(*member.round_shapes()))
 
 
-def _certainty(net: str, settings: Settings, kernel: Kernel) -> Traced:
+def _certainty(net: str, settings: OpportunisticSettings, kernel: Kernel) -> Traced:
     """As `bench certainty` runs it."""
     program = Program(partial(fast, samples=1000, precision=settings.precision, kernel=kernel))
     return program.jitted.trace(*h100.shapes(*random_problem(TABLE_1[net], default_states())))

@@ -11,7 +11,7 @@ from ol_jax.research.bench.machine import Machine, machine, on_cpu, peak_flops_p
 from ol_jax.research.bench.problems import paper_trainers
 from ol_jax.research.bench.rivals import parted, try_torch
 from ol_jax.research.bench.timing import Rate, measure
-from ol_jax.research.sweep.batch import Batch
+from ol_jax.training.batch import Batch
 from ol_jax.training.recipes import TABLE_1
 from ol_jax.training.trainer import Trainer
 

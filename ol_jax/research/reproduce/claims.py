@@ -11,7 +11,8 @@ from scipy import stats
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.draws import Draws, row_weights
 from ol_jax.evaluation.metrics import Bin, Estimate, calibration_error, reliability
-from ol_jax.inference.model import Model
+from ol_jax.inference.model import Model, agent_of, ensemble_of
+from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.research.baselines.registry import BASELINES
 from ol_jax.research.reproduce.arms import BUDGET_SHARES
 from ol_jax.research.reproduce.problems import Problem
@@ -112,17 +113,15 @@ def purchase_places(problem: Problem, model: Model, samples: int) -> Float[np.nd
 
 def reliability_bins(problem: Problem, model: Model) -> dict[str, tuple[Bin, ...]]:
     """One network, with and without dropout, on test rows drawn as in training and stopped at random."""
-    rows, settings = problem.dataset.test, model.settings
+    rows, agent, members = problem.dataset.test, agent_of(model), ensemble_of(model).members
     rows = rows.take(Draws(row_weights(rows.labels, model.class_weights), (0,))(0, CALIBRATION_STATES))
     purchases = model.buy(rows.cells).purchases
     lengths = np.random.default_rng(0).integers(1, purchases.shape[1] + 1, (len(rows), 1))
     known = model.known(np.where(np.arange(purchases.shape[1]) < lengths, purchases, NO_ACTION))
 
-    def bins(model: Model) -> tuple[Bin, ...]:
-        probs = model.probs(rows.cells, known) * model.class_weights
+    def bins(ensemble: Ensemble) -> tuple[Bin, ...]:
+        probs = replace(model, value_model=ensemble).probs(rows.cells, known) * model.class_weights
         return reliability(probs.max(1) / probs.sum(1), probs.argmax(1) == rows.labels)
 
-    return {
-        "MC dropout": bins(replace(model, bank=draw_masks(settings, settings.samples))),
-        "Softmax": bins(replace(model, settings=replace(settings, certainty="softmax"))),
-    }
+    sampled = Ensemble.of(agent, members, draw_masks(agent.settings, agent.settings.samples))
+    return {"MC dropout": bins(sampled), "Softmax": bins(replace(sampled, narrowed=None))}

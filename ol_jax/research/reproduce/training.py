@@ -11,18 +11,17 @@ import numpy as np
 from ol_jax.data.draws import Draws, row_weights
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.metrics import area_under
-from ol_jax.files import remove, replacing
+from ol_jax.files import replacing
 from ol_jax.inference.model import Model
 from ol_jax.preprocessing.imbalance.remedies import class_weights
 from ol_jax.research.reproduce import workers
 from ol_jax.research.reproduce.arms import ARMS
 from ol_jax.research.reproduce.problems import Problem
-from ol_jax.research.sweep.batch import Batch
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training import runs
+from ol_jax.training import driver, runs
+from ol_jax.training.batch import Batch
 from ol_jax.training.checkpoints import restore, rounds_saved
 from ol_jax.training.config import Config
-from ol_jax.training.loop import Alone, take_rounds
 from ol_jax.training.trainer import Trainer
 
 CHECK_ROWS, CHECK_PREFIXES = 1024, 12
@@ -56,7 +55,7 @@ def _side_by_side(problem: Problem, folders: Sequence[RunFolder], is_watched: bo
     ]
     for run, trainer in zip(folders, trainers, strict=True):
         restore(run, trainer)
-    lockstep, settings = Batch(trainers) if len(trainers) > 1 else Alone(trainers[0]), trainers[0].settings
+    batch, settings = Batch(trainers) if len(trainers) > 1 else trainers[0], trainers[0].settings
     due = {
         round(settings.rounds * (check + 1) / problem.checks) for check in range(problem.checks * is_watched)
     }
@@ -64,19 +63,16 @@ def _side_by_side(problem: Problem, folders: Sequence[RunFolder], is_watched: bo
 
     def go_on() -> bool:
         if (done := trainers[0].rounds_done) in due:
-            if isinstance(lockstep, Batch):
-                lockstep.gather()
+            if isinstance(batch, Batch):
+                batch.gather()
             for run, trainer in zip(folders, trainers, strict=True):
                 scores = progress(run) | {done * settings.envs: _scores(problem, trainer.model(), rows)}
                 with replacing(_progress_file(run)) as file:
                     file.write(json.dumps(scores).encode())
         return not workers.stop.is_set()
 
-    if not take_rounds(folders, lockstep, go_on, CHECKPOINT_EVERY):
+    if not driver.train(batch, folders, go_on, CHECKPOINT_EVERY):
         raise KeyboardInterrupt
-    for run, trainer in zip(folders, trainers, strict=True):
-        run.write_model(trainer.model())
-        remove(run.checkpoints)
 
 
 def _check_rows(problem: Problem) -> Rows:

@@ -13,7 +13,7 @@ from ol_jax.errors import InputError
 from ol_jax.files import PARTIAL, remove, replacing
 from ol_jax.inference.user_code import NO_CODE, UserCode
 from ol_jax.io.price_files import read_prices
-from ol_jax.methods.opportunistic.settings import Settings
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.research.sweep.grid import Grid, Point
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
@@ -26,7 +26,7 @@ class Job(NamedTuple):
     point: Point
     run: RunFolder
     dataset: Dataset
-    settings: Settings
+    settings: OpportunisticSettings
 
 
 class SweepFolder:

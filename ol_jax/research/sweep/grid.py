@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from ol_jax.core.settings import Count
 from ol_jax.errors import InputError
-from ol_jax.methods.opportunistic.settings import Count
 from ol_jax.training.config import Config, config_from, read_config, read_fields
 from ol_jax.training.resolve import parse_assignments
 

@@ -1,7 +1,6 @@
 """Training a sweep's runs in as few batches as their programs and the memory allow."""
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -9,15 +8,13 @@ from typing import Any
 import jax
 import psutil
 
-from ol_jax.errors import InputWarning
-from ol_jax.files import remove
 from ol_jax.inference.user_code import UserCode
-from ol_jax.research.sweep.batch import Batch, program_of
 from ol_jax.research.sweep.folder import Job
-from ol_jax.training.checkpoints import Checkpointer, restore, rounds_saved
+from ol_jax.training import driver
+from ol_jax.training.batch import Batch, program_of
+from ol_jax.training.checkpoints import restore, rounds_saved
 from ol_jax.training.devices import Devices
-from ol_jax.training.loop import take_rounds
-from ol_jax.training.trainer import Diverged, Trainer
+from ol_jax.training.trainer import Trainer
 
 Watch = Callable[[Sequence[Job], Batch], Any]
 """Gives a context for one batch, which yields the function that says after each round whether to go on."""
@@ -44,25 +41,9 @@ def train_all(
             restore(job.run, trainer)
             trainer.state = jax.device_get(trainer.state)  # One device may not hold them all.
         with watch(own, batch) as go_on:
-            if not take_rounds([job.run for job in own], batch, go_on, checkpoint_every):
+            if not driver.train(batch, [job.run for job in own], go_on, checkpoint_every):
                 return False
-        # Finishing takes one run at a time, and must not lose the others if it is cut short.
-        with Checkpointer() as checkpointer:
-            for job, trainer in zip(own, batch.trainers, strict=True):
-                if len(own) > 1 and (job.settings.calibrate or job.settings.planner_updates):
-                    checkpointer.save(job.run, trainer.rounds_done, trainer.state)
-        for job, trainer in zip(own, batch.trainers, strict=True):
-            finish(job, trainer)
     return True
-
-
-def finish(job: Job, trainer: Trainer) -> None:
-    try:
-        job.run.write_model(trainer.model())
-        remove(job.run.checkpoints)
-    except Diverged:
-        warnings.warn(f"{job.point.name} diverged, and is left out.", InputWarning, stacklevel=2)
-    del trainer.state
 
 
 def _batches(

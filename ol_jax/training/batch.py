@@ -54,10 +54,6 @@ class Batch:
         self.gather()
         return [trainer.state for trainer in self.trainers]
 
-    def agree(self, *facts: bool) -> list[bool]:
-        """Each process has batches of its own."""
-        return list(facts)
-
     def bytes_a_device(self) -> int:
         """As the compiler counts them. Stepping then uses the same compilation."""
         used: Any = self._stack.traced().lower().compile().memory_analysis()

@@ -1,0 +1,65 @@
+"""The interface between a method and everything else: class probabilities and gains, from a state."""
+
+from typing import Literal, NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ol_jax.core.env import State
+from ol_jax.core.task import Probs
+
+Gains = Float[Array, " actions"]
+GainUnit = Literal["nats", "per_cost", "other"]
+
+
+class ValueModel(Protocol):
+    """What a method learns. It is a pytree of arrays, and its functions are written for one sample.
+
+    Policies, stopping, calibration, live cases, evaluation and export need nothing else. Two more members
+    are optional:
+
+    - `gain_unit`: "nats" if a gain is a fall in the entropy of `probs`, which lets the policy weigh it
+      against the cost of errors; "per_cost" if it is already divided by the price.
+    - `output(state)`: both results as an `Output`, where one pass gives them sooner than two.
+
+    Example:
+        >>> class Prior(NamedTuple):
+        ...     shares: Array
+        ...     importances: Array
+        ...
+        ...     def probs(self, state):
+        ...         return self.shares
+        ...
+        ...     def gains(self, state):
+        ...         return self.importances
+    """
+
+    def probs(self, state: State) -> Probs:
+        """The probability of each class or, in regression, of each range of the target."""
+
+    def gains(self, state: State) -> Gains:
+        """What each action is expected to gain, before its price is counted."""
+
+
+class Output(NamedTuple):
+    """A model's gains in one state, with the probabilities from which they were estimated."""
+
+    probs: Probs
+    gains: Gains
+
+
+def output_of(model: ValueModel, state: State) -> Output:
+    return model.output(state) if hasattr(model, "output") else Output(model.probs(state), model.gains(state))
+
+
+def gain_unit(model: ValueModel) -> GainUnit:
+    return getattr(model, "gain_unit", "other")
+
+
+def entropy(probs: Probs) -> Float[Array, ""]:
+    """In nats. No purchase can be expected to gain more information than this."""
+    return -jnp.sum(probs * safe_log(probs))
+
+
+def safe_log(probs: Probs) -> Probs:
+    return jnp.log(jnp.maximum(probs, 1e-7))

@@ -1,0 +1,70 @@
+"""What a stream adjusts as it goes: how often it buys at random, and how much gain it asks of a purchase."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ol_jax.inference.mean_cost import Threshold
+
+FAST, SLOW = 100, 2000
+"""The labels over which the recent and the usual error rates are averaged."""
+SIGMAS = 4.0
+ON_DRIFT = 0.3
+HALF_LIFE = 200
+"""In labels, since exploring teaches nothing without them."""
+REPAY_WITHIN = 200
+"""Samples, over which spending above the mean cost is made good."""
+MAX_OCTAVES = 20
+
+
+@dataclass
+class Exploration:
+    """ε has a floor, and rises after drift, which an EWMA chart on the errors finds (Ross et al., 2012)."""
+
+    boost: float = 0.0
+    recent: float = 0.0
+    usual: float = 0.0
+    labels: int = 0
+    """Since the last drift."""
+
+    def epsilon(self, floor: float) -> float:
+        return max(floor, self.boost)
+
+    def drifted(self, wrong: bool) -> bool:
+        """Count one outcome, and say whether the error rate has now risen beyond chance."""
+        self.labels += 1
+        self.boost *= 0.5 ** (1 / HALF_LIFE)
+        self.recent += (wrong - self.recent) / min(self.labels, FAST)
+        self.usual += (wrong - self.usual) / min(self.labels, SLOW)
+        variance = max(self.usual * (1 - self.usual), 1 / FAST) / (2 * FAST - 1)
+        if self.recent <= self.usual + SIGMAS * math.sqrt(variance):
+            return False
+        self.boost, self.labels = max(self.boost, ON_DRIFT), 0
+        return True
+
+
+@dataclass
+class Pacing:
+    """Holds a mean cost while the networks change, by integral control of the log of `min_gain_per_cost`."""
+
+    start: Threshold = field(default_factory=lambda: Threshold(0.02))
+    octaves: float = 0.0
+    samples: int = 0
+    spent: float = 0.0
+    """These two are the totals at the last adjustment."""
+
+    @property
+    def threshold(self) -> Threshold:
+        start, factor = self.start, 2**self.octaves
+        return replace(start, low_cost=start.low_cost * factor, high_cost=start.high_cost * factor)
+
+    def adjust(self, mean_cost: float, samples: int, spent: float) -> None:
+        if (new := samples - self.samples) and mean_cost:
+            debt = (spent - mean_cost * samples) / REPAY_WITHIN
+            target = mean_cost - np.clip(debt, -mean_cost / 2, mean_cost / 2)
+            excess = min((spent - self.spent) / new / target - 1, 1)
+            self.octaves = float(
+                np.clip(self.octaves + excess * min(new / 32, 0.5), -MAX_OCTAVES, MAX_OCTAVES)
+            )
+            self.samples, self.spent = samples, spent
