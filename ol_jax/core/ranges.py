@@ -1,4 +1,4 @@
-"""Reading a number, and how sure it is, from a belief over ranges of the target.
+"""Reading a number, and how sure it is, from probabilities over ranges of the target.
 
 These functions take NumPy's arrays as well as JAX's, with any leading axes.
 """

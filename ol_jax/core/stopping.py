@@ -13,7 +13,7 @@ from ol_jax.core.rollout import Stop
 from ol_jax.core.task import Probs
 
 StopRule = Callable[[State, Probs], Bool[Array, ""]]
-"""The form that a user's own rule takes: whether to stop in a state, given what is believed there."""
+"""The form that a user's own rule takes: whether to stop in a state, given the probabilities there."""
 
 
 def by_rule(rule: StopRule, probs: Callable[[State], Probs]) -> Stop:

@@ -1,4 +1,4 @@
-"""A task gives the loss, and turns network outputs into a belief."""
+"""A task gives the loss, and turns network outputs into probabilities."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -14,7 +14,7 @@ BUMPS = ((3.0, 0.15), (1.0, 0.04), (0.5, 1e-3))
 
 Outputs = Float[Array, " outputs"]
 Probs = Float[Array, " outputs"]
-"""What is thought of the target. The mean of several beliefs is a belief (equation 6)."""
+"""A distribution over the classes or, in regression, over ranges of the target."""
 Label = Shaped[Array, ""]
 
 
@@ -31,7 +31,7 @@ class Task(Protocol):
 
 @dataclass(frozen=True)
 class Classification:
-    """A belief is the probability of each class."""
+    """A softmax over the classes, with the cross-entropy as its loss."""
 
     classes: int
 
@@ -51,10 +51,10 @@ class Classification:
 
 @dataclass(frozen=True)
 class Regression:
-    """A belief is the probability of each range of a number, so it may be skewed or have several peaks.
+    """A probability for each range of a number, so the forecast may be skewed or have several peaks.
 
     Each output raises a broad bump of ranges with a fine tip. What is learned of one range thus carries over
-    to its neighbours, and a sharp belief can still be had.
+    to its neighbours, and a sharp forecast can still be had.
     """
 
     outputs: int

@@ -1,4 +1,4 @@
-"""Fits the temperature of a model's beliefs, for each number of known features, on validation rows."""
+"""Fits the temperature of a model's probabilities, for each number of known features, on validation rows."""
 
 from dataclasses import replace
 
@@ -28,8 +28,8 @@ def calibrate(model: Model, rows: Rows) -> Model:
     if not states[-1][1].all() and model.settings.gaps == "charged":  # A wide table's budgets end early.
         everything = np.ones(rows.cells.shape, bool)
         states.append((model.probs(rows.cells, everything), everything))
-    beliefs, known = map(np.concatenate, zip(*states, strict=True))
-    tilted = np.log(beliefs.astype(np.float64) + 1e-30) + log_weights
+    probs, known = map(np.concatenate, zip(*states, strict=True))
+    tilted = np.log(probs.astype(np.float64) + 1e-30) + log_weights
     shares = np.asarray(Program(jax.vmap(lambda known: knot_shares(known, KNOTS)))(known), np.float64)
     labels = np.tile(rows.labels, len(states))[:, None]
 

@@ -80,12 +80,12 @@ def _round(work: Workload, kernel: Kernel) -> Round:
     first = np.random.default_rng(0).standard_normal((work.states, work.widths[0]), np.float32)
     bank = _draw_bank(jax.random.key(0), work.widths, work.dropout, work.samples)
 
-    def beliefs(
+    def estimate(
         p_network: PNetwork, bank: Bank, first: Float[Array, "states units"]
     ) -> Float[Array, "states classes"]:
         return dropout_certainty(Classification(work.classes), p_network, bank, work.precision, kernel)(first)
 
-    return partial(Program(beliefs), *jax.device_put((p_network, bank, first)))
+    return partial(Program(estimate), *jax.device_put((p_network, bank, first)))
 
 
 def _seconds(round: Round) -> float:

@@ -9,6 +9,7 @@ import pytest
 from ol_jax.core import env
 from ol_jax.core.encoder import encode
 from ol_jax.core.task import NO_LABEL
+from ol_jax.inference.user_code import UserCode
 from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic.dropout import as_masks, draw_bank
 from ol_jax.methods.opportunistic.gains import candidate_gains, episode_gains
@@ -179,3 +180,12 @@ def test_a_bounded_q_learns_a_mean_gain_and_stays_in_range_when_that_is_negative
     useful, harmful = jax.lax.fori_loop(0, 2000, lambda _, raw: raw - slope(raw), jnp.zeros(2))
     assert jax.nn.sigmoid(useful) * np.log(3) == pytest.approx(0.1, abs=1e-3)
     assert harmful == pytest.approx(MIN_LOGIT, abs=0.5)
+
+
+def test_a_stopping_rule_sees_probabilities_without_the_class_weights(clinic):
+    """Untrained, P gives each class about a third, and without the weights the commonest has far more."""
+    settings, cells = quick_paper(clinic, random_stops=False, stop="own:rule"), clinic.train.cells[:50]
+    trainer = Trainer(clinic, settings, UserCode(stop=lambda state, probs: probs[0] > 4 * probs[2]))
+    learner, state = trainer.members[0].learner, trainer.state[0].learning
+    episodes = jax.jit(core.play)(learner, state, core.bank_of_round(learner, 0), cells, jnp.arange(50))
+    assert np.median(episodes.final.step) == 1  # The required purchase.

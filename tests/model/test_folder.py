@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 
 import ol_jax
+from ol_jax import load
 from ol_jax.errors import InputError
 from ol_jax.storage.folder import FORMAT, RunFolder
 from ol_jax.training import runs
 from ol_jax.training.checkpoints import restore
 from ol_jax.training.config import Config, read_config
+from ol_jax.training.driver import fit
 from ol_jax.training.trainer import Trainer
+from tests.probes import quick_paper
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -131,3 +134,10 @@ def test_a_run_of_every_format_opens_whole(version):
     assert trainer.rounds_done == expected["checkpoint"]
     trainer.step()
     assert np.isfinite(trainer.ensemble().run(run.rows("test").cells).probs).all()
+
+
+def test_a_loaded_run_names_its_recipe_and_what_overrode_it(clinic, tmp_path):
+    runs.save(RunFolder(tmp_path), fit(clinic, quick_paper(clinic, rounds=2)), clinic, "paper")
+    loaded = load(tmp_path)
+    assert (loaded.recipe, loaded.settings["rounds"]) == ("paper", 2)
+    assert "dropout" not in loaded.settings

@@ -185,3 +185,15 @@ def test_a_higher_floor_on_recall_is_reached_at_a_higher_cost(model, fresh):
     assert costs[0] < costs[1]
     with pytest.raises(InputError, match="No way of running"):
         operating_point(model, Constraints(budget=0.1, min_recall={1: 0.9, 2: 0.9}), lambda: fresh)
+
+
+def test_an_order_of_the_users_own_still_stops_at_the_least_gain_per_cost(model, clinic):
+    cells, priorities = clinic.test.cells, -np.arange(len(clinic.prices.actions))
+    costs = [model.run(cells, priorities=priorities, min_gain_per_cost=x).cost.mean() for x in (0, 0.02, 1e6)]
+    assert costs[0] > costs[1] > costs[2] == pytest.approx(clinic.prices.required)
+
+
+def test_the_fingerprint_tells_discounts_and_required_features_apart(model):
+    optional = replace(model.prices, entries=tuple(replace(p, required=False) for p in model.prices.entries))
+    others = [model.with_prices(prices) for prices in (optional, model.prices.without_discounts())]
+    assert len({each.fingerprint for each in (model, *others)}) == 3

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax import InputError, InputWarning, Stream
+from ol_jax import UNAVAILABLE, InputError, InputWarning, OpportunisticClassifier, Stream
 from ol_jax.online.stream.control import Exploration
 from ol_jax.online.stream.recency import Recency
 from tests import probes
@@ -164,3 +164,18 @@ def test_a_stream_of_format_1_opens_whole():
     assert (stream.tally.labelled, stream.tally.unmatched_labels) == (56, 0)
     expected = np.loadtxt(SAMPLES / "stream-format-1.txt")
     np.testing.assert_allclose(stream.predict(X[:5]).certainty, expected, atol=1e-4)
+
+
+def test_a_stream_and_partial_fit_keep_the_models_mean_cost():
+    model = OpportunisticClassifier(probes.PATIENT_COSTS, mean_cost=4.73, settings=probes.QUICK).fit(X, Y)
+    assert Stream(model).run(X, Y).cost.mean() == pytest.approx(4.73, rel=0.15)
+    assert model.partial_fit(X, Y).trace(X).cost.mean() == pytest.approx(4.73, rel=0.3)
+
+
+def test_what_is_unavailable_is_not_charged(whole):
+    def fetch(name, ids):
+        return [UNAVAILABLE] * len(ids) if name == "lab" else X.loc[ids, name]
+
+    answers = Stream(whole[0].model, frozen=True).acquire(range(20), fetch)
+    assert all("lab" not in names for names in answers.acquired)
+    assert answers.cost.max() == 3

@@ -62,21 +62,21 @@ def narrow(p_network: PNetwork, bank: Bank, dtype: DTypeLike = jnp.float32) -> N
 def certainty(
     task: Task, narrowed: Narrowed, first: Float[Array, "states units"]
 ) -> Float[Array, "states outputs"]:
-    """The mean belief over the dropout samples, from the outputs of P's first layer."""
+    """The mean softmax over the dropout samples, from the outputs of P's first layer."""
     samples, kept = narrowed.first_kept.shape
     size = max(size for size in range(1, tiling().samples + 1) if samples % size == 0)
     block = max(BLOCK // kept, -(-len(first) // MAX_BLOCKS), 1) if size == 1 else len(first)
     blocks = [first[start : start + block] for start in range(0, len(first), block)]
     activations = [jax.nn.relu(own).astype(narrowed.kernels[0].dtype).T for own in blocks]
 
-    def beliefs(tile: Narrowed, units: Float[Array, "units states"]) -> Float[Array, "outputs states"]:
+    def summed(tile: Narrowed, units: Float[Array, "units states"]) -> Float[Array, "outputs states"]:
         def probs(sample: Narrowed) -> Float[Array, "outputs states"]:
-            return _beliefs(task, sample.kernels, sample.biases, take(units, sample.first_kept))
+            return _probs(task, sample.kernels, sample.biases, take(units, sample.first_kept))
 
         return probs(tile) if size == 1 else jax.vmap(probs)(tile).sum(0)
 
     def add_tile(totals: list[Array], tile: Narrowed) -> tuple[list[Array], None]:
-        return [total + beliefs(tile, units) for total, units in zip(totals, activations, strict=True)], None
+        return [total + summed(tile, units) for total, units in zip(totals, activations, strict=True)], None
 
     tiles = narrowed
     if size > 1:  # A batch of one would turn each plain product into a slower, batched one.
@@ -90,12 +90,12 @@ def certainty(
 def softmax_certainty(
     task: Task, p_network: PNetwork, first: Float[Array, "states units"]
 ) -> Float[Array, "states outputs"]:
-    """The belief of P without dropout: what figure 5 compares MC dropout with."""
+    """The softmax of P without dropout: what figure 5 compares MC dropout with."""
     kernels = [layer.kernel[...].T for layer in p_network.rest]
-    return _beliefs(task, kernels, [bias_of(layer) for layer in p_network.rest], jax.nn.relu(first).T).T
+    return _probs(task, kernels, [bias_of(layer) for layer in p_network.rest], jax.nn.relu(first).T).T
 
 
-def _beliefs(
+def _probs(
     task: Task,
     kernels: Sequence[Float[Array, "fan_out fan_in"]],
     biases: Sequence[Float[Array, " fan_out"]],

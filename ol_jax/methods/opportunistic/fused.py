@@ -83,7 +83,7 @@ def fused_certainty(
 
 
 def _add_samples(activations: Ref, packed: Packed, totals: Ref) -> None:
-    """One program: the sum of a tile's beliefs over a group of samples."""
+    """One program: the sum of a tile's probabilities over a group of samples."""
     states, outputs = totals.shape
     tile = [activations[:, block] for block in _blocks(activations.shape[1])]
 

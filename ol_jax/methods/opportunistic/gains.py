@@ -58,16 +58,16 @@ def episode_gains(
         estimate = partial(softmax_certainty, agent.task, p_network)
 
     def gains(
-        episode: Episode, beliefs: Float[Array, "states outputs"], label: Label
+        episode: Episode, probs: Float[Array, "states outputs"], label: Label
     ) -> Float[Array, " steps"]:
-        gained = jax.vmap(agent.reward.gain, (0, 0, None))(beliefs[:-1], beliefs[1:], label)
+        gained = jax.vmap(agent.reward.gain, (0, 0, None))(probs[:-1], probs[1:], label)
         return jnp.where(episode.purchases == NO_ACTION, 0.0, gained)
 
     def tile(batch: tuple[Episode, Label]) -> Float[Array, "episodes steps"]:
         episodes, labels = batch
         paths = jax.vmap(partial(path_firsts, agent, inputs_of, p_network))(episodes)
-        beliefs = estimate(paths.reshape(-1, paths.shape[-1]))
-        return jax.vmap(gains)(episodes, beliefs.reshape(*paths.shape[:2], -1), labels)
+        probs = estimate(paths.reshape(-1, paths.shape[-1]))
+        return jax.vmap(gains)(episodes, probs.reshape(*paths.shape[:2], -1), labels)
 
     return map_tiles(tile, (episodes, labels), tiling().path_states // (episodes.purchases.shape[1] + 1))
 

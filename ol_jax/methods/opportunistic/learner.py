@@ -168,14 +168,17 @@ def train_round(
     samples: Float[Array, "envs features"],
     labels: Label,
 ) -> tuple[LearnerState, RoundInfo]:
-    """Play a batch of samples, admit their labels and learn. Jit it with `state` donated."""
+    """Algorithm 1, for a batch of samples in place of one. Jit it with `state` donated."""
     settings = learner.agent.settings
     chex.assert_shape(samples, (settings.envs, len(learner.agent.prices.action_of)))
     chex.assert_equal_shape_prefix([samples, labels], 1)
     numbers = state.round * settings.envs + jnp.arange(settings.envs)
     bank = bank_of_round(learner, state.round)
+    # Lines 2 to 14 and 18: buy ε-greedily until the budget is spent, or a rule says stop.
     episodes = play(learner, state, bank, samples, numbers)
+    # Lines 15 and 16: reward each purchase by the change in certainty, and push it to the replay memory.
     state = admit(learner, state, bank, episodes, labels, samples if settings.reads_whole_rows else None)
+    # Lines 21 and 22: update P, Q and the target network on minibatches from the replay memory.
     state, parts = update(learner, state, bank)
     info = RoundInfo(parts, episodes.final.step.sum(), settings.epsilon_at(state.round))
     return state._replace(round=state.round + 1), info

@@ -1,4 +1,7 @@
-"""The losses of P and Q on a minibatch (section 3.2)."""
+"""The losses of P and Q on a minibatch (section 3.2): cross-entropy, and (Q(s, a) - target)².
+
+The target is the purchase's gain or, with a discount factor, `q_target`.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,9 +12,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ol_jax.core.encoder import encode
-from ol_jax.core.rollout import NO_ACTION
+from ol_jax.core.env import State
+from ol_jax.core.rollout import NO_ACTION, choose
 from ol_jax.core.task import Probs
-from ol_jax.methods.opportunistic.agent import Agent, bound
+from ol_jax.methods.opportunistic.agent import Agent, bound, greedy, output
 from ol_jax.methods.opportunistic.gains import InputsOf, candidate_gains
 from ol_jax.methods.opportunistic.joint import JointLayer, joint_outputs, picked
 from ol_jax.methods.opportunistic.layers import (
@@ -30,10 +34,19 @@ MIN_LOGIT = -10.0
 
 
 class Losses(NamedTuple):
-    """Of a whole minibatch, or each lesson's part of that."""
+    """Of a whole minibatch, or each transition's part of that."""
 
     p: Float[Array, "*batch"]
     q: Float[Array, "*batch"]
+
+
+def q_target(
+    agent: Agent, networks: Networks, target: Networks, reward: Float[Array, ""], next_state: State
+) -> Float[Array, ""]:
+    """r + gamma · Q_target(s', argmax Q(s', ·)): the Q-update, in its double form. At an episode's end, r."""
+    next_action, _ = choose(agent.env_params, greedy(agent, networks), next_state)
+    next_value = output(agent, target, next_state).gains[next_action]
+    return reward + agent.settings.gamma * jnp.where(next_action == NO_ACTION, 0.0, next_value)
 
 
 def losses(
@@ -44,7 +57,7 @@ def losses(
     cells: Cells,
     masks: Sequence[Activations],
 ) -> Losses:
-    """P learns from the lessons that have a label; Q from those with an action, and from the candidates."""
+    """P learns from transitions with a label; Q from those with an action, and from the candidates."""
     settings, transitions, candidates = agent.settings, minibatch.transitions, minibatch.candidates
     inputs = encode(agent.encoder, cells.values, cells.known)
     first = affine(networks.p_network.first, inputs)
@@ -58,19 +71,19 @@ def losses(
     )
     frozen, first = jax.lax.stop_gradient((networks.p_network, first))
     outputs, activations = p_outputs(frozen, first)
-    beliefs = jax.vmap(agent.task.probs, 1, 1)(outputs)
+    probs = jax.vmap(agent.task.probs, 1, 1)(outputs)
     summary = q_summary(networks.q_network, inputs, dropped if settings.q_reads_dropout else activations)
     error = jax.vmap(partial(_error, agent), -1, -1)
 
     kernel, bias = q_head(networks.q_network, transitions.action)
-    q_loss = error(jnp.sum(kernel * summary, axis=0) + bias, transitions.target, beliefs)
+    q_loss = error(jnp.sum(kernel * summary, axis=0) + bias, transitions.target, probs)
     q_loss = jnp.where(transitions.action == NO_ACTION, 0, q_loss)
     if settings.candidates:
         revealed = inputs_of[candidates]
-        gains = candidate_gains(agent, frozen, first, beliefs, cells.values, transitions.label, revealed)
+        gains = candidate_gains(agent, frozen, first, probs, cells.values, transitions.label, revealed)
         on_sale = cells.offered[candidates] & ~cells.known[agent.encoder.feature[revealed[:, 0]]]
         kernel, bias = q_head(networks.q_network, candidates)
-        q_loss += jnp.sum(error(product(kernel, summary) + bias[:, None], gains, beliefs), 0, where=on_sale)
+        q_loss += jnp.sum(error(product(kernel, summary) + bias[:, None], gains, probs), 0, where=on_sale)
     return Losses(p_loss, q_loss / (rows * (1 + settings.candidates)))
 
 

@@ -1,4 +1,10 @@
-"""What a purchase was worth, before its price is counted."""
+"""The reward of a purchase (equation 7), and two others that can stand in for it.
+
+    r = ‖Cert(xᵗ) - Cert(xᵗ⁺¹)‖ / c
+
+Each function here is a numerator, the gain. Q learns gains, and the policy divides them by the price c of
+the moment, so one model serves any price list.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

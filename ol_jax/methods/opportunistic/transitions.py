@@ -6,13 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
-from ol_jax.core.policy import as_cost, per_cost
-from ol_jax.core.rollout import NO_ACTION, choose
+from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.task import Label
 from ol_jax.core.tiles import take
-from ol_jax.methods.opportunistic.agent import Agent, greedy, output
-from ol_jax.methods.opportunistic.networks import Networks
-from ol_jax.methods.opportunistic.replay import Replay, state_after
+from ol_jax.methods.opportunistic.agent import Agent
+from ol_jax.methods.opportunistic.replay import Replay
 
 
 class Transition(NamedTuple):
@@ -114,18 +112,6 @@ def cells_of(agent: Agent, shuffled: Shuffled, minibatch: Minibatch) -> Cells:
         shown = offered & jnp.pad(minibatch.shown, [(0, 0), (agent.settings.batch, 0)])
         known |= take(shown, agent.prices.action_of)
     return Cells(values, known, offered)
-
-
-def bootstrapped(
-    agent: Agent, networks: Networks, target: Networks, replay: Replay, transition: Transition
-) -> Transition:
-    """With the gain per cost as its target, plus the target network's value of the policy's next action."""
-    experience = jax.tree.map(lambda leaf: take(leaf, transition.slot), replay.episodes)
-    state = state_after(agent.env_params, experience, transition.step + 1)
-    action, _ = choose(agent.env_params, greedy(agent, networks), state)
-    ahead = jnp.where(action == NO_ACTION, 0.0, output(agent, target, state).gains[action])
-    now = per_cost(transition.target, as_cost(agent.prices, experience.paid[transition.step]))
-    return transition._replace(target=now + agent.settings.gamma * ahead)
 
 
 def _shown(

@@ -15,16 +15,18 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int
 
 from ol_jax.core.backend import platform
+from ol_jax.core.policy import as_cost, per_cost
 from ol_jax.core.sharding import spread
+from ol_jax.core.tiles import take
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.dropout import Bank, consecutive_masks
 from ol_jax.methods.opportunistic.gains import InputsOf
 from ol_jax.methods.opportunistic.joint import joined, p_first_kernel
-from ol_jax.methods.opportunistic.losses import Losses, joint_losses, lasso, losses
+from ol_jax.methods.opportunistic.losses import Losses, joint_losses, lasso, losses, q_target
 from ol_jax.methods.opportunistic.networks import Networks
-from ol_jax.methods.opportunistic.replay import Replay
+from ol_jax.methods.opportunistic.replay import Replay, state_after
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
-from ol_jax.methods.opportunistic.transitions import Minibatch, Minibatches, bootstrapped, cells_of
+from ol_jax.methods.opportunistic.transitions import Minibatch, Minibatches, Transition, cells_of
 
 Flat = Float[Array, " weights"]
 
@@ -65,7 +67,7 @@ def descend(
         transitions = spread(minibatch.transitions)
         if settings.bootstrap:
             transitions = jax.vmap(
-                partial(bootstrapped, agent, as_networks(flat), as_networks(target), replay)
+                partial(_bootstrapped, agent, as_networks(flat), as_networks(target), replay)
             )(transitions)
         minibatch = minibatch._replace(transitions=transitions)
         batch = minibatch, cells_of(agent, minibatches.shuffled, minibatch), masks_from(minibatch.first_mask)
@@ -83,6 +85,15 @@ def descend(
     (end, sums), _ = jax.lax.scan(step, (start, zeros), minibatches.each)
     weights = jax.tree.map(lambda leaf: as_networks(leaf) if leaf.ndim else leaf, end)
     return weights, jax.tree.map(lambda leaf: leaf.sum() / settings.updates, sums)
+
+
+def _bootstrapped(
+    agent: Agent, networks: Networks, target: Networks, replay: Replay, transition: Transition
+) -> Transition:
+    experience = jax.tree.map(lambda leaf: take(leaf, transition.slot), replay.episodes)
+    reward = per_cost(transition.target, as_cost(agent.prices, experience.paid[transition.step]))
+    next_state = state_after(agent.env_params, experience, transition.step + 1)
+    return transition._replace(target=q_target(agent, networks, target, reward, next_state))
 
 
 def _is_joint(settings: OpportunisticSettings) -> bool:

@@ -23,7 +23,7 @@ from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.methods.opportunistic.learner import Learner, LearnerState
 from ol_jax.methods.opportunistic.networks import Networks
-from ol_jax.online.stream.memory import Sample
+from ol_jax.online.stream.memory import HeldSample
 
 
 class Played(NamedTuple):
@@ -122,7 +122,7 @@ class OnlineLearner:
     def class_weight(self, label: str) -> float:
         return float(self._start.class_weights[self.schema.classes.index(label)])
 
-    def learn(self, samples: Sequence[Sample]) -> None:
+    def learn(self, samples: Sequence[HeldSample]) -> None:
         """One round, from `settings.envs` labelled samples."""
         schema, horizon = self._start.schema, self.settings.horizon
         cells = np.full((len(samples), len(schema.features)), np.nan, np.float32)

@@ -8,7 +8,7 @@ RECENT = 1000
 
 
 @dataclass(slots=True)
-class Sample:
+class HeldSample:
     """A sample that has been answered. It has no cell that was not paid for."""
 
     number: int
@@ -27,12 +27,12 @@ class Sample:
 class Memory:
     """Every part is bounded, so an endless stream needs no more room than a short one."""
 
-    held: OrderedDict[str, Sample] = field(default_factory=OrderedDict)
+    held: OrderedDict[str, HeldSample] = field(default_factory=OrderedDict)
     early: OrderedDict[str, str] = field(default_factory=OrderedDict)
     """Labels whose samples have not come, or are forgotten."""
     withheld: OrderedDict[str, tuple[int, str]] = field(default_factory=OrderedDict)
     """Labels under `label_delay`, each with the number of samples at which it is due."""
-    ready: list[Sample] = field(default_factory=list)
+    ready: list[HeldSample] = field(default_factory=list)
     """Labelled, and waiting for enough others to be learned from together."""
 
     def forget(self, most: int) -> None:

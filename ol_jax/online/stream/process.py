@@ -26,7 +26,7 @@ from ol_jax.online.stream import warm_up
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.control import Exploration, Pacing
 from ol_jax.online.stream.learner import Actor, Draw, OnlineLearner, Played, advise, play
-from ol_jax.online.stream.memory import Memory, Sample, Tally
+from ol_jax.online.stream.memory import HeldSample, Memory, Tally
 from ol_jax.online.stream.recency import Recency
 from ol_jax.online.stream.settings import ROUND, adapted, new_settings
 from ol_jax.online.stream.terms import StreamConfig
@@ -37,7 +37,7 @@ WARM_UP_PASSES, MAX_WARM_UP_STUDY = 10, 4000
 
 class Answer(NamedTuple):
     id: str
-    sample: Sample
+    sample: HeldSample
     is_repeat: bool
 
 
@@ -148,7 +148,7 @@ class StreamLoop:
             zip(ids, _each(Played(bought.purchases, bought.paid, session.advice().probs)), strict=True)
         )
 
-    def columns(self, samples: Sequence[Sample]) -> Columns:
+    def columns(self, samples: Sequence[HeldSample]) -> Columns:
         """The table of predictions."""
         answers = {
             name: [getattr(one, name) for one in samples] for name in ("prediction", "certainty", "cost")
@@ -197,7 +197,7 @@ class StreamLoop:
         seeds = np.array([zlib.crc32(id.encode()) for id in ids], np.uint32)
         return Draw(seeds, budgets, thresholds.astype(np.float32))
 
-    def _answer(self, arrivals: StreamRows, row: int, cells: np.ndarray, played: Played) -> Sample:
+    def _answer(self, arrivals: StreamRows, row: int, cells: np.ndarray, played: Played) -> HeldSample:
         purchases, number = played.purchases, self.progress.tally.samples + 1
         bought = purchases[purchases != NO_ACTION].tolist()
         known = np.flatnonzero(self.terms.prices.known(purchases[None])).tolist()
@@ -206,7 +206,7 @@ class StreamLoop:
             labels = self.progress.warm_up_labels
             commonest, count = labels.most_common(1)[0] if labels else (None, 0)
             values = arrivals.text(row, known)
-            return Sample(number, values, bought, cost, commonest, count / (labels.total() + 1))
+            return HeldSample(number, values, bought, cost, commonest, count / (labels.total() + 1))
         for feature in arrivals.unseen(row, known):
             self._warn_once(f"unseen {feature}", arrivals.tell_unseen(row, feature))
         probs, cues = played.probs, None
@@ -215,9 +215,9 @@ class StreamLoop:
             probs, cues = self.recency.probs(seen), seen.tolist()
         decided = self.learner.decide(probs)
         values = warm_up.as_values(cells, known)
-        return Sample(number, values, bought, cost, self._classes[decided], float(probs[decided]), cues)
+        return HeldSample(number, values, bought, cost, self._classes[decided], float(probs[decided]), cues)
 
-    def _hold(self, id: str, sample: Sample, label: str | None) -> None:
+    def _hold(self, id: str, sample: HeldSample, label: str | None) -> None:
         memory, tally = self.progress.memory, self.progress.tally
         tally.count_sample(sample.cost)
         memory.held[id] = sample
@@ -241,7 +241,7 @@ class StreamLoop:
         else:
             self.label(id, label)
 
-    def _learn(self, sample: Sample, label: str) -> None:
+    def _learn(self, sample: HeldSample, label: str) -> None:
         progress = self.progress
         if self._classes and label not in self._classes:
             self._warn_once(
@@ -264,7 +264,7 @@ class StreamLoop:
                 progress.pacing.adjust(self.terms.mean_cost, progress.tally.samples, progress.tally.spent)
             progress.epsilon = progress.epsilon if progress.memory.ready else self._epsilon()
 
-    def _study(self, learner: OnlineLearner, sample: Sample, ready: list[Sample]) -> None:
+    def _study(self, learner: OnlineLearner, sample: HeldSample, ready: list[HeldSample]) -> None:
         """A class weight is the number of times that a sample is expected to be studied."""
         weight = learner.class_weight(str(sample.label))
         ready += [sample] * int(weight if weight == 1 else weight + self._chance(sample.number, "weight"))
@@ -285,12 +285,12 @@ class StreamLoop:
             progress.exploration.boost = 0.5
             self._adopt(learner)
 
-    def _warmed_up(self) -> tuple[OnlineLearner, list[Sample]]:
+    def _warmed_up(self) -> tuple[OnlineLearner, list[HeldSample]]:
         model, samples = warm_up.first_model(self.terms, list(self.progress.memory.held.values()))
         learner = OnlineLearner(model, self.terms.budget, self.terms.confidence, self.code)
         labelled = [sample for sample in samples if sample.label in model.schema.classes]
         order = np.random.default_rng(0).permutation(len(labelled))
-        ready: list[Sample] = []
+        ready: list[HeldSample] = []
         for at in np.resize(order, min(WARM_UP_PASSES * len(order), MAX_WARM_UP_STUDY)):
             self._study(learner, labelled[at], ready)
         return learner, samples

@@ -1,7 +1,7 @@
 """What the latest labels say of the next sample.
 
 Streams come in runs, and the networks are slow to follow them. A few weights, learned online, tilt each
-belief toward the labels of the samples just before it, and by how wrong the networks were about those. Where
+answer toward the labels of the samples just before it, and by how wrong the networks were about those. Where
 samples are independent, the weights stay near 0.
 """
 
@@ -17,7 +17,7 @@ RATE, FORGETTING = 0.15, 0.999
 
 Probs = Float[np.ndarray, " classes"]
 Cues = Float[np.ndarray, "cues classes"]
-"""The log of the networks' belief, then the recent labels and the recent surprises at each half-life."""
+"""The networks' log probabilities, then the recent labels and the recent surprises at each half-life."""
 
 
 @dataclass

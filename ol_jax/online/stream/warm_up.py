@@ -24,7 +24,7 @@ from ol_jax.inference.model import Model, new_agent
 from ol_jax.methods.opportunistic.agent import new_networks
 from ol_jax.methods.opportunistic.dropout import draw_bank
 from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
-from ol_jax.online.stream.memory import Sample
+from ol_jax.online.stream.memory import HeldSample
 from ol_jax.online.stream.settings import new_settings
 from ol_jax.online.stream.terms import StreamConfig
 from ol_jax.preprocessing.imbalance.remedies import class_weights
@@ -33,11 +33,11 @@ from ol_jax.training.calibrate import KNOTS
 _new_networks = Program(new_networks)
 
 
-def classes_of(terms: StreamConfig, samples: Sequence[Sample]) -> tuple[str, ...]:
+def classes_of(terms: StreamConfig, samples: Sequence[HeldSample]) -> tuple[str, ...]:
     return terms.classes or in_order({sample.label for sample in samples if sample.label is not None})
 
 
-def first_model(terms: StreamConfig, samples: Sequence[Sample]) -> tuple[Model, list[Sample]]:
+def first_model(terms: StreamConfig, samples: Sequence[HeldSample]) -> tuple[Model, list[HeldSample]]:
     """An untrained model, and the `samples` with their text read as its cells."""
     classes = classes_of(terms, samples)
     if len(classes) < 2 or not samples:
@@ -71,7 +71,7 @@ def as_values(cells: Float32[np.ndarray, " features"], known: list[int]) -> dict
     return {at: None if cell != cell else cell for at, cell in zip(known, cells[known].tolist(), strict=True)}
 
 
-def _bought_text(terms: StreamConfig, samples: Sequence[Sample]) -> Table:
+def _bought_text(terms: StreamConfig, samples: Sequence[HeldSample]) -> Table:
     columns = {
         name: pa.array([sample.values.get(at) or "" for sample in samples], pa.string())
         for at, name in enumerate(terms.names)
