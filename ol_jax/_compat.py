@@ -1,6 +1,7 @@
 """Every name of a released version that has changed since, and nothing else.
 
 An import hook serves the old modules, which pickles name too, and adds the old names to the present ones.
+`tests/released` holds the released interface, and fails on any part of it that is lost.
 """
 
 import inspect
@@ -38,6 +39,8 @@ MOVED = {
     "estimator.detector": ("estimators.detector",),
     "estimator.regressor": ("estimators.regressor",),
     "estimator.selector": ("estimators.selector",),
+    "live": (),
+    "live.case": ("online.case",),
     "model": (),
     "model.folder": ("storage.folder",),
     "model.model": ("inference.model",),
@@ -45,7 +48,7 @@ MOVED = {
     "model.trace": ("inference.trace",),
     "model.user_code": ("inference.user_code",),
 }
-"""Each released module, and where its names are now."""
+"""Each released module, and the modules that hold its names now. A package that is gone has none."""
 
 RENAMED = {
     "Belief": "Probs",
@@ -58,7 +61,7 @@ RENAMED = {
     "play_episode": "rollout",
     "value_per_cost": "gain_per_cost",
 }
-"""Of what a module defines."""
+"""Classes, functions and constants: each old name, with its present one."""
 
 MEMBERS = {
     "params": "market",
@@ -76,9 +79,13 @@ _HOMES = {home for homes in MOVED.values() for home in homes}
 
 
 def _find(module: str, name: str) -> Any:
-    for home in MOVED[module]:
-        names = vars(import_module(f"ol_jax.{home}"))
-        if (present := RENAMED.get(name, name)) in names and not name.startswith("__"):
+    """The `__getattr__` of a released module. Its homes are imported only as they are needed."""
+    homes = (vars(import_module(f"ol_jax.{home}")) for home in MOVED[module])
+    if name == "__all__":
+        public = {key for names in homes for key in names if not key.startswith("_")}
+        return sorted(public | {old for old, present in RENAMED.items() if present in public})
+    for names in () if name.startswith("__") else homes:
+        if (present := RENAMED.get(name, name)) in names:
             return names[present]
     raise AttributeError(f"module 'ol_jax.{module}' has no attribute {name!r}")
 
@@ -131,8 +138,11 @@ class _Finder(MetaPathFinder):
         package, _, name = fullname.partition(".")
         if package != "ol_jax" or not (name in MOVED or name in _HOMES):
             return None
-        spec = PathFinder.find_spec(fullname, path) if name in _HOMES else None
-        spec = spec or ModuleSpec(fullname, None, is_package=not MOVED[name])
+        spec = PathFinder.find_spec(fullname, path)
+        if spec is None or spec.origin is None:  # An old folder may linger, holding only `__pycache__`.
+            if name not in MOVED:
+                return None
+            spec = ModuleSpec(fullname, None, is_package=not MOVED[name])
         spec.loader = _Loader(fullname, spec.origin or "")
         return spec
 

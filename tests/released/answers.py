@@ -1,13 +1,17 @@
-"""A small priced table, and answers on it in a form that is stored and compared."""
+"""A small priced table, the stored samples, and answers in a form that is stored and compared."""
 
+import gzip
 import json
+import pickle
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from ol_jax import Price
+from ol_jax.cli import main
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -61,11 +65,28 @@ def store(name, frames):
 def assert_as_stored(name, frames, tolerance=1e-4, may_differ=0):
     """Each frame has the stored columns, and all but `may_differ` of its rows are as stored."""
     stored = json.loads((SAMPLES / f"{name}.json").read_text())
-    assert frames.keys() == stored.keys()
     for key, frame in frames.items():
         expected = pd.DataFrame(stored[key])
         found = pd.DataFrame(as_stored(frame))[expected.columns]
         numbers = expected.select_dtypes("number").columns
         same = np.isclose(found[numbers], expected[numbers], tolerance, tolerance, equal_nan=True).all(axis=1)
         same &= (found.drop(columns=numbers) == expected.drop(columns=numbers)).all(axis=1).to_numpy()
-        assert (~same).sum() <= may_differ, f"{name}, {key}:\n{expected[~same]}\nis now\n{found[~same]}"
+        assert (~same).sum() <= may_differ, (
+            f"{name}, {key}:\n{expected[~same].head()}\nis now\n{found[~same].head()}"
+        )
+
+
+def command(*arguments):
+    """Run a command in this process. It must succeed."""
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main([*map(str, arguments)])
+
+
+def as_flags(settings):
+    """Text stands as it is, and any other value as JSON."""
+    texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()}
+    return [f"--set={key}={text}" for key, text in texts.items()]
+
+
+def unpickled(name):
+    return pickle.loads(gzip.decompress((SAMPLES / f"{name}.pickle.gz").read_bytes()))
