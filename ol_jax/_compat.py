@@ -32,7 +32,7 @@ MOVED = {
     "data.dataset": ("data.dataset", "datasets.loading"),
     "data.nhanes": ("datasets.nhanes",),
     "data.nhanes_book": ("datasets.nhanes_book",),
-    "data.nhanes_survey": ("datasets.nhanes_survey",),
+    "data.nhanes_survey": ("datasets.nhanes",),
     "data.nhanes_tfds": ("datasets.nhanes_tfds",),
     "estimator": (),
     "estimator.classifier": ("estimators.classifier",),

@@ -6,8 +6,7 @@ from ol_jax.data import roles
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import with_rule
-from ol_jax.io.error_costs import find_class, read_error_costs
-from ol_jax.io.price_files import read_prices
+from ol_jax.io.costs import find_class, read_error_costs, read_prices
 from ol_jax.storage.folder import RunFolder
 
 

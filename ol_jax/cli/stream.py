@@ -122,8 +122,8 @@ def _name(data: str) -> str:
 
 @contextmanager
 def _opened(data: str) -> Iterator[Any]:
-    from ol_jax.io.feed import read_feed
-    from ol_jax.io.request import Request
+    from ol_jax.io.files import Request
+    from ol_jax.io.formats import read_feed
 
     with open(sys.stdin.fileno(), "rb", closefd=False) if data == "-" else Path(data).open("rb") as file:
 

@@ -14,10 +14,10 @@ from jaxtyping import Bool, Float, Float32, Int
 
 from ol_jax.data.names import loose
 from ol_jax.data.spelling import ERRORS, GAPS, NUMBER_GAPS, looks_numeric, plain_numbers, without_gaps
-from ol_jax.data.table import Table
-from ol_jax.data.typed import is_readable
+from ol_jax.data.table import Table, is_readable
 from ol_jax.errors import InputError
 
+MAX_NUMBER = float(np.finfo(np.float32).max)
 GAP = -2
 UNKNOWN = -1
 """What `Column.indices` gives for an empty cell, and for a value outside the levels."""
@@ -58,15 +58,15 @@ class Column:
                 codes = codes.cast(pa.float32())  # -99.9 is another number in 32 bits.
             values = np.where(np.isin(values, _floats(codes)), np.nan, values)
         self.refuse(
-            np.abs(values) > np.finfo(np.float32).max,
+            np.abs(values) > MAX_NUMBER,
             "is infinite or too large for a 32-bit float. Rescale the column, or empty the cell.",
         )
         return values.astype(np.float32)
 
-    def counts(self) -> Counter[str]:
-        """How often each level occurs, gaps aside."""
+    def counts(self, with_gaps: bool = False) -> Counter[str]:
+        """How often each level occurs."""
         codes, values = self.distinct()
-        gaps = NUMBER_GAPS if self.is_numeric() else GAPS
+        gaps = () if with_gaps else NUMBER_GAPS if self.is_numeric() else GAPS
         counts: Counter[str] = Counter()
         for value, count in zip(values, np.bincount(codes).tolist(), strict=True):
             if value.lower() not in gaps:

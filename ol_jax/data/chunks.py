@@ -1,16 +1,24 @@
-"""A table that is too large to hold, as a series of small ones."""
+"""A table that is too large to hold: when that is so, its chunks, and a sample of their rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
-import pyarrow as pa
+from jaxtyping import Float, Int
 
+from ol_jax.data.schema import Rows
 from ol_jax.data.table import Table
 
 Item = TypeVar("Item")
+Chunk = TypeVar("Chunk", Rows, Table)
+
+HELD_ROWS, HELD_CELLS, HELD_TEXT = 500_000, 10**8, 3 * 10**8
+"""Past any of these, a table whose format allows it is streamed. Then only columns and growth are limited."""
+CHUNK_CELLS, CHUNK_TEXT = 2**19, 2**22
+SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 2 * 10**7
+"""The most that is held of each part of a streamed table."""
 
 
 @dataclass(frozen=True)
@@ -28,15 +36,12 @@ def chunks_of(table: Table | Chunks) -> Iterator[Table]:
     return iter([table] if isinstance(table, Table) else table)
 
 
-def joined(tables: Sequence[Table]) -> Table:
-    columns = {name: _joined([table.columns[name] for table in tables]) for name in tables[0].columns}
-    return replace(tables[0], columns=columns, lines=np.concatenate([table.lines for table in tables]))
+def is_held(rows: int, columns: int) -> bool:
+    return rows <= HELD_ROWS and rows * columns <= HELD_CELLS
 
 
-def _joined(parts: list[pa.Array]) -> pa.Array:
-    """A chunk in which every float is whole holds integers."""
-    kind = next((part.type for part in parts if pa.types.is_floating(part.type)), None)
-    return pa.concat_arrays([part.cast(kind, safe=False) if kind else part for part in parts])
+def chunk_rows(columns: int) -> int:
+    return max(CHUNK_CELLS // columns, 256)
 
 
 def prefetched(items: Iterator[Item]) -> Iterator[Item]:
@@ -46,3 +51,41 @@ def prefetched(items: Iterator[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = thread.submit(next, items, None)
             yield item
+
+
+class Reservoir(Generic[Chunk]):
+    """A random sample of bounded size: the rows that draw the lowest keys, however they are chunked."""
+
+    def __init__(self, columns: int, size: int | None = None) -> None:
+        self.offered = 0
+        self._size = size or min(SAMPLE_ROWS, SAMPLE_CELLS // columns)
+        self._chunks: list[Chunk] = []
+        self._keys: list[Float[np.ndarray, " rows"]] = []
+        self._highest, self._rng = 1.0, np.random.default_rng(0)
+        self._labels: set[int] = set()
+
+    def add(
+        self, chunk: Chunk, rows: Int[np.ndarray, " offered"], labels: Int[np.ndarray, " rows"] | None = None
+    ) -> None:
+        """Offer some `rows` of a chunk. The first of each of the `labels` always stays, however rare."""
+        self.offered += len(rows)
+        keys = self._rng.random(len(rows))
+        if labels is not None:
+            present, firsts = np.unique(labels[rows], return_index=True)
+            keys[firsts[~np.isin(present, list(self._labels))]] = 0
+            self._labels.update(present.tolist())
+        low = keys <= self._highest
+        self._chunks.append(chunk.take(rows[low]))
+        self._keys.append(keys[low])
+        if sum(map(len, self._keys)) > 1.25 * self._size or len(self._keys) > 64:
+            self.sample()
+
+    def sample(self) -> Chunk:
+        """The sample so far, in the order of its rows."""
+        keys = np.concatenate(self._keys)
+        if len(keys) > self._size:
+            self._highest = np.partition(keys, self._size - 1)[self._size - 1]
+        kept = np.flatnonzero(keys <= self._highest)
+        sample = self._chunks[0].concatenate(self._chunks).take(kept)
+        self._chunks, self._keys = [sample], [keys[kept]]
+        return sample

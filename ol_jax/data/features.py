@@ -1,25 +1,27 @@
 """Deciding from the training rows what each column holds, and reading any rows accordingly."""
 
+import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-from jaxtyping import Float32, Int, Shaped
+from jaxtyping import Float32, Shaped
 
 from ol_jax.data import roles
-from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order
+from ol_jax.data.cells import GAP, MAX_NUMBER, UNKNOWN, Column, in_order
 from ol_jax.data.labels import read_labels, read_numbers
 from ol_jax.data.names import listing, lookalikes
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema, TableOptions
 from ol_jax.data.spelling import without_gaps
 from ol_jax.data.table import Table
-from ol_jax.errors import InputWarning
+from ol_jax.errors import warn
 
 MAX_CATEGORIES = 100
-ENOUGH_TO_JUDGE = 20
+MIN_ID_ROWS = 20
 """With fewer rows than this, all values may well differ by chance."""
 DATE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?(\b|T)|\d{4}-[01]\d$|\d\d?[-/.]\d\d?[-/.]\d{2,4}\b|\d\d?:\d\d(:\d\d)?\b"
@@ -34,6 +36,8 @@ LONG_NUMBER = 2**24
 """Above this, float32 no longer tells whole numbers apart."""
 AS_DATE = "holds dates, which are read as plain numbers. Turn them into ages or durations, or use --drop."
 AS_ID = "looks like an identifier, which says nothing of new rows. Use --id, --split-by or --drop."
+MIN_CLASS_ROWS, LEAK_DIFFERENCE = 20, 0.5
+"""Between two such classes' shares of gaps: the gap alone then tells them apart three times in four."""
 
 
 def find_features(
@@ -57,38 +61,46 @@ def find_feature(column: Column, categorical: bool) -> Feature:
         values = column.numbers()
         if np.isnan(values).all():
             _warn(column, "is empty in every training row. Leave it out with --drop.")
-        elif doubt := _doubt_about_numbers(column, values[~np.isnan(values)]):
-            _warn(column, doubt)
+        elif message := _numbers_warning(column, values[~np.isnan(values)]):
+            _warn(column, message)
         return Feature(column.name)
     counts = column.counts()
-    if doubt := _doubt_about(counts):
-        _warn(column, doubt)
+    if message := _categories_warning(counts):
+        _warn(column, message)
     commonest = sorted(counts, key=lambda value: (-counts[value], value))[:MAX_CATEGORIES]
     return Feature(column.name, in_order(commonest))
 
 
-def read_rows(
-    table: Table, schema: Schema, *, labelled: bool, first: int = 1, warned: set[str] | None = None
-) -> Rows:
-    """For a chunk, `first` is its first row's number, and `warned` collects the columns warned of so far."""
-    options = schema.options
-    table = table.respelled([*schema.names, *roles.set_aside(options)])
-    cells = np.empty((len(table), len(schema.features)), np.float32)
-    for position, feature in enumerate(schema.features):
-        if feature.name not in table.columns:
-            raise table.lacks(feature.name, "a feature of the model")
-        cells[:, position] = read_cells(roles.column(table, feature.name, options), feature, warned)
-    labels, values = np.full(len(table), NO_LABEL, np.int32), None
-    if labelled:
+def read_rows(table: Table, schema: Schema, *, labelled: bool) -> Rows:
+    return RowReader(schema, labelled)(table)
+
+
+@dataclass
+class RowReader:
+    """Reads the chunks of one table in turn, so that ids count on and no warning is repeated."""
+
+    schema: Schema
+    labelled: bool
+    first: int = 1
+    warned: set[str] = field(default_factory=set)
+
+    def __call__(self, table: Table) -> Rows:
+        schema, options, first = self.schema, self.schema.options, self.first
+        self.first += len(table)
+        table = table.respelled([*schema.names, *roles.set_aside(options)])
+        cells = np.empty((len(table), len(schema.features)), np.float32)
+        for position, feature in enumerate(schema.features):
+            if feature.name not in table.columns:
+                raise table.lacks(feature.name, "a feature of the model")
+            cells[:, position] = read_cells(roles.column(table, feature.name, options), feature, self.warned)
+        ids = _read_ids(table, options.id, first)
+        if not self.labelled:
+            return Rows(cells, np.full(len(table), NO_LABEL, np.int32), ids)
         target = roles.column(table, table.find(options.target or "", "the target"), options)
+        groups = _read_ids(table, options.split_by, first) if options.split_by in table.columns else None
         if schema.scale:
-            labels = schema.scale.labels(values := read_numbers(target))
-        else:
-            labels = read_labels(target, schema.classes, options.positive)
-    groups = None
-    if labelled and options.split_by in table.columns:
-        groups = _read_ids(table, options.split_by, first)
-    return Rows(cells, labels, _read_ids(table, options.id, first), groups, values)
+            return Rows(cells, schema.scale.labels(values := read_numbers(target)), ids, groups, values)
+        return Rows(cells, read_labels(target, schema.classes, options.positive), ids, groups)
 
 
 def read_cells(
@@ -109,18 +121,60 @@ def read_cells(
     return np.select([indices == GAP, unseen], [np.nan, UNSEEN], indices).astype(np.float32)
 
 
+def read_values(
+    schema: Schema, feature: int, values: Sequence[Any], source: str
+) -> Float32[np.ndarray, " n"]:
+    """Numbers, text, or None and NaN for a gap, as the cells of one feature."""
+    described, options = schema.features[feature], schema.options
+    if not any(rule.startswith(f"{described.name}=") for rule in options.missing):
+        cells = [_plain(value, described.categories) for value in values]
+        if None not in cells:
+            return np.array(cells, np.float32)
+    import pandas as pd
+
+    table = Table.from_frame(source, pd.DataFrame({described.name: pd.Series(values, dtype=object)}))
+    table = replace(table, unit="value", decimal=options.decimal or table.decimal)
+    return read_cells(roles.column(table, described.name, options), described)
+
+
+def warn_if_gaps_predict_label(train: Rows, schema: Schema, source: str) -> None:
+    gaps = np.isnan(train.cells)
+    members = {name: train.labels == label for label, name in enumerate(schema.classes)}
+    kind = "the range" if schema.scale else "class"
+    classes = [name for name, rows in members.items() if rows.sum() >= MIN_CLASS_ROWS]
+    if len(classes) < 2 or not gaps.any():
+        return
+    shares = np.stack([gaps[members[name]].mean(axis=0) for name in classes])
+    feature = int(np.ptp(shares, axis=0).argmax())
+    share = shares[:, feature]
+    if np.ptp(share) >= LEAK_DIFFERENCE:
+        warn(
+            f"{source}: gaps alone predict the label. {schema.names[feature]!r} is empty in "
+            f"{share.max():.0%} of the training rows of {kind} {classes[share.argmax()]!r}, and in "
+            f"{share.min():.0%} of {kind} {classes[share.argmin()]!r}. Unless new samples will have such "
+            "gaps too, accuracy is overstated: find out why they differ, or --drop the column."
+        )
+
+
+def _plain(value: Any, categories: tuple[str, ...] | None) -> float | None:
+    """The cell of a value that needs no interpreting, which spares a live step the table's machinery."""
+    if value is None:
+        return math.nan
+    if categories is not None:
+        is_exact = type(value) in (str, int) and str(value) in categories
+        return categories.index(str(value)) if is_exact else None
+    is_number = isinstance(value, int | float | np.integer | np.floating)
+    return float(value) if is_number and not abs(value) > MAX_NUMBER else None
+
+
 def _read_ids(table: Table, name: str | None, first: int) -> Shaped[np.ndarray, " rows"]:
     if not name or name not in table.columns:
-        return _as_text(np.arange(first, first + len(table)))
+        return np.arange(first, first + len(table)).astype(f"U{len(str(first + len(table) - 1))}")
     given = Column(table, name).text().to_pylist()
     return np.array([text or str(number) for number, text in enumerate(given, first)], dtype=np.str_)
 
 
-def _as_text(numbers: Int[np.ndarray, " rows"]) -> Shaped[np.ndarray, " rows"]:
-    return numbers.astype(f"U{len(str(numbers.max(initial=0)))}")
-
-
-def _doubt_about_numbers(column: Column, values: Float32[np.ndarray, " filled"]) -> str | None:
+def _numbers_warning(column: Column, values: Float32[np.ndarray, " filled"]) -> str | None:
     """Dates as numbers, and ids: named like 'patient_id', counting up, or long and all different."""
     if DATE_NAME.search(column.name) and values.max() >= SERIAL_DATES:
         return AS_DATE
@@ -135,13 +189,13 @@ def _doubt_about_numbers(column: Column, values: Float32[np.ndarray, " filled"])
     if is_long and pc.all(pc.match_substring_regex(written, DATE_NUMBER)).as_py():
         return AS_DATE
     is_id = is_named or counts_up or len(written) >= len(values)
-    return AS_ID if is_id and len(written) >= ENOUGH_TO_JUDGE else None
+    return AS_ID if is_id and len(written) >= MIN_ID_ROWS else None
 
 
-def _doubt_about(counts: Counter[str]) -> str | None:
+def _categories_warning(counts: Counter[str]) -> str | None:
     if 2 * sum(bool(DATE.match(value)) for value in counts) > len(counts):
         return "holds dates, which are read as categories. Turn them into numbers, or use --drop."
-    if counts.total() >= ENOUGH_TO_JUDGE and len(counts) > 0.9 * counts.total():
+    if counts.total() >= MIN_ID_ROWS and len(counts) > 0.9 * counts.total():
         return AS_ID
     if len(counts) > MAX_CATEGORIES:
         return f"has {len(counts):,} categories, of which the {MAX_CATEGORIES} commonest are kept."
@@ -151,4 +205,4 @@ def _doubt_about(counts: Counter[str]) -> str | None:
 
 
 def _warn(column: Column, message: str) -> None:
-    warnings.warn(f"{column.table.source}: column {column.name!r} {message}", InputWarning, stacklevel=3)
+    warn(f"{column.table.source}: column {column.name!r} {message}")

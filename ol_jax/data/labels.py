@@ -1,6 +1,5 @@
 """From the target column to classes and labels. No other module looks at the target's values."""
 
-import warnings
 from collections import Counter
 from typing import Self
 
@@ -11,10 +10,14 @@ from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order, level
 from ol_jax.data.names import listing, lookalikes, loose, match
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.data.table import Table
-from ol_jax.errors import InputError, InputWarning
+from ol_jax.errors import InputError, warn
 
 MAX_CLASSES = 1000
 MANY_NUMBERS = 20
+NOT_CLASSES = (
+    "look like measurements or identifiers, not classes. To predict a number, add --task regression. "
+    "Or else group them into classes, or check --target."
+)
 
 
 def find_classes(
@@ -30,18 +33,14 @@ def find_classes(
     if positive:
         return _two_classes(values, positive, place)
     if _looks_continuous(counts, target.is_numeric()):
-        raise InputError(
-            f"{place}: {len(values):,} different values in {counts.total():,} rows ({listing(values, 4)}) "
-            "look like measurements or identifiers, not classes. To predict a number, add --task regression. "
-            "Or else group them into classes, or check --target."
-        )
+        found = f"{len(values):,} different values in {counts.total():,} rows ({listing(values, 4)})"
+        raise InputError(f"{place}: {found} {NOT_CLASSES}")
     if len(values) > MANY_NUMBERS and target.is_numeric():
-        _warn(
-            f"{place}: its {len(values):,} numbers are taken as classes. "
-            "To predict a number, add --task regression."
+        warn(
+            f"{place}: its {len(values):,} numbers are taken as classes. For a number, add --task regression."
         )
     if alike := lookalikes(values):
-        _warn(f"{place}: {listing(alike)} are taken as different classes. Spell them alike if they are not.")
+        warn(f"{place}: {listing(alike)} are taken as different classes. Spell them alike if they are not.")
     return values
 
 
@@ -82,7 +81,7 @@ class Unlabelled:
 
     def warn(self, fate: str) -> None:
         if self._count:
-            _warn(
+            warn(
                 f"{self._source} has rows with no label, {fate}: {self._count:,}, the first on {self._first}."
             )
 
@@ -97,7 +96,7 @@ def _two_classes(values: tuple[str, ...], positive: tuple[str, ...], place: str)
             f"Give some, but not all, of {listing(values)}."
         )
     if absent := [value for value in wanted if value not in found]:
-        _warn(f"{place}: no row has the value {listing(absent)} named by --positive.")
+        warn(f"{place}: no row has the value {listing(absent)} named by --positive.")
     return (negative[0], found[wanted[0]]) if len(negative) == len(wanted) == 1 else ("negative", "positive")
 
 
@@ -105,7 +104,3 @@ def _looks_continuous(counts: Counter[str], numeric: bool) -> bool:
     fractional = numeric and any("." in value for value in counts)
     seldom_repeated = counts.total() < 5 * len(counts)
     return len(counts) > (10 if fractional else 20 if seldom_repeated else MAX_CLASSES)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=3)

@@ -57,6 +57,10 @@ def column(table: Table, name: str, options: TableOptions) -> Column:
     return Column(table, name, codes)
 
 
+def target(table: Table, options: TableOptions) -> Column:
+    return column(table, options.target or "", options)
+
+
 def _resolve_missing(rule: str, table: Table) -> str:
     name, equals, code = rule.partition("=")
     if not equals:

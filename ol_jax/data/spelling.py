@@ -1,6 +1,6 @@
 """How people write numbers and gaps in the cells of a text file."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ def _number_pattern(decimal: str) -> str:
 
 
 def _matches(cells: pa.Array, pattern: str) -> Bool[np.ndarray, " rows"]:
-    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
 
 
 def looks_numeric(cells: pa.Array) -> Bool[np.ndarray, " rows"]:
@@ -58,12 +58,12 @@ def plain_numbers(cells: pa.Array, decimal: str | None) -> pa.Array:
     return pc.replace_substring(pc.replace_substring(numbers, "\N{MINUS SIGN}", "-"), ",", ".")
 
 
-def decimal_mark(columns: Iterable[pa.Array], separator: str) -> str | None:
-    """The mark that most numbers call for, or None if the only evidence is of the kind of '1,234'."""
-    cells = pa.concat_arrays(list(columns))
+def decimal_mark(columns: Collection[pa.Array], default: str | None = ".") -> str | None:
+    """The mark that most numbers call for. With no evidence it is `default`, or None after a '1,234'."""
+    cells = pa.chunked_array(
+        [column[: DECIMAL_SAMPLE // len(columns) + 1] for column in columns], pa.string()
+    )
     point, comma = _matches(cells, _number_pattern(".")), _matches(cells, _number_pattern(","))
     if (point != comma).any():
         return "," if comma.sum() > point.sum() else "."
-    # Spreadsheets write semicolons where the comma is the decimal mark, so there 1.234 is in doubt too.
-    in_doubt = separator == ";" or (point & _matches(cells, ",")).any()
-    return None if in_doubt else "."
+    return None if (point & _matches(cells, ",")).any() else default

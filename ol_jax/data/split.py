@@ -1,13 +1,34 @@
-"""Dividing rows among training, validation and test."""
+"""Dividing rows among training, validation and test: all at once, or chunk by chunk in bounded memory."""
 
+from collections import Counter
+from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt64
 
-from ol_jax.data.schema import NO_LABEL
+from ol_jax.data import roles
+from ol_jax.data.cells import Column
+from ol_jax.data.chunks import Chunks
+from ol_jax.data.labels import NOT_CLASSES, read_numbers
+from ol_jax.data.schema import NO_LABEL, TableOptions
+from ol_jax.data.spelling import GAPS
+from ol_jax.data.table import Table
+from ol_jax.errors import InputError
+
+Keys = UInt64[np.ndarray, " rows"]
+Pass = Iterator[tuple[Table, Int[np.ndarray, " rows"]]]
 
 HELD_OUT_SHARE = 0.15
+BLOCK, STRIDE = 20, 7
+"""Each block of this many rows of a class is split exactly. The stride separates neighbours."""
+MAX_VALUES = 10_000
+"""Of the target, which has more values than classes under --positive."""
+MAX_PAIRS = 100_000
+"""Up to this many pairs of a group and a label are counted, so as to stratify the groups."""
+GAP_KEY = 0
+NO_GROUP = "names no group. --split-by needs a value in every row."
 
 
 class Part(IntEnum):
@@ -46,7 +67,7 @@ def split(
         members = shuffled[stratum[shuffled] == rank]
         sizes = group_sizes[members]
         midpoints = (np.cumsum(sizes) - sizes / 2) / max(sizes.sum(), 1)
-        part_of_group[members] = part_at(midpoints, held_out)
+        part_of_group[members] = _part_at(midpoints, held_out)
 
     for label in np.setdiff1d(labels[labelled], labels[part_of_group[groups] == Part.TRAIN]):
         part_of_group[groups[labels == label][0]] = Part.TRAIN
@@ -54,7 +75,118 @@ def split(
     return np.where(labelled | (part == Part.TRAIN), part, Part.UNUSED)
 
 
-def part_at(shares: Float[np.ndarray, " rows"], held_out: list[Part]) -> Int[np.ndarray, " rows"]:
+def split_table(
+    table: Table, labels: Int[np.ndarray, " rows"], options: TableOptions, held_out: list[Part], seed: int
+) -> Int[np.ndarray, " rows"]:
+    """`split`, with the groups of --split-by."""
+    if (labels == NO_LABEL).all():
+        raise InputError(f"{table.source}: no row has a value of {options.target!r}. Check --target.")
+    groups = np.arange(len(table))
+    if options.split_by:
+        column = roles.column(table, options.split_by, options)
+        groups = column.indices(list(column.counts()))
+        column.refuse(groups < 0, NO_GROUP)
+    return split(labels, groups, held_out, seed)
+
+
+def split_chunks(
+    chunks: Chunks, options: TableOptions, held_out: list[Part], seed: int
+) -> Callable[[], Pass]:
+    """Each call is a pass over the chunks with the `Part` of each row, the same every time.
+
+    The classes are not known yet, so each value of the target is split apart, a gap like any other.
+    """
+    salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    if not options.split_by:
+        return partial(_by_class, chunks, options, held_out, salt)
+    placed, parts = _placed_groups(chunks, options, held_out, seed)
+
+    def by_group() -> Pass:
+        for table in chunks:
+            groups = _groups(table, options)
+            nearest = np.minimum(np.searchsorted(placed, groups), len(placed) - 1)
+            by_chance = _part_at(_mixed(groups ^ salt) / 2.0**64, held_out)
+            yield table, np.where(placed[nearest] == groups, parts[nearest], by_chance)
+
+    return by_group
+
+
+def _part_at(shares: Float[np.ndarray, " rows"], held_out: list[Part]) -> Int[np.ndarray, " rows"]:
     """The parts laid end to end from 0 to 1, training first."""
     boundaries = 1 - HELD_OUT_SHARE * np.arange(len(held_out), 0, -1)
     return np.array([Part.TRAIN, *held_out])[np.searchsorted(boundaries, shares)]
+
+
+def _by_class(chunks: Chunks, options: TableOptions, held_out: list[Part], salt: Keys) -> Pass:
+    seen: Counter[int] = Counter()
+    for table in chunks:
+        labels = _strata(table, options)
+        values, sizes = np.unique(labels, return_counts=True)
+        before = np.array([seen[value] for value in values.tolist()])
+        seen.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
+        _check_values(len(seen), table, options)
+        places = np.empty(len(table), np.uint64)
+        first_places = np.repeat(before - (np.cumsum(sizes) - sizes), sizes)
+        places[np.argsort(labels, kind="stable")] = first_places + np.arange(len(table))
+        cuts = _mixed(_mixed(labels ^ salt) + places // BLOCK) % BLOCK
+        parts = _part_at(((places * STRIDE + cuts) % BLOCK + 0.5) / BLOCK, held_out)
+        yield table, np.where(places == 0, Part.TRAIN, parts)
+
+
+def _placed_groups(
+    chunks: Chunks, options: TableOptions, held_out: list[Part], seed: int
+) -> tuple[Keys, Int[np.ndarray, " groups"]]:
+    """All groups, sorted, and their parts or, of too many, just one for training from each class."""
+    pairs: Counter[tuple[int, int]] = Counter()
+    firsts: dict[int, int] = {}
+    for table in chunks:
+        groups, labels = _groups(table, options), _strata(table, options)
+        if len(pairs) <= MAX_PAIRS:
+            pairs.update(zip(groups.tolist(), labels.tolist(), strict=True))
+        values, rows = np.unique(labels, return_index=True)
+        firsts = dict(zip(values.tolist(), groups[rows].tolist(), strict=True)) | firsts
+        _check_values(len(firsts), table, options)
+    if len(pairs) > MAX_PAIRS:
+        placed = np.unique(np.array(list(firsts.values()), np.uint64))
+        return placed, np.full(len(placed), Part.TRAIN)
+    groups, labels = np.array(list(pairs), np.uint64).T
+    placed, numbers = np.unique(groups, return_inverse=True)
+    classes = np.where(labels == GAP_KEY, NO_LABEL, np.unique(labels, return_inverse=True)[1])
+    parts = np.full(len(placed), Part.UNUSED)
+    np.maximum.at(parts, numbers, split(classes, numbers, held_out, seed, np.array(list(pairs.values()))))
+    return placed, parts
+
+
+def _strata(table: Table, options: TableOptions) -> Keys:
+    """A number is not stratified, beyond telling it from a gap."""
+    target = roles.target(table, options)
+    return (~np.isnan(read_numbers(target))).astype(np.uint64) if options.is_regression else _keys(target)
+
+
+def _groups(table: Table, options: TableOptions) -> Keys:
+    keys = _keys(column := roles.column(table, options.split_by or "", options))
+    column.refuse(keys == GAP_KEY, NO_GROUP)
+    return keys
+
+
+def _keys(column: Column) -> Keys:
+    """A hash of each cell's level."""
+    from pandas.util import hash_array
+
+    codes, levels = column.distinct()
+    keys = hash_array(np.array(levels, object), categorize=False)
+    keys[[level.lower() in GAPS for level in levels]] = GAP_KEY
+    return keys[codes]
+
+
+def _mixed(keys: Keys) -> Keys:
+    """The finaliser of SplitMix64."""
+    keys = (keys ^ keys >> 30) * 0xBF58476D1CE4E5B9
+    keys = (keys ^ keys >> 27) * 0x94D049BB133111EB
+    return keys ^ keys >> 31
+
+
+def _check_values(count: int, table: Table, options: TableOptions) -> None:
+    if count > MAX_VALUES:
+        place = f"{table.source}, column {options.target!r}"
+        raise InputError(f"{place}: over {MAX_VALUES:,} different values {NOT_CLASSES}")

@@ -1,33 +1,33 @@
 """Loading a file or a named data set: split and priced for training, or as new rows for a trained model."""
 
-import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Int
 
-from ol_jax.data import large, roles
-from ol_jax.data.chunk_split import splitter
-from ol_jax.data.chunks import Chunks, chunks_of, prefetched
+from ol_jax.data import roles
+from ol_jax.data.cells import GAP, UNKNOWN, Column
+from ol_jax.data.chunks import Chunks, Reservoir, chunks_of, prefetched
 from ol_jax.data.dataset import Dataset
-from ol_jax.data.features import find_features, read_rows
+from ol_jax.data.features import RowReader, find_features, read_rows, warn_if_gaps_predict_label
 from ol_jax.data.labels import Unlabelled, find_classes, read_labels, read_numbers
-from ol_jax.data.leaks import warn_if_gaps_predict_label
 from ol_jax.data.prices import PriceList
 from ol_jax.data.scale import fit_scale, strata
 from ol_jax.data.schema import NO_LABEL, Rows, Schema, TableOptions
-from ol_jax.data.split import Part, split
+from ol_jax.data.split import Part, Pass, split_chunks, split_table
+from ol_jax.data.store import Store
 from ol_jax.data.table import Table
 from ol_jax.datasets.named import is_named, named_set, open_source
-from ol_jax.datasets.source import Source, open_table
 from ol_jax.datasets.tfds import SPLIT_MARK
-from ol_jax.errors import InputError, InputWarning
-from ol_jax.io.price_files import read_prices
+from ol_jax.errors import InputError, warn
+from ol_jax.io.costs import read_prices
+from ol_jax.io.formats import open_table
 
 NO_FLAGS = TableOptions()
+ONLY_FOR_POLICY = "which only help to learn what to buy"
 
 
 def load_dataset(
@@ -40,44 +40,69 @@ def load_dataset(
     split_seed: int = 0,
     data_dir: Path | None = None,
 ) -> Dataset:
-    """Read, split and price `source`. A part that has no file of its own takes 15% of the rows."""
+    """Read, split and price a table. A part that has no file of its own takes 15% of the rows.
+
+    Args:
+        source: A file, or the name of a data set such as `"heart"`.
+        options: The target, and how to read the columns.
+        costs: A price list, in place of the data set's own or of 1 for each feature.
+        validation: A file of validation rows.
+        test: A file of test rows.
+        split_seed: Decides the split.
+        data_dir: The folder that holds the files of named data sets.
+
+    Returns:
+        The schema, the prices and the three parts.
+
+    Example:
+        >>> load_dataset("digits").prices.total
+        64.0
+    """
+    if split_seed < 0:
+        raise InputError(f"--split-seed is {split_seed}. Give a whole number from 0 up.")
     origin = open_source(source, options, data_dir)
     table, head = origin.table, next(chunks_of(origin.table))
     options = roles.resolve(origin.options, head)
-    names = roles.feature_names(options, head)
-    prices = _prices(origin, options, names, costs)
-
+    names, ignored = roles.feature_names(options, head), roles.set_aside(options)
+    if costs:
+        prices = read_prices(costs, names, ignored)
+    else:
+        prices = (
+            PriceList.for_features(names, origin.prices, ignored) if origin.prices else PriceList.flat(names)
+        )
     given = {
         Part.VALIDATION: open_table(validation, options, names) if validation else origin.validation,
         Part.TEST: open_table(test, options, names) if test else origin.test,
     }
     held_out = [part for part, own in given.items() if own is None]
-    if split_seed < 0:
-        raise InputError(f"--split-seed is {split_seed}. Give a whole number from 0 up.")
 
     def schema_of(training: Table, classes: tuple[str, ...]) -> Schema:
         features = find_features(training, names, options, origin.categories)
         if not options.is_regression:
             return Schema(features, classes, options)
-        target = roles.column(training, options.target or "", options)
+        target = roles.target(training, options)
         scale = fit_scale(read_numbers(target), target.place)
         return Schema(features, scale.names, options, scale)
 
-    store = None
     if isinstance(table, Chunks):
-        passes = splitter(table, options, held_out, split_seed)
-        found = large.survey(passes(), options, len(head.columns))
-        schema = schema_of(found.training, found.classes)
-        store, rows = large.spill(passes(), schema, found)
-        _check_filled([part for part in held_out if not len(rows[part])], table.source, options)
+        passes = split_chunks(table, options, held_out, split_seed)
+        training, classes, label_of = _survey(passes(), options, len(head.columns))
+        store, rows = _store_rows(passes(), schema := schema_of(training, classes), label_of)
     else:
-        target = roles.column(table, options.target or "", options)
+        target = roles.target(table, options)
         classes = () if options.is_regression else find_classes(target, options.positive)
         labels = read_labels(target, classes, options.positive) if classes else strata(read_numbers(target))
-        parts = _split(table, labels, options, held_out, split_seed)
+        parts = split_table(table, labels, options, held_out, split_seed)
+        Unlabelled().add(table, labels).warn(ONLY_FOR_POLICY)
         schema = schema_of(table.take(np.flatnonzero(parts == Part.TRAIN)), classes)
         whole = read_rows(table, schema, labelled=True)
-        rows = {part: whole.take(parts == part) for part in (Part.TRAIN, *held_out)}
+        store, rows = None, {part: whole.take(parts == part) for part in (Part.TRAIN, *held_out)}
+    if empty := next((part.name.lower() for part in held_out if not len(rows[part])), None):
+        units = f"groups in {options.split_by!r}" if options.split_by else "labelled rows of each class"
+        raise InputError(
+            f"{table.source} has too few {units} to set any aside for {empty}. "
+            f"Add more, or give a file with --{empty}."
+        )
     warn_if_gaps_predict_label(rows[Part.TRAIN], schema, table.source)
     rows |= {part: _labelled_rows(own, schema) for part, own in given.items() if own is not None}
     return Dataset(schema, prices, rows[Part.TRAIN], rows[Part.VALIDATION], rows[Part.TEST], store)
@@ -91,113 +116,108 @@ def load_rows(
     options: TableOptions | None = None,
     data_dir: Path | None = None,
 ) -> Rows:
-    """Every row of `source`, in order, read as the model's training rows were.
-
-    Only the fields of `options` that describe a file's format are used.
-    """
-    return Rows.concatenate(
-        list(stream_rows(source, schema, labelled=labelled, options=options, data_dir=data_dir))
-    )
+    """Every row of `source`, in order, read as the model's training rows were."""
+    chunks = stream_rows(source, schema, labelled=labelled, options=options or NO_FLAGS, data_dir=data_dir)
+    return Rows.concatenate(list(chunks))
 
 
 def stream_rows(
-    source: str,
-    schema: Schema,
-    *,
-    labelled: bool,
-    options: TableOptions | None = None,
-    data_dir: Path | None = None,
+    source: str, schema: Schema, *, labelled: bool, options: TableOptions, data_dir: Path | None
 ) -> Iterator[Rows]:
-    """As `load_rows`, in chunks if the table is large. Each is read while the one before it is in use."""
-    return read_tables(
-        open_tables(source, schema, options or NO_FLAGS, data_dir, labelled), schema, labelled=labelled
-    )
-
-
-def read_tables(tables: Iterable[Table | Chunks], schema: Schema, *, labelled: bool) -> Iterator[Rows]:
-    readers = (map(large.ChunkReader(schema, labelled=labelled), chunks_of(table)) for table in tables)
-    return prefetched(chain.from_iterable(readers))
+    """As `load_rows`, in chunks if the table is large."""
+    return read_tables(open_tables(source, schema, options, data_dir, labelled), schema, labelled=labelled)
 
 
 def load_test_rows(source: str, schema: Schema, options: TableOptions, data_dir: Path | None) -> Rows:
     """As `load_rows`, but only those that have a label and, of a large table, only a sample."""
     tables = open_tables(source, schema, options, data_dir, labelled=True)
     if is_named(source) and SPLIT_MARK not in source:
-        warnings.warn(
-            f"{source} stands for all its rows, those trained on too. Leave it out to use the test rows.",
-            InputWarning,
-            stacklevel=2,
-        )
+        warn(f"{source} stands for all its rows, those trained on too. Leave it out to use the test rows.")
     return Rows.concatenate([_labelled_rows(table, schema) for table in tables])
 
 
 def open_tables(
-    source: str,
-    schema: Schema,
-    flags: TableOptions = NO_FLAGS,
-    data_dir: Path | None = None,
-    labelled: bool = False,
+    source: str, schema: Schema, flags: TableOptions, data_dir: Path | None, labelled: bool = False
 ) -> list[Table | Chunks]:
+    """New rows for a trained model. Only those of the `flags` that describe a file's format are used."""
     if named := named_set(source, data_dir):
         return named.tables
-    stored = schema.options
-    file_format = replace(
-        stored,
-        names=flags.names or stored.names,
-        separator=flags.separator or stored.separator,
-        decimal=flags.decimal or stored.decimal,
-        encoding=flags.encoding or stored.encoding,
+    given = {name: getattr(flags, name) for name in ("names", "separator", "decimal", "encoding")}
+    options = replace(schema.options, **{name: value for name, value in given.items() if value})
+    return [open_table(Path(source), options, schema.names, needs_target=labelled)]
+
+
+def read_tables(tables: Iterable[Table | Chunks], schema: Schema, *, labelled: bool) -> Iterator[Rows]:
+    """The rows of each chunk, read while those before them are in use."""
+    return prefetched(
+        chain.from_iterable(map(RowReader(schema, labelled), chunks_of(each)) for each in tables)
     )
-    return [open_table(Path(source), file_format, schema.names, needs_target=labelled)]
 
 
-def _prices(origin: Source, options: TableOptions, names: list[str], costs: Path | None) -> PriceList:
-    if costs:
-        return read_prices(costs, names, roles.set_aside(options))
-    if origin.prices:
-        return PriceList.for_features(names, origin.prices, roles.set_aside(options))
-    return PriceList.flat(names)
+def _survey(
+    chunks: Pass, options: TableOptions, columns: int
+) -> tuple[Table, tuple[str, ...], dict[str, int]]:
+    """The first pass over a large table: a sample of its training rows, its classes, and each value's label.
+
+    The labels are settled here since a chunk alone cannot tell whether 'none' is a class or a gap.
+    """
+    training = Reservoir[Table](columns)
+    counts: Counter[str] = Counter()
+    for table, parts in prefetched(chunks):
+        training.add(table, np.flatnonzero(parts == Part.TRAIN))
+        if not options.is_regression:
+            counts += roles.target(table, options).counts(with_gaps=True)
+    if options.is_regression:
+        return training.sample(), (), {}
+    name = options.target or ""
+    target = Column(Table.from_arrays(table.source, {name: np.array(list(counts), object)}), name)
+    values = Counter({value: counts[value] for value in target.counts()})
+    classes = find_classes(target, options.positive, values)
+    labels = zip(counts, read_labels(target, classes, options.positive).tolist(), strict=True)
+    return training.sample(), classes, {value: label for value, label in labels if value in values}
 
 
-def _split(
-    table: Table, labels: Int[np.ndarray, " rows"], options: TableOptions, held_out: list[Part], seed: int
-) -> Int[np.ndarray, " rows"]:
-    if (labels == NO_LABEL).all():
-        raise InputError(f"{table.source}: no row has a value of {options.target!r}. Check --target.")
-    groups = np.arange(len(table))
-    if options.split_by:
-        column = roles.column(table, options.split_by, options)
-        groups = column.indices(list(column.counts()))
-        column.refuse(groups < 0, "names no group. --split-by needs a value in every row.")
-    parts = split(labels, groups, held_out, seed)
-    _check_filled([part for part in held_out if part not in parts], table.source, options)
-    Unlabelled().add(table, labels).warn("which only help to learn what to buy")
-    return parts
+def _store_rows(chunks: Pass, schema: Schema, label_of: dict[str, int]) -> tuple[Store, dict[Part, Rows]]:
+    """The second pass: all training rows on disk, and a sample of each part."""
+    options, features = schema.options, len(schema.features)
+    samples = {part: Reservoir[Rows](features) for part in Part if part != Part.UNUSED}
+    unlabelled, reader = Unlabelled(), RowReader(schema, labelled=options.is_regression)
 
+    def training() -> Iterator[Rows]:
+        for table, parts in prefetched(chunks):
+            rows = replace(reader(table), groups=None)
+            if not options.is_regression:
+                indices = (target := roles.target(table, options)).indices(list(label_of))
+                target.refuse(
+                    indices == UNKNOWN, "was not there a moment ago. Train once the file is complete."
+                )
+                labels = np.array(list(label_of.values()), np.int32)
+                rows = replace(rows, labels=np.where(indices == GAP, NO_LABEL, labels[indices]))
+            unlabelled.add(table, rows.labels)
+            fate = np.where(parts == Part.TRAIN, Part.TRAIN, Part.UNUSED) if options.split_by else Part.TRAIN
+            parts = np.where(rows.labels == NO_LABEL, fate, parts)
+            for part, sample in samples.items():
+                sample.add(rows, np.flatnonzero(parts == part), rows.labels)
+            yield rows.take(parts == Part.TRAIN)
 
-def _check_filled(empty: list[Part], source: str, options: TableOptions) -> None:
-    if empty:
-        name = empty[0].name.lower()
-        units = f"groups in {options.split_by!r}" if options.split_by else "labelled rows of each class"
-        raise InputError(
-            f"{source} has too few {units} to set any aside for {name}. "
-            f"Add more, or give a file with --{name}."
-        )
+    store = Store.of(training(), len(schema.classes), features)
+    unlabelled.warn(ONLY_FOR_POLICY)
+    return store, {part: kept.sample() for part, kept in samples.items()}
 
 
 def _labelled_rows(table: Table | Chunks, schema: Schema) -> Rows:
-    if isinstance(table, Chunks):
-        rows, count = large.labelled_sample(table, schema)
-        if count > len(rows):
-            message = f"{table.source} has {count:,} labelled rows. A random {len(rows):,} of them are used."
-            warnings.warn(message, InputWarning, stacklevel=3)
-    else:
-        rows = read_rows(table, schema, labelled=True)
-        if (rows.labels != NO_LABEL).any():
-            Unlabelled().add(table, rows.labels).warn("which are left out")
-        rows = rows.take(rows.labels != NO_LABEL)
-    if not len(rows):
+    """The rows that have a label or, of a large table, a sample of them."""
+    kept = Reservoir[Rows](len(schema.features), len(table) if isinstance(table, Table) else None)
+    unlabelled, reader = Unlabelled(), RowReader(schema, labelled=True)
+    for chunk in prefetched(chunks_of(table)):
+        rows = reader(chunk)
+        unlabelled.add(chunk, rows.labels)
+        kept.add(rows, np.flatnonzero(rows.labels != NO_LABEL), rows.labels)
+    if not kept.offered:
         raise InputError(
             f"{table.source} has no labels to measure against. Fill in {schema.options.target!r}."
         )
+    unlabelled.warn("which are left out")
+    if len(rows := kept.sample()) < kept.offered:
+        warn(f"{table.source} has {kept.offered:,} labelled rows. A random {len(rows):,} of them are used.")
     return rows

@@ -15,22 +15,18 @@ import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 
-from ol_jax.data import limits
-from ol_jax.data.chunks import Chunks, chunks_of, joined
+from ol_jax.data.chunks import Chunks, chunk_rows, chunks_of, is_held
 from ol_jax.data.names import listing
 from ol_jax.data.schema import TableOptions
-from ol_jax.data.table import Table
-from ol_jax.data.typed import Cells, decoded
+from ol_jax.data.table import Cells, Table, check_shape, decoded
 from ol_jax.datasets import nhanes
-from ol_jax.datasets.download import cache_folder
-from ol_jax.datasets.nhanes_book import RESPONDENT
-from ol_jax.datasets.source import Source, data_folder
+from ol_jax.datasets.source import Source, cache_folder, data_folder
 from ol_jax.errors import InputError
 from ol_jax.io.files import unless_damaged
 
 PREFIX, SPLIT_MARK = "tfds:", "@"
 KIND = "a data set of tensorflow-datasets"
-NARROWEST = 64
+MIN_WIDTH = 64
 """An example is a dictionary, which weighs as much as this many cells."""
 
 Key = tuple[str, ...]
@@ -58,7 +54,7 @@ def source(spec: str, data_dir: Path | None) -> Source:
 
     table = _split(builder, name, main)
     if builder.name == "nhanes" and target == nhanes.TARGET:
-        return Source(table, TableOptions(target=target, id=RESPONDENT), prices=nhanes.prices())
+        return Source(table, TableOptions(target=target, id=nhanes.RESPONDENT), prices=nhanes.prices())
     return Source(table, TableOptions(target=target), held_out("test"), validation=held_out("validation"))
 
 
@@ -115,15 +111,13 @@ def _prepared_nhanes(task: str, data_dir: Path | None) -> Path:
 def _split(builder: Any, name: str, split: str) -> Table | Chunks:
     place, leaves = f"{PREFIX}{name}{SPLIT_MARK}{split}", dict(_leaves((), builder.info.features))
     width = sum(math.prod(feature.shape) if _is_fixed(feature) else 1 for feature in leaves.values())
-    limits.check_shape(place, 1, width)
+    check_shape(place, 1, width)
     with unless_damaged(place, KIND):
         examples = builder.as_data_source(split)
         if not len(examples):
             raise InputError(f"{place} is empty. Choose another split.")
-    chunks = Chunks(
-        place, partial(_tables, place, leaves, examples, limits.chunk_rows(max(width, NARROWEST)))
-    )
-    return joined(list(chunks)) if limits.is_held(len(examples), width) else chunks
+    chunks = Chunks(place, partial(_tables, place, leaves, examples, chunk_rows(max(width, MIN_WIDTH))))
+    return Table.concatenate(list(chunks)) if is_held(len(examples), width) else chunks
 
 
 def _tables(place: str, leaves: dict[Key, Any], examples: Any, size: int) -> Iterator[Table]:

@@ -1,6 +1,5 @@
 """A table that is read whole, and may have no target."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,16 +9,15 @@ from typing import Self
 import numpy as np
 
 from ol_jax.data import roles
-from ol_jax.data.chunks import Chunks, chunks_of, joined
+from ol_jax.data.chunks import Chunks, Reservoir, chunks_of
 from ol_jax.data.features import find_features, read_rows
 from ol_jax.data.labels import find_classes
 from ol_jax.data.names import match
-from ol_jax.data.samples import Sample
 from ol_jax.data.schema import Rows, Schema, TableOptions
 from ol_jax.data.table import Table
-from ol_jax.datasets.loading import open_tables, read_tables
+from ol_jax.datasets.loading import NO_FLAGS, open_tables, read_tables
 from ol_jax.datasets.named import open_source
-from ol_jax.errors import InputWarning
+from ol_jax.errors import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +36,21 @@ class Unsplit:
         origin = open_source(source, flags, data_dir)
         head, options = _sample(origin.table), replace(origin.options, task=None)
         if not (flags.target or flags.positive):
-            labels = [options.target] if options.target else _labels_apart(head)
-            options = replace(options, target=None, positive=(), drop=(*options.drop, *labels))
+            label = options.target or (head.label if head.label in head.columns else None)
+            if label and not options.target:
+                remedy = f"To measure against it, add --target {label}."
+                warn(f"{head.source}: {label!r} is left out, as a label. {remedy}")
+            options = replace(options, target=None, positive=(), drop=(*options.drop, *filter(None, [label])))
         found = options.target if match([options.target or ""], head.columns) else None
-        resolved = roles.resolve(
-            replace(options, target=found), head, bool(options.positive and not options.target)
-        )
+        needs_target = bool(options.positive and not options.target)
+        resolved = roles.resolve(replace(options, target=found), head, needs_target)
         options = replace(resolved, target=resolved.target or options.target)
         features = find_features(head, roles.feature_names(options, head), options, origin.categories)
         return cls(origin.tables, head, Schema(features, (), options))
 
     def alike(self, source: str, data_dir: Path | None = None) -> Self:
         """Another table, read as this one is."""
-        tables = open_tables(source, self.base, data_dir=data_dir)
+        tables = open_tables(source, self.base, NO_FLAGS, data_dir)
         # With no labels to look for, a large table need not be passed over for a sample.
         head = _sample(tables[0]) if self.base.options.target else next(chunks_of(tables[0]))
         return type(self)(tables, head, self.schema)
@@ -62,10 +62,9 @@ class Unsplit:
         if self.base.classes:
             return self.base
         options = self.base.options
-        target = roles.column(self.head.respelled([options.target or ""]), options.target or "", options)
-        return replace(
-            self.base, classes=find_classes(target, options.positive) if len(target.counts()) > 1 else ()
-        )
+        target = roles.target(self.head.respelled([options.target or ""]), options)
+        classes = find_classes(target, options.positive) if len(target.counts()) > 1 else ()
+        return replace(self.base, classes=classes)
 
     @property
     def has_target(self) -> bool:
@@ -83,19 +82,7 @@ class Unsplit:
 def _sample(table: Table | Chunks) -> Table:
     if not isinstance(table, Chunks):
         return table
-    sample = Sample(len(next(chunks_of(table)).columns), joined)
+    kept = Reservoir[Table](len(next(chunks_of(table)).columns))
     for chunk in table:
-        sample.add(chunk, np.arange(len(chunk)))
-    return sample.taken()
-
-
-def _labels_apart(table: Table) -> list[str]:
-    if table.label not in table.columns:
-        return []
-    warnings.warn(
-        f"{table.source}: {table.label!r} is left out, as a label. "
-        f"To measure against it, add --target {table.label}.",
-        InputWarning,
-        stacklevel=3,
-    )
-    return [str(table.label)]
+        kept.add(chunk, np.arange(len(chunk)))
+    return kept.sample()

@@ -12,8 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from ol_jax.data.dataset import Dataset
-from ol_jax.data.features import find_features, read_rows
-from ol_jax.data.leaks import warn_if_gaps_predict_label
+from ol_jax.data.features import find_features, read_rows, warn_if_gaps_predict_label
 from ol_jax.data.names import listing
 from ol_jax.data.scale import fit_scale, strata
 from ol_jax.data.schema import NO_LABEL, Rows, Schema, TableOptions

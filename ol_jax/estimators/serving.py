@@ -17,7 +17,7 @@ from ol_jax.errors import InputError
 from ol_jax.inference.mean_cost import Paced, Threshold
 from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
-from ol_jax.io.error_costs import find_class, read_error_costs
+from ol_jax.io.costs import find_class, read_error_costs
 from ol_jax.io.frames import Costs, as_prices, label_text
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 

@@ -1,46 +1,33 @@
 """Reading NumPy's files: a matrix `X` with its labels `y`, or an array or a field for each column."""
 
 import io
-import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
-from ol_jax.data.limits import check_shape
 from ol_jax.data.names import listing
-from ol_jax.data.table import Table
-from ol_jax.data.typed import Cells, cells_of, text_of
-from ol_jax.errors import InputError, InputWarning
-from ol_jax.io.files import unless_damaged
-from ol_jax.io.request import Request
+from ol_jax.data.table import Cells, Table, cells_of, check_shape, text_of
+from ol_jax.errors import InputError, warn
+from ol_jax.io.files import Request, unless_damaged
 
 NAME_LISTS = ("feature_names", "columns")
 """The arrays that may name the columns of a matrix."""
 
 
-def read_npz(content: bytes, request: Request) -> Table:
-    with unless_damaged(request.source, "an NPZ file"), _no_pickles(request.source):
-        return _table(dict(np.load(io.BytesIO(content), allow_pickle=False)), request)
-
-
-def read_npy(content: bytes, request: Request) -> Table:
-    with unless_damaged(request.source, "a NumPy file"), _no_pickles(request.source):
-        return _table({"X": np.load(io.BytesIO(content), allow_pickle=False)}, request)
-
-
-@contextmanager
-def _no_pickles(source: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        if "allow_pickle" not in str(error):
-            raise
-        raise InputError(
-            f"{source} holds Python objects, which could run code if they were loaded. "
-            "Save each array with .astype(str) or .astype(float)."
-        ) from None
+def read_arrays(content: bytes, request: Request) -> Table:
+    """From an NPY or an NPZ file."""
+    with unless_damaged(request.source, "a NumPy file"):
+        try:
+            stored = np.load(io.BytesIO(content), allow_pickle=False)
+            return _table({"X": stored} if isinstance(stored, np.ndarray) else dict(stored), request)
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            raise InputError(
+                f"{request.source} holds Python objects, which could run code if they were loaded. "
+                "Save each array with .astype(str) or .astype(float)."
+            ) from None
 
 
 def _table(stored: Mapping[str, np.ndarray], request: Request) -> Table:
@@ -93,24 +80,17 @@ def _matrix_names(width: int, own: np.ndarray | None, request: Request) -> list[
     )
 
 
-def _beside(
-    rows: int, arrays: Mapping[str, np.ndarray], request: Request
-) -> Iterator[tuple[str, np.ndarray]]:
+def _beside(rows: int, arrays: dict[str, np.ndarray], request: Request) -> Iterator[tuple[str, np.ndarray]]:
     """The arrays that are further columns of a matrix."""
+    source = request.source
     for name, array in arrays.items():
         is_label = name.lower() == "y"
         if len(array) == rows:
             yield request.label_name if is_label else name, array
         elif is_label:
-            raise InputError(
-                f"{request.source} has {len(array):,} labels for {rows:,} rows. Give each row one."
-            )
+            raise InputError(f"{source} has {len(array):,} labels for {rows:,} rows. Give each row one.")
         else:
-            warnings.warn(
-                f"{request.source}: {name!r} is left out: it has {len(array):,} values, not {rows:,}.",
-                InputWarning,
-                stacklevel=2,
-            )
+            warn(f"{source}: {name!r} is left out: it has {len(array):,} values, not {rows:,}.")
 
 
 def _cells(array: np.ndarray) -> Cells:

@@ -1,70 +1,162 @@
-"""From a path to text: compression, encodings, and the formats that cannot be read."""
+"""What every reader starts from: the request, and a file's unpacked bytes or its text."""
 
 import bz2
+import codecs
 import gzip
 import io
-import json
 import lzma
 import re
 import unicodedata
-import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from ol_jax.data.limits import MAX_BYTES, check_bytes
-from ol_jax.errors import InputError, InputWarning
+import chardet
 
-DECOMPRESSORS: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
-    rb"\x1f\x8b": lambda packed: gzip.GzipFile(fileobj=packed),
-    rb"BZh\d1AY": bz2.BZ2File,
-    rb"\xfd7zXZ": lzma.LZMAFile,
-}
-CHUNK_BYTES = 2**24
-OTHER_FORMATS = {
-    rb"\x28\xb5\x2f\xfd": "a Zstandard file",
-    rb"\x80[\x02-\x05]": "a Python pickle",
-    rb"\x00{12}\xc2\xea\x81\x60": "a sas7bdat file",
-    rb"\*\*COMPRESSED\*\*": "a SAS CPORT file",
-    rb"ARROW1\x00": "an Arrow file",
-    rb"\xd0\xcf\x11\xe0": "an xls or password-protected workbook",
-    rb"\x89HDF": "an HDF5 file",
-    rb"SQLite format": "an SQLite database",
-    rb"%PDF-": "a PDF file",
-    rb"(?i)\s*<(\?xml|!doctype|html|table)": "an HTML or XML file",
-    rb"(?i)(%.*\n|\s)*@relation": "an ARFF file",
-}
-"""Known by how they start, since a file's name may say anything."""
+from ol_jax.data import roles
+from ol_jax.data.names import loose
+from ol_jax.data.schema import TableOptions
+from ol_jax.errors import InputError, InputWarning, warn
+
+MAX_BYTES = 4 * 10**9
+MAX_EXPANSION, ALWAYS_UNPACKED = 500, 10**8
+"""How many times larger a file may grow when unpacked, once it is past that many bytes."""
+BLOCK_BYTES = 2**24
+DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
+ENCODINGS = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
+"""Those that are recognised beside UTF-8. Given a free choice, a detector misreads short files."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a reader is told of the table that is wanted from it."""
+
+    source: str
+    """The file, for messages."""
+    options: TableOptions
+    features: Sequence[str] = ()
+    """The columns of a model that is already trained."""
+    needs_target: bool = True
+
+    def __post_init__(self) -> None:
+        if self.options.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal {self.options.decimal!r} cannot be used. Give '.' or ','.")
+
+    @property
+    def expected(self) -> list[str]:
+        """Every column that is known by name. They tell the header from any titles above it."""
+        return [*roles.set_aside(self.options), *self.options.categorical, *self.features]
+
+    @property
+    def trained_indices(self) -> list[int]:
+        """Those of the columns x0, x1... that a trained model has, as features or set aside."""
+        numbered = (name for name in self.expected if self.features and re.fullmatch(r"x[0-9]{1,5}", name))
+        return [int(name[1:]) for name in numbered]
+
+    @property
+    def names_but_target(self) -> list[str]:
+        return [name for name in self.options.names if loose(name) != loose(self.options.target or "")]
+
+    @property
+    def label_name(self) -> str:
+        """For formats that keep the label apart: `y`, unless --names lists the target."""
+        is_listed = len(self.names_but_target) < len(self.options.names)
+        return self.options.target if self.options.target and is_listed else "y"
 
 
 def read_bytes(path: Path) -> bytes:
-    """The contents of a file, decompressed."""
+    """The contents of a file, unpacked."""
     try:
-        check_bytes(str(path), size := path.stat().st_size, size)
+        check_size(str(path), path.stat().st_size)
         with path.open("rb") as file:
-            content = _within_limit(file, str(path), lambda: MAX_BYTES)
-        for signature, decompress in DECOMPRESSORS.items():
-            if re.match(signature, content):
-                packed = io.BytesIO(content)
-                return _within_limit(decompress(packed), str(path), packed.tell)
-    except InputError:
-        raise
+            return join_blocks(read_blocks(file, str(path), BLOCK_BYTES), str(path))
     except FileNotFoundError:
         raise InputError(f"There is no file {path}. Check the path.") from None
     except IsADirectoryError:
         raise InputError(f"{path} is a folder. Name a file in it.") from None
-    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+    except OSError as error:
         raise InputError(f"{path} cannot be read: {error}. Check that it is whole and readable.") from None
-    return content
 
 
-def _within_limit(file: io.BufferedIOBase, source: str, consumed: Callable[[], int]) -> bytes:
-    """All of `file`. Its growth is held against the packed bytes `consumed` so far, to stop a bomb early."""
+def read_blocks(file: io.BufferedReader, source: str, size: int, *, live: bool = False) -> Iterator[bytes]:
+    """The unpacked bytes, in blocks of `size` or, if `live`, of as much of that as has arrived."""
+    head = file.peek(8)
+    reader = next((unpack(file) for start, unpack in DECOMPRESSORS.items() if re.match(start, head)), file)
+    try:
+        while block := (reader.read1 if live else reader.read)(size):
+            if file.seekable():
+                check_growth(source, reader.tell(), file.tell())
+            yield block
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{source} cannot be read: {error}. Check that it is whole and readable.") from None
+
+
+def join_blocks(blocks: Iterable[bytes], source: str) -> bytes:
     content = io.BytesIO()
-    while content.write(file.read(CHUNK_BYTES)):
-        check_bytes(source, content.tell(), consumed())
+    for block in blocks:
+        content.write(block)
+        check_size(source, content.tell())
     return content.getvalue()
+
+
+def check_size(source: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{source} holds more than the limit of {MAX_BYTES:,} bytes. Use fewer rows.")
+
+
+def check_growth(source: str, unpacked: int, packed: int) -> None:
+    if unpacked > max(ALWAYS_UNPACKED, MAX_EXPANSION * packed):
+        raise InputError(
+            f"{source} unpacks to more than the limit of {MAX_EXPANSION} times its size. "
+            "If it is a real table, save it without compression."
+        )
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path), str(path))
+
+
+def decode(content: bytes, source: str, encoding: str | None = None) -> str:
+    return clean_text("".join(decode_blocks(iter([content]), source, encoding)))
+
+
+def decode_blocks(blocks: Iterator[bytes], source: str, encoding: str | None) -> Iterator[str]:
+    """The text of each block, with every line end as a line feed. The first block tells the encoding."""
+    head = next(blocks, b"")
+    if (codec := encoding or detect_encoding(head)) == "cp1252" and not encoding:
+        warn(
+            f"{source} is not UTF-8, so it is read as Windows-1252. "
+            "If its letters look wrong, save it as UTF-8 or set --encoding."
+        )
+    errors = "backslashreplace" if codec == "cp1252" else "strict"  # Five of its bytes have no letter.
+    try:
+        "".encode(codec)  # Raises for a codec that is not of text, such as bz2.
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec)(errors), translate=True)
+        for block in chain([head], blocks, [b""]):
+            if "\0" in (text := decoder.decode(block, final=not block)):
+                raise InputError(f"{source} holds NUL characters, so it is not plain text. Save it as CSV.")
+            yield text
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is not known. Try utf-8, cp1252 or utf-16.") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"{source} is not text in the expected encoding ({error}). Save it as UTF-8, or set --encoding."
+        ) from None
+
+
+def detect_encoding(content: bytes) -> str:
+    candidates = ("ascii", "utf-8", *ENCODINGS)
+    found = chardet.detect(content, max_bytes=MAX_BYTES, include_encodings=candidates, compat_names=False)
+    return found["encoding"] if found["encoding"] in ENCODINGS else "utf-8"
+
+
+def clean_text(text: str) -> str:
+    """Without a byte-order or end-of-file mark, and with accents joined to their letters."""
+    return unicodedata.normalize("NFC", text.lstrip("\ufeff").rstrip("\x1a"))
 
 
 @contextmanager
@@ -80,39 +172,3 @@ def unless_damaged(source: str, kind: str) -> Iterator[None]:
             f"{source} starts as {kind} but cannot be read ({cause}). "
             "Check that it is whole, or save it again."
         ) from None
-
-
-def read_text(path: Path, encoding: str | None = None) -> str:
-    return decode(read_bytes(path), str(path), encoding)
-
-
-def decode(content: bytes, source: str, encoding: str | None = None) -> str:
-    for signature, kind in OTHER_FORMATS.items():
-        if re.match(signature, content[:4096]):
-            raise InputError(f"{source} is {kind}, which cannot be read. Save it as CSV.")
-    try:
-        # The json module's detector knows UTF-8, -16 and -32, with or without a byte-order mark.
-        text = content.decode(encoding or json.detect_encoding(content))
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is not known. Try utf-8, cp1252 or utf-16.") from None
-    except UnicodeError as error:
-        if encoding or b"\0" in content:
-            raise InputError(
-                f"{source} is not text in the expected encoding ({error}). "
-                "Save it as UTF-8, or set --encoding."
-            ) from None
-        warnings.warn(
-            f"{source} is not UTF-8, so it is read as Windows-1252. "
-            "If its letters look wrong, save it as UTF-8 or set --encoding.",
-            InputWarning,
-            stacklevel=2,
-        )
-        text = content.decode("cp1252", errors="backslashreplace")
-    refuse_nul(text, source)
-    # An accent may be stored with its letter or after it; names and labels must match either way.
-    return unicodedata.normalize("NFC", text.lstrip("\ufeff").rstrip("\x1a"))
-
-
-def refuse_nul(text: str, source: str) -> None:
-    if "\0" in text:
-        raise InputError(f"{source} holds NUL characters, so it is not plain text. Save it as CSV.")

@@ -12,7 +12,7 @@ from ol_jax.data.cells import level
 from ol_jax.data.prices import Price, PriceList
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
-from ol_jax.io.price_files import read_prices
+from ol_jax.io.costs import read_prices
 
 Costs = Mapping[str, Any] | Sequence[Any] | PriceList | Path | str | None
 """Prices by name or by position, `Price` objects, or a price file."""

@@ -1,24 +1,33 @@
-"""Where the table lies in a text file or a sheet: its separator, its header, and any titles above it."""
+"""From the records of a CSV file or a sheet to a table: finding the header, and checking the rows."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from ol_jax.data.limits import check_shape
-from ol_jax.data.names import loose
-from ol_jax.errors import InputError
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Int
 
-SEPARATORS = ("\t", ";", ",", "|", " ")
-"""A tie goes to the earlier, since commas and spaces also occur inside cells. A space stands for any run."""
-SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-RECORDS_SAMPLED = 100
+from ol_jax.data.names import loose, tidy
+from ol_jax.data.spelling import looks_numeric
+from ol_jax.data.table import Table, check_names, check_shape
+from ol_jax.errors import InputError, warn
+from ol_jax.io.files import Request
+
+HEAD_RECORDS = 100
+"""The header is sought among this many records."""
+BATCH_ROWS = 512
+"""Cells are Python strings only for a batch at a time, which bounds memory and the collector's work."""
 
 
 class Record(NamedTuple):
+    """A line of text or a row of a sheet, split into cells."""
+
     line: int
     cells: list[str]
 
@@ -31,11 +40,17 @@ class Record(NamedTuple):
         return any(re.fullmatch(r"[-+]?[.,]?\d[\d.,]*", cell.strip()) for cell in self.cells)
 
 
-class Layout(NamedTuple):
-    separator: str
+@dataclass(frozen=True)
+class Layout:
+    """Where a table starts and what its columns are called. Every row of it ends up in `table`."""
+
+    request: Request
     first: Record
     """The header, or the first row of a file that has none."""
     has_header: bool
+    score: tuple[float, ...]
+    """Higher for a likelier layout: one with more of the expected columns and, after that, more even rows."""
+    separator: str = ""
     letters: Sequence[str] = ()
     """What a sheet calls its columns. A text file has none."""
 
@@ -43,66 +58,117 @@ class Layout(NamedTuple):
     def unit(self) -> str:
         return "row" if self.letters else "line"
 
-    def place(self, line: int) -> str:
-        return f"{self.unit} {line}"
+    @property
+    def start(self) -> int:
+        """The first line that may hold a row."""
+        return self.first.line + self.has_header
+
+    @cached_property
+    def names(self) -> list[str]:
+        request, line = self.request, self.first.line
+        if not self.has_header:
+            check_names("--names", request.options.names)
+            has_target = request.needs_target or len(self.first.cells) != len(request.options.names) - 1
+            return list(request.options.names) if has_target else request.names_but_target
+        names = [tidy(cell) for cell in self.first.cells]
+        counts_up = names == [str(position) for position in range(len(names))]  # As pandas numbers columns.
+        if looks_numeric(pa.array(names)).all() and not counts_up:
+            remedy = "Add a header, or list the columns with --names."
+            raise self.fault(line, f"there are only numbers where the header should be. {remedy}")
+        hint = f", or use --names if this {self.unit} is not a header" if self.first.has_numbers else ""
+        check_names(f"{request.source}, {self.unit} {line}", filter(None, names), hint)
+        return names
+
+    def fault(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.request.source}, {self.unit} {line}: {problem}")
+
+    def no_rows(self) -> InputError:
+        source, line = self.request.source, self.first.line
+        return InputError(f"{source} has no rows below its header on {self.unit} {line}.")
+
+    def tabulate(self, records: Iterable[Record]) -> Table | None:
+        """The table of those `records` that lie below the header, or None if none does."""
+        rows, batches = self._rows(records), []
+        lines: list[int] = []
+        while batch := list(islice(rows, BATCH_ROWS)):
+            lines += (record.line for record in batch)
+            check_shape(self.request.source, len(lines), len(self.names))
+            columns = zip(*(record.cells for record in batch), strict=True)
+            batches.append([pa.array(cells, pa.string()) for cells in columns])
+        cells = [pc.utf8_trim_whitespace(pa.concat_arrays(parts)) for parts in zip(*batches, strict=True)]
+        return self.table(np.array(lines), cells) if lines else None
+
+    def table(self, lines: Int[np.ndarray, " rows"], cells: Sequence[pa.Array]) -> Table:
+        """The table of these columns of text, unless their last rows are not samples."""
+        source = self.request.source
+        check_shape(source, len(lines), len(cells))
+        self._refuse_totals(lines, cells)
+        self._refuse_notes(lines, cells)
+        if not self.has_header and not self.request.needs_target:
+            self._refuse_unclear_target(cells[-1])
+        for index, (name, column) in enumerate(zip(self.names, cells, strict=True)):
+            if not name and not _is_blank(column):
+                position = self.letters[index] if self.letters else index + 1
+                warn(f"{source}: column {position} has no name, so it is left out. Name it to use it.")
+        named = {name: column for name, column in zip(self.names, cells, strict=True) if name}
+        return Table(source, named, lines, unit=self.unit)
+
+    def _rows(self, records: Iterable[Record]) -> Iterator[Record]:
+        """The records below the header, each with a cell for each column."""
+        header, width, start = self.first.cells if self.has_header else None, len(self.names), self.start
+        # A separator at the end of a line makes a cell that other lines need not have.
+        needed = max(i + 1 for i, name in enumerate(header) if name.strip()) if header else width
+        for line, cells in (record for record in records if record.line >= start):
+            if len(cells) != width and (len(cells) < needed or any(map(str.strip, cells[width:]))):
+                authority = f"the header on line {self.first.line}" if header else "--names"
+                raise self.fault(
+                    line,
+                    f"{len(cells)} cells separated by {self.separator!r}, where {authority} has {needed}. "
+                    "Give each row a cell for each column, quote any cell that holds the separator, and "
+                    "remove notes.",
+                )
+            if cells == header:
+                raise self.fault(line, f"the header appears again. Remove this {self.unit}.")
+            yield Record(line, cells if len(cells) == width else (cells + [""] * width)[:width])
+
+    def _refuse_totals(self, lines: Int[np.ndarray, " rows"], cells: Sequence[pa.Array]) -> None:
+        caption = cells[0][-1]
+        is_total = re.fullmatch(r"(grand )?totals?:?|sum:?", caption.as_py(), re.IGNORECASE)
+        has_blanks = any(not column[-1].as_py() for column in cells)
+        if is_total and has_blanks and pc.index(cells[0], caption).as_py() == len(lines) - 1:
+            raise self.fault(lines[-1], "this looks like a row of totals. Remove it.")
+
+    def _refuse_notes(self, lines: Int[np.ndarray, " rows"], cells: Sequence[pa.Array]) -> None:
+        """A spreadsheet pads a note to the table's width. It shows as lone cells below an empty row."""
+        breaks = np.flatnonzero(np.diff(lines) > 1) + 1
+        if 0 < len(breaks) < len(lines) - 1:
+            filled = count_filled(cells)
+            if (filled[breaks[-1] :] == 1).all() and np.median(filled) > 1:
+                remedy = "Remove it or, if it is a sample, the empty row above it."
+                raise self.fault(lines[breaks[-1]], f"this looks like a note below the table. {remedy}")
+
+    def _refuse_unclear_target(self, last: pa.Array) -> None:
+        """A separator after each row makes a file without its target as wide as one with it."""
+        source, target = self.request.source, self.request.options.target
+        if loose(target or "") in map(loose, self.names[:-1]) and _is_blank(last):
+            raise InputError(
+                f"{source}: every row ends in a separator, so either {target!r} is left out or "
+                f"{self.names[-1]!r} is empty. Add a header, remove the last separators, or write the gaps "
+                "as NA."
+            )
 
 
-def records(text: str, separator: str, source: str, first_line: int = 1) -> Iterator[Record]:
-    """The records that hold anything. A quoted cell may run over several lines."""
-    lines = (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    start = first_line
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield Record(start, cells)
-            start = reader.line_num + first_line
-    except csv.Error as error:
-        raise InputError(
-            f"{source}, line {start}: a quoted cell does not end properly ({error}). "
-            'Close the quote just before the separator, and write a quote inside a cell as "".'
-        ) from None
-
-
-def find_layout(
-    text: str, source: str, separator: str | None, expected: Collection[str], names: Sequence[str]
-) -> Layout:
-    """The reading that finds most of the `expected` columns and, after that, gives the most even rows.
-
-    With `names`, the file is taken to have no header unless it repeats most of them.
-    """
-    known = {loose(name) for name in (*expected, *names)}
-    readings = []
-    for candidate in [_parse_separator(separator)] if separator else SEPARATORS:
-        sample: list[Record] = []
-        with suppress(InputError):  # Broken quoting may only mean that this is not the separator.
-            sample.extend(islice(records(text, candidate, source), RECORDS_SAMPLED))
-        if sample:
-            check_shape(source, 1, min(len(record.cells) for record in sample))
-            readings.append(_reading(sample, candidate, known, names))
-    if not readings:
-        next(records(text, ",", source), None)  # Raises if the cause is a broken quote on the first line.
-        raise InputError(f"{source} is empty. It needs a header and a row for each sample.")
-    return max(readings, key=lambda reading: reading[0])[1]
-
-
-def sheet_layout(sample: list[Record], expected: Collection[str], names: Sequence[str]) -> Layout:
-    """As `find_layout`, for records whose cells are already apart."""
-    return _reading(sample, "", {loose(name) for name in (*expected, *names)}, names)[1]
-
-
-def _reading(
-    sample: list[Record], separator: str, known: set[str], names: Sequence[str]
-) -> tuple[tuple[float, ...], Layout]:
-    """The layout under one separator, and how believable it is."""
-    widths = Counter(len(record.cells) for record in sample)
+def find_layout(head: Sequence[Record], request: Request, separator: str = "") -> Layout:
+    """From the first records. With --names, there is no header unless a record repeats most of them."""
+    names = request.options.names
+    known = {loose(name) for name in (*request.expected, *names)}
+    widths = Counter(len(record.cells) for record in head)
+    check_shape(request.source, 1, min(widths))
     width = max(widths, key=lambda width: (widths[width], width))
-    fullest = max((record for record in sample if len(record.cells) == width), key=lambda r: r.filled)
+    fullest = max((record for record in head if len(record.cells) == width), key=lambda r: r.filled)
 
     def named(record: Record) -> int:
-        count = len(known & {loose(cell) for cell in record.cells})
+        count = len(known & set(map(loose, set(record.cells))))
         # Below a full row, a lone match is a value that happens to be spelled like a column.
         return count if count > 1 or record.line <= fullest.line else 0
 
@@ -110,17 +176,18 @@ def _reading(
         # A header may leave one column, the row index, unnamed.
         return len(record.cells) == width and record.filled >= fullest.filled - 1
 
-    header = max(sample, key=lambda record: (named(record), record.filled > 1, is_full(record)))
-    evenness = widths[width] / len(sample)
+    header = max(head, key=lambda record: (named(record), record.filled > 1, is_full(record)))
+    evenness = widths[width] / len(head)
     if not names or named(header) > min(header.filled, len(names)) / 2:
-        return (named(header), width > 1, evenness), Layout(separator, header, has_header=True)
-    first = next(r for r in sample if len(r.cells) == width or r.filled > width / 2 or r.has_numbers)
-    fits = abs(width - len(names)) <= 1
-    return (0, fits, width > 1, evenness), Layout(separator, first, has_header=False)
+        return Layout(request, header, True, (named(header), width > 1, evenness), separator)
+    first = next(r for r in head if len(r.cells) == width or r.filled > width / 2 or r.has_numbers)
+    return Layout(request, first, False, (0, abs(width - len(names)) <= 1, width > 1, evenness), separator)
 
 
-def _parse_separator(flag: str) -> str:
-    separator = SEPARATOR_NAMES.get(flag.lower(), flag)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise InputError(f"--separator {flag!r} cannot be used. Give one character, 'tab' or 'space'.")
-    return separator
+def count_filled(columns: Iterable[pa.Array]) -> Int[np.ndarray, " rows"]:
+    """How many cells of each row hold any text."""
+    return np.sum([np.asarray(pc.not_equal(column, "")) for column in columns], axis=0)
+
+
+def _is_blank(column: pa.Array) -> bool:
+    return pc.all(pc.equal(column, "")).as_py()

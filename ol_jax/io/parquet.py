@@ -1,57 +1,48 @@
-"""Reading Parquet."""
+"""Reading Parquet, whole or in chunks."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from ol_jax.data.chunks import Chunks
-from ol_jax.data.limits import MAX_BYTES, check_bytes, check_growth, check_shape, chunk_rows, is_held
-from ol_jax.data.table import Table
-from ol_jax.data.typed import decoded
-from ol_jax.io.files import unless_damaged
-from ol_jax.io.request import Request
+from ol_jax.data.chunks import chunk_rows, is_held
+from ol_jax.data.table import Table, check_shape, decoded
+from ol_jax.io.files import Request, check_growth, check_size, unless_damaged
 
 KIND = "a Parquet file"
 BUFFER_BYTES = 2**16
+"""Without a buffer, Arrow reads a whole row group at once."""
 
 
 def read_parquet(content: bytes, request: Request) -> Table:
-    from pyarrow.parquet import ParquetFile
-
     with unless_damaged(request.source, KIND):
-        file = ParquetFile(pa.BufferReader(content))
+        file = pq.ParquetFile(pa.BufferReader(content))
         check_shape(request.source, file.metadata.num_rows, file.metadata.num_columns)
-        check_bytes(request.source, _unpacked_bytes(file), len(content))
-        stored = ParquetFile(pa.BufferReader(content), read_dictionary=_coded_texts(file)).read()
+        check_size(request.source, _unpacked_bytes(file))
+        check_growth(request.source, _unpacked_bytes(file), len(content))
+        stored = pq.ParquetFile(pa.BufferReader(content), read_dictionary=_coded_texts(file)).read()
         return _table(stored, 0, len(stored), request, request.options.decimal)
 
 
-def parquet_chunks(path: Path, request: Request) -> Chunks | None:
-    """None for a file that is small."""
-    from pyarrow.parquet import ParquetFile
-
-    with unless_damaged(request.source, KIND), ParquetFile(path) as file:
-        if is_held(file.metadata.num_rows, file.metadata.num_columns):
-            return None
-        check_shape(request.source, 1, file.metadata.num_columns)
-        check_growth(request.source, _unpacked_bytes(file), path.stat().st_size)
-        return Chunks(request.source, partial(_tables, path, _coded_texts(file), request))
+def is_large(path: Path, source: str) -> bool:
+    with unless_damaged(source, KIND), pq.ParquetFile(path) as file:
+        check_shape(source, 1, file.metadata.num_columns)
+        check_growth(source, _unpacked_bytes(file), path.stat().st_size)
+        return not is_held(file.metadata.num_rows, file.metadata.num_columns)
 
 
-def _tables(path: Path, coded: list[str], request: Request) -> Iterator[Table]:
-    from pyarrow.parquet import ParquetFile
-
+def read_chunks(path: Path, request: Request) -> Iterator[Table]:
     start, decimal = 0, request.options.decimal
     with (
         unless_damaged(request.source, KIND),
-        # Without a buffer, Arrow reads a whole row group at once.
-        ParquetFile(path, read_dictionary=coded, buffer_size=BUFFER_BYTES, pre_buffer=False) as file,
+        pq.ParquetFile(path) as head,
+        pq.ParquetFile(
+            path, read_dictionary=_coded_texts(head), buffer_size=BUFFER_BYTES, pre_buffer=False
+        ) as file,
     ):
         for batch in file.iter_batches(chunk_rows(file.metadata.num_columns), use_threads=False):
             table = _table(pa.Table.from_batches([batch]), start, file.metadata.num_rows, request, decimal)
@@ -61,13 +52,11 @@ def _tables(path: Path, coded: list[str], request: Request) -> Iterator[Table]:
 
 def _table(stored: pa.Table, start: int, rows: int, request: Request, decimal: str | None) -> Table:
     """`stored` holds some of the file's `rows`, from `start` on."""
-    check_bytes(request.source, sum(map(_text_bytes, stored.columns)), packed=MAX_BYTES)
-    indices = _counting_indices(stored.schema.pandas_metadata or {}, rows)
-    columns = [(name, pa.array(span[start : start + len(stored)])) for name, span in indices] + [
-        (name, decoded(cells))
-        for name, cells in zip(stored.column_names, stored.columns, strict=True)
-        if not re.fullmatch(r"__index_level_\d+__", name)  # An index of pandas that had no name.
-    ]
+    check_size(request.source, sum(map(_text_bytes, stored.columns)))
+    columns = [(name, pa.array(span[start : start + len(stored)])) for name, span in _ranges(stored, rows)]
+    for name, cells in zip(stored.column_names, stored.columns, strict=True):
+        if not re.fullmatch(r"__index_level_\d+__", name):  # An index of pandas that had no name.
+            columns.append((name, decoded(cells)))
     names = [name for name, _ in columns]
     if names == [str(position) for position in range(len(request.options.names))]:
         names = list(request.options.names)
@@ -75,11 +64,11 @@ def _table(stored: pa.Table, start: int, rows: int, request: Request, decimal: s
     return replace(table, lines=table.lines + start)
 
 
-def _unpacked_bytes(file: Any) -> int:
+def _unpacked_bytes(file: pq.ParquetFile) -> int:
     return sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
 
 
-def _coded_texts(file: Any) -> list[str]:
+def _coded_texts(file: pq.ParquetFile) -> list[str]:
     """The columns to read as codes at first, since one long value may stand in a great many rows."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     parts = [group.column(position) for group in groups for position in range(group.num_columns)]
@@ -93,8 +82,10 @@ def _text_bytes(cells: pa.ChunkedArray) -> int:
     return sum(pc.sum(pc.binary_length(part.dictionary).take(part.indices)).as_py() or 0 for part in coded)
 
 
-def _counting_indices(pandas: dict[str, Any], rows: int) -> list[tuple[str, range]]:
-    """pandas stores an index that counts up as a range, not as a column."""
-    ranges = (index for index in pandas.get("index_columns", ()) if isinstance(index, dict) and index["name"])
-    spans = ((str(index["name"]), range(index["start"], index["stop"], index["step"])) for index in ranges)
-    return [(name, span) for name, span in spans if len(span) == rows]
+def _ranges(stored: pa.Table, rows: int) -> Iterator[tuple[str, range]]:
+    """The named indices of pandas that count up, which it stores as ranges and not as columns."""
+    for index in (stored.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:
+            span = range(index["start"], index["stop"], index["step"])
+            if len(span) == rows:
+                yield str(index["name"]), span

@@ -2,17 +2,15 @@
 
 import io
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ol_jax.data.limits import check_shape
-from ol_jax.data.table import Table
-from ol_jax.errors import InputError, InputWarning
-from ol_jax.io.request import Request
+from ol_jax.data.table import Table, check_shape
+from ol_jax.errors import InputError, warn
+from ol_jax.io.files import Request
 
 Line = tuple[int, str]
 
@@ -28,9 +26,9 @@ def is_svmlight(text: str) -> bool:
     return bool(_START.match(text))
 
 
-def parse_svmlight(text: str, request: Request) -> Table:
+def read_svmlight(text: str, request: Request) -> Table:
     """Index i is the column `xi`, whether the file counts from 0 or from 1."""
-    bare = (line.partition("#")[0].strip() for line in re.split(r"\r\n?|\n", text))
+    bare = (line.partition("#")[0].strip() for line in text.split("\n"))
     lines = [(number, line) for number, line in enumerate(bare, start=1) if line]
     matrix, labels, queries = _load(lines, request.source)
     check_shape(request.source, len(lines), matrix.shape[1] - 1)
@@ -39,9 +37,7 @@ def parse_svmlight(text: str, request: Request) -> Table:
         columns["qid"] = pa.array(queries)
     elif len(queries):
         number = next(number for number, line in lines if "qid:" not in line)
-        raise InputError(
-            f"{request.source}, line {number}: there is no qid. Give one on every line or on none."
-        )
+        raise InputError(f"{request.source}, line {number}: there is no qid. Give one on every line or none.")
 
     lowest, highest = int(matrix.indices.min(initial=1)), int(matrix.indices.max(initial=0))
     names = (_given_names if request.options.names else _numbered_names)(lowest, highest, request)
@@ -80,9 +76,9 @@ def _numbered_names(lowest: int, highest: int, request: Request) -> dict[int, st
             f"{first}. Number both alike; if both count from 0, write 0:0 on a line of each."
         )
     if lowest > first:
-        _warn(f"{request.source} has no index 0, but is taken to count from 0 as the training rows do.")
+        warn(f"{request.source} has no index 0, but is taken to count from 0 as the training rows do.")
     if highest > last:
-        _warn(f"{request.source}: indices above {last} are left out, since the training rows have none.")
+        warn(f"{request.source}: indices above {last} are left out, since the training rows have none.")
     return {index: f"x{index}" for index in range(first, last + 1)}
 
 
@@ -99,7 +95,3 @@ def _given_names(lowest: int, highest: int, request: Request) -> dict[int, str]:
             f"or at 1. Write out the first or the last feature on one line, as 0:0 or {len(names)}:0."
         )
     return dict(enumerate(names, start=lowest))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=3)

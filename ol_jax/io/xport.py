@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ol_jax.data.limits import check_shape
-from ol_jax.data.table import Table
-from ol_jax.data.typed import Cells
+from ol_jax.data.table import Cells, Table, check_shape
 from ol_jax.errors import InputError
-from ol_jax.io.files import decode, unless_damaged
-from ol_jax.io.request import Request
+from ol_jax.io.files import Request, decode, unless_damaged
 
 CARD = 80
 """The file is padded with blanks to a multiple of this many bytes."""
+CELL_BREAK = b"\t\n\t"
+"""Joins the cells of a column of text, so that one encoding is found for all."""
 FALSE_ZERO = 16.0**-65
 """What pandas reads for 0: 5.4e-79."""
 EPOCH = np.datetime64("1960-01-01", "s")
@@ -55,7 +54,9 @@ def _count_rows(body: bytes, length: int) -> int:
 
 def _cells(values: np.ndarray, field: dict[str, Any], request: Request) -> Cells:
     if field["ntype"] == "char":
-        return decode(b"\x1f".join(values), request.source, request.options.encoding).split("\x1f")
+        return decode(CELL_BREAK.join(values), request.source, request.options.encoding).split(
+            CELL_BREAK.decode()
+        )
     values = np.where(np.abs(values) == FALSE_ZERO, 0, values)
     if seconds := SECONDS_IN_UNIT.get(field["nform"].upper()):
         return pa.array(EPOCH + (values * seconds).astype("timedelta64[s]"))

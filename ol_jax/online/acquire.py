@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ol_jax.data.features import read_values
 from ol_jax.data.schema import Schema
-from ol_jax.data.values import read_values
 from ol_jax.errors import InputError
 from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.trace import Trace

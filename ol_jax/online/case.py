@@ -12,9 +12,9 @@ from jaxtyping import Float
 
 from ol_jax.core.encoder import encode_rows
 from ol_jax.core.rollout import NO_ACTION
+from ol_jax.data.features import read_values
 from ol_jax.data.names import did_you_mean, listing, match
 from ol_jax.data.schema import UNSEEN
-from ol_jax.data.values import read_values
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
 from ol_jax.inference.model import Cells, Model

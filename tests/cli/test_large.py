@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ol_jax.cli import main
-from ol_jax.data import limits
+from ol_jax.data import chunks
 from ol_jax.errors import InputError
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
@@ -32,7 +32,7 @@ def table(tmp_path_factory):
     frame.assign(outcome=labels).sort_values("outcome").to_csv(path, index=False)
     with pytest.MonkeyPatch.context() as patch:
         for name, value in TINY.items():
-            patch.setattr(limits, name, value)
+            patch.setattr(chunks, name, value)
         yield path
 
 
@@ -77,7 +77,7 @@ def test_folds_are_refused(table, tmp_path, capsys):
 
 def test_predictions_are_those_of_a_held_table(table, run, tmp_path, monkeypatch):
     for name, held_rows in (("streamed", 1000), ("held", 10**6)):
-        monkeypatch.setattr(limits, "HELD_ROWS", held_rows)
+        monkeypatch.setattr(chunks, "HELD_ROWS", held_rows)
         assert command("predict", run.path, table, "--mean-cost=1.3", "--out", tmp_path / name) == 0
     assert (tmp_path / "streamed").read_text() == (tmp_path / "held").read_text()
     assert (tmp_path / "held").read_text().count("\n") == 3001

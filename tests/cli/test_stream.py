@@ -19,7 +19,7 @@ FLAGS = "--target outcome --id id --costs prices.csv --budget 13 --warm-up 100 -
 @pytest.fixture
 def ol_jax(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ol_jax.io.feed.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("ol_jax.io.formats.FEED_BYTES", 2000)
     pd.Series(probes.PATIENT_COSTS, name="cost").to_csv("prices.csv", index_label="feature")
 
     def run(lines, flags="", out="run"):

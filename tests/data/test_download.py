@@ -4,10 +4,9 @@ import hashlib
 import pooch
 import pytest
 
-from ol_jax.datasets import uci
+from ol_jax.datasets import named
 from ol_jax.datasets.addresses import ADDRESSES, Address
-from ol_jax.datasets.download import cache_folder
-from ol_jax.datasets.source import locate
+from ol_jax.datasets.source import cache_folder, locate
 from ol_jax.errors import InputError
 from tests.data.serving import mirror
 
@@ -70,7 +69,7 @@ def test_a_bad_download_is_not_kept(server, served, name, content, cause):
 
 def test_a_connection_that_breaks_once_is_tried_again(server, monkeypatch):
     server.max_bytes = 10
-    monkeypatch.setattr(pooch.core.time, "sleep", lambda _: setattr(server, "most_bytes", None))
+    monkeypatch.setattr(pooch.core.time, "sleep", lambda _: setattr(server, "max_bytes", None))
     assert locate(FILE, None).read_bytes() == CONTENT
 
 
@@ -118,7 +117,7 @@ def test_a_cache_that_cannot_be_written_is_named(server, served, monkeypatch):
 
 def test_the_real_files_pass_their_checksums_and_give_the_same_sets(data_dir, monkeypatch):
     with mirror(data_dir, monkeypatch):
-        for load in (uci.heart, uci.thyroid, uci.spambase):
+        for load in (named.heart, named.thyroid, named.spambase):
             downloaded, own = load(None), load(data_dir)
             assert (downloaded.prices, downloaded.table.columns) == (own.prices, own.table.columns)
         for file in ADDRESSES:

@@ -1,7 +1,7 @@
 import pytest
 
 from ol_jax.errors import InputError
-from ol_jax.io.error_costs import read_error_costs
+from ol_jax.io.costs import read_error_costs
 
 CLASSES = ("ill", "well")
 HEADER = "truth,prediction,cost\n"

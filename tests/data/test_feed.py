@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from ol_jax.data.schema import TableOptions
 from ol_jax.errors import InputError
-from ol_jax.io.feed import read_feed
-from ol_jax.io.formats import parse
-from ol_jax.io.request import Request
+from ol_jax.io.files import Request
+from ol_jax.io.formats import parse, read_feed
 from tests import probes
 
 REQUEST = Request("feed", TableOptions(target="y"))

@@ -8,9 +8,9 @@ import pytest
 
 from ol_jax.data.cells import Column
 from ol_jax.data.schema import TableOptions
-from ol_jax.datasets.source import read_table
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.io.price_files import read_prices
+from ol_jax.io.costs import read_prices
+from ol_jax.io.formats import open_table, read_table
 from tests.data.saving import rewritten, saved, xlsx, xpt
 
 pytestmark = pytest.mark.filterwarnings("error::ol_jax.errors.InputWarning")
@@ -53,7 +53,7 @@ REFUSED = {
 def read(write):
     def read(content, features=(), needs_target=True, **flags):
         options = TableOptions(**{"target": "y"} | flags)
-        table = read_table(write(content), options, features, needs_target=needs_target)
+        table = open_table(write(content), options, features, needs_target)
         return {name: cells.to_pylist() for name, cells in table.columns.items()}
 
     return read

@@ -13,13 +13,11 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from ol_jax.data import limits
 from ol_jax.data.schema import UNSEEN, TableOptions
 from ol_jax.datasets.loading import load_dataset, load_rows
-from ol_jax.datasets.source import read_table
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.io.error_costs import read_error_costs
-from ol_jax.io.price_files import read_prices
+from ol_jax.io.costs import read_error_costs, read_prices
+from ol_jax.io.formats import read_table
 from tests.data.saving import arrays, grid, records, saved, xlsx, xpt
 
 pytestmark = pytest.mark.filterwarnings("error::ol_jax.errors.InputWarning")
@@ -207,10 +205,12 @@ def test_a_damaged_file_gives_no_traceback(write, content):
                 read_table(write(damaged), FLAGS)
 
 
-@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS", "MAX_BYTES"])
+@pytest.mark.parametrize(
+    "limit", ["data.table.MAX_ROWS", "data.table.MAX_COLUMNS", "data.table.MAX_CELLS", "io.files.MAX_BYTES"]
+)
 @each("content", {way: TABLE_WAYS[way](NUMBERS) for way in FORMATS} | MATRICES)
 def test_every_format_keeps_the_limits(write, monkeypatch, content, limit):
-    monkeypatch.setattr(limits, limit, 2)
+    monkeypatch.setattr(f"ol_jax.{limit}", 2)
     with pytest.raises(InputError, match=r"limit (is|of) 2\b"):
         read_table(write(content), FLAGS)
 
@@ -220,6 +220,6 @@ def test_every_format_keeps_the_limits(write, monkeypatch, content, limit):
     {"gzip": gzip.compress(b"0" * 10**6), "zip": saved(np.savez_compressed, X=np.zeros((10**5, 2)))},
 )
 def test_a_file_that_unpacks_to_far_more_than_its_size_is_refused(write, monkeypatch, content):
-    monkeypatch.setattr(limits, "ALWAYS_UNPACKED", 10**5)
+    monkeypatch.setattr("ol_jax.io.files.ALWAYS_UNPACKED", 10**5)
     with pytest.raises(InputError, match="500 times its size"):
         read_table(write(content), FLAGS)

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax.data import chunk_split, limits
-from ol_jax.data.chunks import Chunks, joined, prefetched
+from ol_jax.data import split
+from ol_jax.data.chunks import Chunks, prefetched
 from ol_jax.data.draws import StoredDraws
 from ol_jax.data.schema import NO_LABEL, TableOptions
+from ol_jax.data.table import Table
 from ol_jax.datasets.loading import load_dataset, load_rows, load_test_rows
-from ol_jax.datasets.source import open_table, read_table
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.io import text_chunks
+from ol_jax.io.formats import open_table, read_table
+from ol_jax.io.layout import Layout
 from ol_jax.preprocessing.imbalance.remedies import class_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*looks like an identifier")
@@ -28,7 +29,7 @@ TINY = {"HELD_ROWS": 1000, "CHUNK_CELLS": 1, "CHUNK_TEXT": 8000, "SAMPLE_ROWS": 
 @pytest.fixture(autouse=True)
 def tiny(monkeypatch):
     for name, value in TINY.items():
-        monkeypatch.setattr(limits, name, value)
+        monkeypatch.setattr(f"ol_jax.data.chunks.{name}", value)
 
 
 @pytest.fixture
@@ -106,7 +107,7 @@ def test_held_out_cells_choose_nothing(frame, save):
 
 @pytest.mark.parametrize("most_pairs", [10**5, 10])
 def test_groups_stay_together(frame, save, monkeypatch, most_pairs):
-    monkeypatch.setattr(chunk_split, "MAX_PAIRS", most_pairs)
+    monkeypatch.setattr(split, "MAX_PAIRS", most_pairs)
     frame["patient"] = (frame.row % 400).astype(str)
     frame.loc[::50, "y"] = None
     with pytest.warns(InputWarning, match="no label.*: 80, the first on row 1"):
@@ -160,7 +161,7 @@ def test_a_fault_names_its_place(frame, save, name, place):
 
 
 def test_a_target_of_measurements_is_refused_early(frame, save, monkeypatch):
-    monkeypatch.setattr(chunk_split, "MAX_VALUES", 500)
+    monkeypatch.setattr(split, "MAX_VALUES", 500)
     with pytest.raises(InputError, match="over 500 different values"):
         load_dataset(save(frame), TableOptions(target="row"))
 
@@ -185,7 +186,7 @@ def text_with(line, at=2500, separator=","):
 def test_text_reads_as_it_does_whole(write, content):
     chunks, whole = open_table(write(content), OPTIONS), read_table(write(content), OPTIONS)
     assert isinstance(chunks, Chunks)
-    table = joined(list(chunks))
+    table = Table.concatenate(list(chunks))
     assert (table.columns, table.decimal) == (whole.columns, whole.decimal)
     np.testing.assert_array_equal(table.lines, whole.lines)
 
@@ -204,19 +205,18 @@ def test_text_is_refused_as_it_is_whole(write, line, at):
 
 
 def test_plain_text_takes_the_fast_reader(write, monkeypatch):
-    chunks = iter(open_table(write(text_with("1,2,3,0")), OPTIONS))
-    next(chunks)
-    monkeypatch.setattr(text_chunks.grid, "tabulate", None)
-    assert list(chunks)
+    monkeypatch.setattr(Layout, "tabulate", None)
+    path = write(text_with("1,2,3,0"))
+    assert sum(map(len, open_table(path, OPTIONS))) == len(read_table(path, OPTIONS)) == 3001
 
 
 @pytest.mark.parametrize("name", ["table.csv.gz", "table.parquet"])
 def test_only_the_limits_on_size_are_lifted(frame, save, monkeypatch, name):
     for limit in ("MAX_ROWS", "MAX_CELLS"):
-        monkeypatch.setattr(limits, limit, 3000)
+        monkeypatch.setattr(f"ol_jax.data.table.{limit}", 3000)
     assert load_dataset(save(frame, name), OPTIONS).store
-    monkeypatch.setattr(limits, "ALWAYS_UNPACKED", 100)
-    monkeypatch.setattr(limits, "MAX_EXPANSION", 0)
+    monkeypatch.setattr("ol_jax.io.files.ALWAYS_UNPACKED", 100)
+    monkeypatch.setattr("ol_jax.io.files.MAX_EXPANSION", 0)
     with pytest.raises(InputError, match="times its size"):
         load_dataset(save(frame, name), OPTIONS)
 
@@ -232,7 +232,7 @@ def test_new_rows_and_their_ids_are_those_of_a_held_table(frame, save, monkeypat
     frame.index = pd.RangeIndex(10, 10 + ROWS, name=id)
     schema = load_dataset(path := save(frame), replace(OPTIONS, id=id)).schema
     streamed = load_rows(path, schema, labelled=True)
-    monkeypatch.setattr(limits, "HELD_ROWS", ROWS)
+    monkeypatch.setattr("ol_jax.data.chunks.HELD_ROWS", ROWS)
     with warnings.catch_warnings(action="ignore"):
         assert load_dataset(path, OPTIONS).store is None
     assert_same(streamed, load_rows(path, schema, labelled=True))

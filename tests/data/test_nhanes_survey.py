@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax.datasets import nhanes_survey
+from ol_jax.datasets import nhanes
 from ol_jax.datasets.addresses import ADDRESSES
-from ol_jax.datasets.download import cache_folder
+from ol_jax.datasets.nhanes import CHECKSUMS, JOINED, checksum, join, read_survey
 from ol_jax.datasets.nhanes_book import CYCLES, VARIABLES, files_of, xpt_path
-from ol_jax.datasets.nhanes_survey import CHECKSUMS, JOINED, checksum, join, read_survey
+from ol_jax.datasets.source import cache_folder
 from ol_jax.errors import InputError, InputWarning
 from tests.data.saving import xpt
 from tests.data.serving import mirror
@@ -38,7 +38,7 @@ def few(joined):
 def raw(few, tmp_path, monkeypatch):
     """A data folder with XPT files for the start of two cycles. People who gave no answer have no row."""
     (tmp_path / "raw/nhanes/xpt").mkdir(parents=True)
-    monkeypatch.setattr(nhanes_survey, "CYCLES", (1, 2))
+    monkeypatch.setattr(nhanes, "CYCLES", (1, 2))
     for cycle, rows in few.groupby("SDDSRVYR"):
         monkeypatch.setitem(CHECKSUMS, cycle, checksum(rows))
         for stem, names in files_of(cycle).items():

@@ -4,7 +4,7 @@ import pytest
 
 from ol_jax.data.prices import Price, PriceList
 from ol_jax.errors import InputError
-from ol_jax.io.price_files import read_prices
+from ol_jax.io.costs import read_prices
 
 NAMES = ("age", "x ray")
 CLEAN = "feature,cost\nage,0.5\nx ray,1250\n"

@@ -16,7 +16,8 @@ from ol_jax.data.cells import Column
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Schema, TableOptions
 from ol_jax.datasets.loading import load_rows
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.io.delimited import parse_table
+from ol_jax.io.files import Request
+from ol_jax.io.formats import parse
 
 pytestmark = pytest.mark.filterwarnings("error::ol_jax.errors.InputWarning")
 
@@ -194,6 +195,6 @@ def test_what_a_csv_writer_wrote_is_read_back(rows, separator, decimal):
     file = io.StringIO()
     written = [(f"{number:.17e}".replace(".", decimal), text) for number, text in rows]
     csv.writer(file, delimiter=separator).writerows([("x", "y"), *written])
-    table = parse_table(file.getvalue(), "file", TableOptions(), expected=["y"])
+    table = parse(file.getvalue().encode(), Request("file", TableOptions(target="y")))
     numbers, texts = Column(table, "x").numbers().tolist(), table.columns["y"].to_pylist()
     assert list(zip(numbers, texts, strict=True)) == rows

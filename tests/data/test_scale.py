@@ -70,7 +70,7 @@ def test_ranges_come_from_training_rows_and_a_gap_is_no_label(write):
 
 
 def test_a_streamed_table_can_have_a_number_to_predict(write, monkeypatch):
-    monkeypatch.setattr("ol_jax.data.limits.HELD_TEXT", 1000)
+    monkeypatch.setattr("ol_jax.data.chunks.HELD_TEXT", 1000)
     data = load_dataset(str(write(table(np.arange(12_000) / 8))), REGRESSION)
     assert data.store.sizes[:-1].tolist() == list(data.schema.scale.sizes)
     np.testing.assert_array_equal(data.test.values, (data.test.ids.astype(int) - 1) / 8)

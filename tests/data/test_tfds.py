@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from ol_jax.data import limits
+from ol_jax.data import chunks
 from ol_jax.data.schema import TableOptions
 from ol_jax.datasets.loading import load_dataset, load_rows
-from ol_jax.datasets.nhanes_survey import JOINED
+from ol_jax.datasets.nhanes import JOINED
 from ol_jax.errors import InputError
 from ol_jax.training.config import Config
 
@@ -87,8 +87,8 @@ def test_images_become_pixels_and_splits_are_kept(folder):
 
 
 def test_a_large_set_is_streamed(folder, monkeypatch):
-    monkeypatch.setattr(limits, "HELD_ROWS", 100)
-    monkeypatch.setattr(limits, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(chunks, "HELD_ROWS", 100)
+    monkeypatch.setattr(chunks, "CHUNK_CELLS", 1)
     dataset = load_dataset("tfds:shapes", DROP, data_dir=folder)
     assert len(dataset.store.counts) == 2
     assert len(dataset.store) == pytest.approx(255, abs=3)

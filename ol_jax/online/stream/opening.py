@@ -14,7 +14,7 @@ from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.files import PARTIAL
 from ol_jax.inference.model import Model
-from ol_jax.io.price_files import read_prices
+from ol_jax.io.costs import read_prices
 from ol_jax.online.stream.folder import CHECKPOINT, HEADER, PREDICTIONS
 from ol_jax.online.stream.terms import StreamConfig
 from ol_jax.training.runs import LOCK

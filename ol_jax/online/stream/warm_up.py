@@ -76,7 +76,7 @@ def _bought_text(terms: StreamConfig, samples: Sequence[HeldSample]) -> Table:
         name: pa.array([sample.values.get(at) or "" for sample in samples], pa.string())
         for at, name in enumerate(terms.names)
     }
-    decimal = terms.options.decimal or decimal_mark(columns.values(), ",")
+    decimal = terms.options.decimal or decimal_mark(columns.values())
     return Table("The warm-up", columns, np.array([sample.number for sample in samples]), decimal, "sample")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ol_jax.data.dataset import Dataset
 from ol_jax.datasets.loading import load_dataset
-from ol_jax.datasets.ranking import has_ltrc
+from ol_jax.datasets.named import has_ltrc
 from ol_jax.errors import InputError
 from ol_jax.evaluation.baselines.comparison import Effort
 

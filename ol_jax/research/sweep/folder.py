@@ -12,7 +12,7 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError
 from ol_jax.files import PARTIAL, remove, replacing
 from ol_jax.inference.user_code import NO_CODE, UserCode
-from ol_jax.io.price_files import read_prices
+from ol_jax.io.costs import read_prices
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.research.sweep.grid import Grid, Point
 from ol_jax.storage.folder import RunFolder
