@@ -23,7 +23,7 @@ from ol_jax.data.schema import Rows
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.evaluation import metrics
 from ol_jax.evaluation.baselines.comparison import Comparison
-from ol_jax.evaluation.baselines.suite import USUAL
+from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES
 from ol_jax.evaluation.curves import default_budgets
 from ol_jax.evaluation.metrics import paired_lead
 from ol_jax.evaluation.study import learned_traces
@@ -79,7 +79,7 @@ def train(wanted: Limits, dataset: Dataset, overrides: dict[str, Any]) -> Model:
 
 
 def at_limits(wanted: Limits, model: Model, dataset: Dataset, rows: Rows) -> list[Trace]:
-    traces = learned_traces(model, dataset.validation, rows, list(wanted.budgets), list(wanted.mean_costs))
+    traces = learned_traces(Comparison(model, dataset, rows, [*wanted.budgets], [*wanted.mean_costs]))
     return traces.by_mean_cost + traces.by_budget
 
 
@@ -101,7 +101,7 @@ def compete(name: str, dataset: Dataset, models: list[Model]) -> list[str]:
     rivals = {}
     if wanted.baselines:
         comparison = Comparison(models[0], dataset, rows, [*wanted.budgets], [*wanted.mean_costs])
-        traces = {baseline.title: baseline.run(comparison) for baseline in USUAL.values()}
+        traces = {baseline.title: baseline.run(comparison) for baseline in DEFAULT_BASELINES.values()}
         rivals = {policy: hits(own.by_mean_cost + own.by_budget, rows) for policy, own in traces.items()}
     correct = np.array([hits(run, rows) for run in runs])
     limits = [("mean", *each) for each in wanted.mean_costs.items()]

@@ -8,7 +8,8 @@ import numpy as np
 from experiments.hard_data.common import BALANCES, parser, spread, trained
 from experiments.markdown import header, row
 from ol_jax.datasets.loading import load_dataset
-from ol_jax.evaluation.study import evaluate
+from ol_jax.evaluation.study import run_study
+from ol_jax.research.baselines.registry import find_baselines
 
 BUDGETS, REMEDY_BUDGET = (1, 2, 3, 5, 8), 3
 
@@ -19,8 +20,9 @@ def main() -> None:
     models = {"none": [trained(dataset, seed) for seed in seeds]}
 
     header("Features", "RMSE", "Random order", "CEGB", "Lead over random, in R² (%)", "Covered (%)", "Width")
+    baselines = find_baselines(["random", "cegb"])
     runs = [
-        evaluate(model, dataset, dataset.test, BUDGETS, (), ["random", "cegb"]) for model in models["none"]
+        run_study(model, dataset, dataset.test, BUDGETS, (), baselines).evaluation for model in models["none"]
     ]
     for index, budget in enumerate(BUDGETS):
         learned, random, cegb = zip(
@@ -38,9 +40,8 @@ def main() -> None:
     header("`--balance`", "RMSE: all", "common", "rare", "Covered (%)")
     for balance in BALANCES:
         own = models.get(balance) or [trained(dataset, seed, balance=balance) for seed in seeds]
-        points = [
-            evaluate(model, dataset, dataset.test, [REMEDY_BUDGET]).by_budget[0].points[0] for model in own
-        ]
+        studies = (run_study(model, dataset, dataset.test, [REMEDY_BUDGET]) for model in own)
+        points = [study.evaluation.by_budget[0].points[0] for study in studies]
         errors = [[part.rmse.value for part in (each.overall, each.common, each.rare)] for each in points]
         row(
             balance + "".join(f", {model.settings.ratio:g}" for model in own if model.settings.ratio),

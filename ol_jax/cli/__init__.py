@@ -8,21 +8,17 @@ import warnings
 import typer
 
 from ol_jax.cache import use_compilation_cache
-from ol_jax.cli import bench
-from ol_jax.cli.anomalies import anomalies
 from ol_jax.cli.ask import ask
-from ol_jax.cli.console import note, show_warning
+from ol_jax.cli.console import BAD_INPUT, note, show_warning
 from ol_jax.cli.evaluate import evaluate
-from ol_jax.cli.export import export
-from ol_jax.cli.predict import predict
-from ol_jax.cli.reproduce import reproduce
-from ol_jax.cli.select import select
+from ol_jax.cli.options import with_flag_groups
+from ol_jax.cli.predict import export, predict
+from ol_jax.cli.preprocessing import anomalies, select
+from ol_jax.cli.research import bench, reproduce
 from ol_jax.cli.stream import stream
-from ol_jax.cli.sweep import sweep
-from ol_jax.cli.train import train
+from ol_jax.cli.train import sweep, train
 from ol_jax.errors import InputError
 
-BAD_INPUT = 2
 TRAINING = ("train", "sweep", "reproduce")
 
 app = typer.Typer(
@@ -32,8 +28,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (train, evaluate, predict, ask, stream, sweep, export, select, anomalies, reproduce):
-    app.command()(command)
-app.add_typer(bench.app, name="bench")
+    app.command()(with_flag_groups(command))
+app.add_typer(bench, name="bench")
 
 
 @app.callback()

@@ -1,20 +1,20 @@
 """`ol-jax ask`"""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
 
 from ol_jax.cli import options
-from ol_jax.cli.console import note, print_table
-from ol_jax.errors import InputError
+from ol_jax.cli.console import UNFINISHED, note, print_table
+from ol_jax.cli.options import flag, switch
+from ol_jax.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
     from ol_jax.online.case import Case
 
-UNFINISHED = 3
 HELP = """\
 Type the value, or:
   missing       the result came back empty
@@ -27,35 +27,24 @@ Type the value, or:
 
 def ask(
     run: options.Run,
+    policy: options.PolicyFlags,
     budget: options.Budget = None,
     mean_cost: options.MeanCost = None,
-    confidence: options.Confidence = None,
-    width: options.Width = None,
-    stop: options.Stop = None,
-    costs: options.NewCosts = None,
-    error_costs: options.ErrorCosts = None,
-    min_recall: options.MinRecall = None,
-    known: Annotated[
-        list[str] | None, Option(help="A value that costs nothing.", metavar="NAME=VALUE")
-    ] = None,
-    id_: Annotated[str | None, Option("--id", help="The sample's id, for --mean-cost.", metavar="ID")] = None,
-    panel: Annotated[bool, Option("--panel", help="Order slow tests together.")] = False,
+    known: Annotated[list[str] | None, flag("A value that costs nothing.", "NAME=VALUE")] = None,
+    id: Annotated[str | None, flag("The sample's id, for --mean-cost.", "ID", "--id")] = None,
+    panel: Annotated[bool, switch("--panel", "Order slow tests together.")] = False,
     unusual: options.Unusual = False,
-    case_file: Annotated[
-        Path | None, Option("--case", help="Keep the case here, or go on with the one here.", metavar="FILE")
-    ] = None,
+    case_file: Annotated[Path | None, flag("Keep the case here, or go on with it.", "FILE", "--case")] = None,
 ) -> None:
     """Work through one live sample: be asked for each feature, and get the prediction."""
     import numpy as np
 
-    from ol_jax.cli.inputs import priced_model, recall_floors
     from ol_jax.inference.operating import Constraints, operating_point
     from ol_jax.online.case import Case
     from ol_jax.storage.folder import RunFolder
 
     folder = RunFolder(run)
-    model = priced_model(folder, costs, error_costs, stop)
-    constraints = Constraints(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
+    model, constraints = policy.load(folder, budget, mean_cost)
 
     def past() -> np.ndarray:
         return folder.rows("train").past
@@ -66,27 +55,26 @@ def ask(
             note(f"{case_file} goes on under the limits that it began with.")
     else:
         point = operating_point(model, constraints, lambda: folder.rows("validation"))
-        min_gain_per_cost = point.threshold.for_rows(np.array([id_]), mix=id_ is not None)[0]
-        case = Case(point.model, budget, confidence, min_gain_per_cost, id_, past=past)
+        min_gain_per_cost = point.threshold.for_rows(np.array([id]), mix=id is not None)[0]
+        case = Case(point.model, budget, policy.confidence, min_gain_per_cost, id, past=past)
     for assignment in known or ():
         name, equals, value = assignment.partition("=")
         if not equals:
             raise InputError(f"--known {assignment} has no value. Write NAME=VALUE.")
         _observe(case, name.strip(), value)
     note(HELP)
-    if not _converse(case, panel, case_file):
-        note(
-            f"The case is in {case_file}. Run this again to go on."
-            if case_file
-            else "The case is not finished."
-        )
-        _print_result(case, unusual)
-        raise typer.Exit(UNFINISHED)
+    finished = _converse(case, panel, case_file)
+    if not finished:
+        state = f"in {case_file}. Run this again to go on" if case_file else "not finished"
+        note(f"The case is {state}.")
     _print_result(case, unusual)
+    raise typer.Exit(0 if finished else UNFINISHED)
 
 
 def _converse(case: "Case", panel: bool, file: Path | None) -> bool:
     """Whether the case came to its end."""
+    from ol_jax.data.names import listing
+
     while True:
         is_new = not case.awaited
         awaited = case.panel() if panel and is_new else [*filter(None, [case.next()])]
@@ -96,7 +84,8 @@ def _converse(case: "Case", panel: bool, file: Path | None) -> bool:
             return True
         if is_new:
             _show_choice(case)
-        print(f"{_question(case, awaited[0])} ", end="", file=sys.stderr, flush=True)
+        hint = f" ({listing(categories)})" if (categories := _categories(case, awaited[0])) else ""
+        print(f"{awaited[0]}{hint}? ", end="", file=sys.stderr, flush=True)
         line = sys.stdin.readline()
         if not sys.stdin.isatty():
             note(line.strip())
@@ -124,10 +113,6 @@ def _answer(case: "Case", asked: str, text: str) -> None:
 
 def _observe(case: "Case", name: str, text: str) -> None:
     """In a table, an unseen category is a fact. Typed, it is more likely a slip."""
-    import warnings
-
-    from ol_jax.errors import InputWarning
-
     with warnings.catch_warnings(action="error", category=InputWarning):
         try:
             case.observe(name, text.strip())
@@ -140,31 +125,17 @@ def _categories(case: "Case", name: str) -> tuple[str, ...]:
     return schema.features[schema.names.index(name)].categories or ()
 
 
-def _question(case: "Case", name: str) -> str:
-    from ol_jax.data.names import listing
-
-    categories = _categories(case, name)
-    return f"{name} ({listing(categories)})?" if categories else f"{name}?"
-
-
 def _show_choice(case: "Case") -> None:
     if case.model.schema.scale:
-        note(
-            "\nSo far: {:.6g} ({:.6g} to {:.6g}), for {:g}.".format(
-                case.prediction, *case.interval, case.cost
-            )
-        )
+        low, high = case.interval
+        note(f"\nSo far: {case.prediction:.6g} ({low:.6g} to {high:.6g}), for {case.cost:g}.")
     else:
         note(f"\nSo far: {case.prediction} at {case.certainty:.0%}, for {case.cost:g}.")
-    rows = [
-        (
-            ("> " if set(option.features) & set(case.awaited) else "  ") + " + ".join(option.features),
-            f"{option.price:g}",
-            f"{option.value:.4f}",
-        )
-        for option in case.options(max(4, len(case.awaited)))
-    ]
-    print_table([("  to buy", "price", "value"), *rows], sys.stderr, names_first=True)
+    rows = [("  to buy", "price", "value")]
+    for option in case.options(max(4, len(case.awaited))):
+        mark = "> " if set(option.features) & set(case.awaited) else "  "
+        rows.append((mark + " + ".join(option.features), f"{option.price:g}", f"{option.value:.4f}"))
+    print_table(rows, sys.stderr, names_first=True)
     if len(case.awaited) > 1:
         note(f"Order together: {', '.join(case.awaited)}.")
 

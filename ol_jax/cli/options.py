@@ -1,119 +1,205 @@
-"""Arguments and flags that several commands share."""
+"""Arguments and flags that several commands share. Flags that go together are the fields of a dataclass."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from ol_jax.errors import InputError
 
-INTERRUPTED = 130
+if TYPE_CHECKING:
+    from ol_jax.data.schema import TableOptions
+    from ol_jax.inference.model import Model
+    from ol_jax.inference.operating import Constraints
+    from ol_jax.storage.folder import RunFolder
 
 
-def device_flag(help: str, metavar: str, *names: str) -> Any:
-    return Option(*names, help=help, metavar=metavar or None, rich_help_panel="Devices", show_default=False)
+def flag(help: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=help, metavar=metavar, **settings)
 
 
-def table_flag(help: str, metavar: str, *names: str) -> Any:
-    return Option(
-        *names, help=help, metavar=metavar or None, rich_help_panel="Describing a table", show_default=False
-    )
+def switch(name: str, help: str) -> Any:
+    """A flag that takes no value, and has no `--no-` form."""
+    return Option(name, help=help)
 
+
+table_flag = partial(flag, rich_help_panel="Describing a table", show_default=False)
+device_flag = partial(flag, rich_help_panel="Devices", show_default=False)
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.", show_default=False)]
-DataDir = Annotated[
-    Path | None, Option(help="Where the named data sets are. Default: $OL_JAX_DATA.", metavar="DIR")
-]
-NewCosts = Annotated[Path | None, Option(help="Prices to use in place of the run's.", metavar="FILE")]
-ErrorCosts = Annotated[
-    Path | None, Option(help="What each kind of mistake costs: buy while that pays.", metavar="FILE")
-]
-MinRecall = Annotated[
-    list[str] | None, Option(help="Spend the least that reaches this recall.", metavar="CLASS=R")
-]
-Stop = Annotated[str | None, Option(help="A stopping rule of your own.", metavar="MODULE:FUNCTION")]
-Budget = Annotated[float | None, Option(help="The most to spend on a sample.", metavar="B")]
-MeanCost = Annotated[float | None, Option(help="What to spend on average.", metavar="C")]
-Confidence = Annotated[float | None, Option(help="Stop once this certain.", metavar="P")]
-Json = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
-Data = Annotated[str | None, Argument(metavar="DATA", help="A table, or a named set such as digits.")]
-Costs = Annotated[Path | None, Option(help="The price list. Default: 1 a feature.", metavar="FILE")]
-Validation = Annotated[Path | None, Option(help="Validation rows. Default: 15%.", metavar="FILE")]
-Test = Annotated[Path | None, Option(help="Test rows. Default: 15%.", metavar="FILE")]
-Recipe = Annotated[Literal["tuned", "paper"] | None, Option(help="Default: tuned.")]
-Balance = Annotated[
-    Literal["none", "weights", "undersample", "smote"] | None,
-    Option(help="A remedy for rare classes or values."),
-]
-Task = Annotated[
-    Literal["classification", "regression"] | None,
-    table_flag("Whether the target is a class or a number.", ""),
-]
-Width = Annotated[float | None, Option(help="Stop once a number's 90% interval is this narrow.", metavar="W")]
-Unusual = Annotated[bool, Option("--unusual", help="Flag samples that are unlike the training rows.")]
-Keep = Annotated[
-    int | None, Option(help="How many to keep. Default: as validation rows advise.", metavar="K", min=1)
-]
+Data = Annotated[str, Argument(metavar="DATA", help="A table, or a named set.", show_default=False)]
+DataDir = Annotated[Path | None, flag("Where the named data sets are. Default: $OL_JAX_DATA.", "DIR")]
+Budget = Annotated[float | None, flag("The most to spend on a sample.", "B")]
+MeanCost = Annotated[float | None, flag("What to spend on average.", "C")]
+Confidence = Annotated[float | None, flag("Stop once this certain.", "P")]
+Unusual = Annotated[bool, switch("--unusual", "Flag samples that are unlike the training rows.")]
+Json = Annotated[bool, switch("--json", "Print JSON in place of a table.")]
+Plot = Annotated[Path | None, flag("Draw it as PNG, PDF or SVG.", "FILE")]
+Output = Annotated[Path | None, flag("Default: standard output.", "FILE")]
+Recipe = Annotated[Literal["tuned", "paper"] | None, flag("Default: tuned.")]
+Set = Annotated[list[str] | None, flag("Override a setting.", "KEY=VALUE", "--set")]
+CheckpointEvery = Annotated[float, flag("Time between checkpoints.", "SECONDS", min=0)]
+Keep = Annotated[int | None, flag("How many to keep. Default: as validation rows advise.", "K", min=1)]
 PriceWeight = Annotated[
-    float | None, Option(help="Divide a feature's merit by its price to this power. Default: 0.", metavar="W")
+    float | None, flag("Divide a feature's merit by its price to this power. Default: 0.", "W")
 ]
-Plot = Annotated[Path | None, Option(help="Draw it as PNG, PDF or SVG.", metavar="FILE")]
-SplitSeed = Annotated[int | None, Option(help="Seeds the split. Default: 0.", metavar="N")]
-SplitBy = Annotated[str | None, table_flag("Keep rows that share this column together.", "COL")]
-Devices = Annotated[int | None, device_flag("Use only this many on each host. Default: all.", "N")]
-Distributed = Annotated[
-    bool, device_flag("Join the other hosts of a SLURM job or a TPU pod.", "", "--distributed")
-]
-Coordinator = Annotated[str | None, device_flag("Or join by hand: where process 0 listens.", "HOST:PORT")]
-Processes = Annotated[int | None, device_flag("How many processes join.", "N")]
-ProcessId = Annotated[int | None, device_flag("Which one this is, from 0.", "I")]
-Set = Annotated[list[str] | None, Option("--set", help="Override a setting.", metavar="KEY=VALUE")]
-CheckpointEvery = Annotated[float, Option(help="Time between checkpoints.", metavar="SECONDS", min=0)]
-Target = Annotated[str | None, table_flag("The column to predict.", "COL")]
-Drop = Annotated[list[str] | None, table_flag("Columns to leave out.", "A,B")]
-Id = Annotated[str | None, table_flag("The column that identifies a row.", "COL", "--id")]
-Categorical = Annotated[list[str] | None, table_flag("Columns of numbers that are codes.", "A,B")]
-Missing = Annotated[list[str] | None, table_flag("A code that stands for a gap.", "COL=VALUE")]
-Positive = Annotated[list[str] | None, table_flag("The targets of the positive class.", "A,B")]
-Names = Annotated[list[str] | None, table_flag("The columns of a file with no header.", "A,B,...")]
-Separator = Annotated[str | None, table_flag("One character, tab or space. Default: detected.", "CHAR")]
-Decimal = Annotated[str | None, table_flag("The decimal mark. Default: detected.", "CHAR")]
-Encoding = Annotated[str | None, table_flag("The text encoding. Default: detected.", "NAME")]
+
+
+@dataclass
+class FormatFlags:
+    """How a file is written."""
+
+    names: Annotated[list[str] | None, table_flag("The columns of a file with no header.", "A,B,...")] = None
+    separator: Annotated[str | None, table_flag("A character, tab or space. Default: detected.", "CHAR")] = (
+        None
+    )
+    decimal: Annotated[str | None, table_flag("The decimal mark. Default: detected.", "CHAR")] = None
+    encoding: Annotated[str | None, table_flag("The text encoding. Default: detected.", "NAME")] = None
+
+    def table_fields(self) -> dict[str, Any]:
+        """The fields of `TableOptions` that were given."""
+        from ol_jax.data.schema import TableOptions
+
+        values = given(**{field.name: getattr(self, field.name, None) for field in fields(TableOptions)})
+        for name, value in values.items():
+            if isinstance(value, list):  # A code for a gap may hold a comma.
+                values[name] = tuple(value) if name == "missing" else listed(value)
+        return given(**values)
+
+    def table_options(self) -> "TableOptions":
+        from ol_jax.data.schema import TableOptions
+
+        return TableOptions(**self.table_fields())
+
+
+@dataclass
+class TableFlags(FormatFlags):
+    """And what its columns are."""
+
+    target: Annotated[str | None, table_flag("The column to predict.", "COL")] = None
+    positive: Annotated[list[str] | None, table_flag("The targets of the positive class.", "A,B")] = None
+    drop: Annotated[list[str] | None, table_flag("Columns to leave out.", "A,B")] = None
+    id: Annotated[str | None, table_flag("The column that identifies a row.", "COL")] = None
+    categorical: Annotated[list[str] | None, table_flag("Columns of numbers that are codes.", "A,B")] = None
+    missing: Annotated[list[str] | None, table_flag("A code that stands for a gap.", "COL=VALUE")] = None
+
+
+@dataclass
+class DatasetFlags(TableFlags):
+    """And its prices, and how it is split."""
+
+    task: Annotated[
+        Literal["classification", "regression"] | None,
+        table_flag("Whether the target is a class or a number."),
+    ] = None
+    split_by: Annotated[str | None, table_flag("Keep rows that share this column together.", "COL")] = None
+    costs: Annotated[Path | None, flag("The price list. Default: 1 a feature.", "FILE")] = None
+    validation: Annotated[Path | None, flag("Validation rows. Default: 15%.", "FILE")] = None
+    test: Annotated[Path | None, flag("Test rows. Default: 15%.", "FILE")] = None
+    split_seed: Annotated[int | None, flag("Seeds the split. Default: 0.", "N")] = None
+    data_dir: DataDir = None
+
+    def config_fields(self, data: str | None) -> dict[str, Any]:
+        """The fields of `Config` that were given."""
+        files = given(costs=self.costs, validation=self.validation, test=self.test)
+        return files | given(data=data, data_dir=self.data_dir, split_seed=self.split_seed)
+
+
+@dataclass
+class PolicyFlags:
+    """How a trained model is to buy and to stop, beside a budget and a mean cost."""
+
+    confidence: Confidence = None
+    width: Annotated[float | None, flag("Stop once a number's 90% interval is this narrow.", "W")] = None
+    stop: Annotated[str | None, flag("A stopping rule of your own.", "MODULE:FUNCTION")] = None
+    costs: Annotated[Path | None, flag("Prices to use in place of the run's.", "FILE")] = None
+    error_costs: Annotated[
+        Path | None, flag("What each kind of mistake costs: buy while that pays.", "FILE")
+    ] = None
+    min_recall: Annotated[list[str] | None, flag("Spend the least that reaches this recall.", "CLASS=R")] = (
+        None
+    )
+
+    def load(
+        self, run: "RunFolder", budget: float | None = None, mean_cost: float | None = None
+    ) -> tuple["Model", "Constraints"]:
+        """The run's model, with the user's prices, error costs and rule; and what is asked of it."""
+        from ol_jax.data import roles
+        from ol_jax.inference.operating import Constraints
+        from ol_jax.inference.user_code import with_rule
+        from ol_jax.io.error_costs import read_error_costs
+        from ol_jax.io.price_files import read_prices
+
+        model = with_rule(run.model(), self.stop)
+        schema = model.schema
+        if self.costs:
+            model = model.with_prices(read_prices(self.costs, schema.names, roles.set_aside(schema.options)))
+        if self.error_costs:
+            schema.require_classes("--error-costs")
+            model = model.with_error_costs(read_error_costs(self.error_costs, schema.classes))
+        min_recall = dict(_min_recall(model, assignment) for assignment in self.min_recall or ())
+        return model, Constraints(budget, self.confidence, mean_cost, min_recall, self.width)
+
+
+def _min_recall(model: "Model", assignment: str) -> tuple[int, float]:
+    from ol_jax.io.error_costs import find_class
+
+    model.schema.require_classes("--min-recall")
+    classes = model.schema.classes
+    try:
+        name, number = assignment.rsplit("=", 1)
+        recall = float(number)
+    except ValueError:
+        raise InputError(
+            f"--min-recall {assignment} is not CLASS=R. Write, say, {classes[-1]}=0.9."
+        ) from None
+    return find_class(name.strip(), classes, "--min-recall"), recall
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer must see it: each argument that is a dataclass is replaced by its fields."""
+    groups, flags = dict[str, Any](), list[inspect.Parameter]()
+    for name, argument in inspect.signature(command).parameters.items():
+        if is_dataclass(argument.annotation):
+            groups[name] = argument.annotation
+        flags += inspect.signature(groups[name]).parameters.values() if name in groups else [argument]
+
+    @wraps(command)
+    def call(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    vars(call)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flags])
+    return call
 
 
 def given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value not in (None, ())}
 
 
-def table(
-    names: list[str] | None,
-    drop: list[str] | None,
-    categorical: list[str] | None,
-    missing: list[str] | None,
-    positive: list[str] | None,
-    **single: str | None,
-) -> dict[str, Any]:
-    """The flags that describe a table, as fields of `TableOptions`."""
-    lists = given(names=listed(names), drop=listed(drop), categorical=listed(categorical))
-    return lists | given(positive=listed(positive), missing=tuple(missing or ()), **single)
+def listed(values: list[str] | None) -> tuple[str, ...]:
+    """A flag's values, whether it was repeated or given a comma-separated list."""
+    return tuple(item.strip() for value in values or () for item in value.split(","))
 
 
 def default_folder(data: str | None, suffix: str = "") -> Path:
     if data is None:
-        raise InputError(
-            "Give DATA: a file, or a named set such as digits. To resume, give the folder in --out."
-        )
+        raise InputError("Give DATA: a file, or a named set such as digits. To resume, give its --out.")
     return Path("runs") / ((Path(data).name.partition(".")[0].replace(":", "-") or "run") + suffix)
 
 
-def check_writable(flag: str, out: Path | None, inputs: Iterable[Path | str | None]) -> None:
-    if out and (out.is_dir() or not out.parent.is_dir()):
-        raise InputError(f"{flag} {out} cannot be written. Name a file in a folder that exists.")
-    if out and out.exists() and any(path and Path(path).exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"{flag} {out} is one of the inputs, and would be lost. Name another file.")
-
-
-def listed(values: list[str] | None) -> tuple[str, ...]:
-    """A flag's values, whether it was repeated or given a comma-separated list."""
-    return tuple(item.strip() for value in values or () for item in value.split(","))
+def check_outputs(inputs: Iterable[Path | str | None], out: Path | None, plot: Path | None = None) -> None:
+    """Refuse a bad `--out` or `--plot` before the time is spent."""
+    existing = [path for path in inputs if path and Path(path).exists()]
+    for name, path in given(out=out, plot=plot).items():
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"--{name} {path} cannot be written. Name a file in a folder that exists.")
+        if path.exists() and any(map(path.samefile, existing)):
+            raise InputError(f"--{name} {path} is one of the inputs, and would be lost. Name another file.")
+    if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"--plot {plot} cannot be written, as it names no format: .png, .pdf or .svg.")

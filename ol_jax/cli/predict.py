@@ -1,67 +1,76 @@
-"""`ol-jax predict`"""
+"""`ol-jax predict` and `ol-jax export`: a trained model at one operating point."""
 
-import io
-import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument, Option
+from typing import Annotated, Any, Literal
 
 from ol_jax.cli import options
-from ol_jax.files import replacing
+from ol_jax.cli.console import note, text_output
+from ol_jax.cli.options import flag
+
+Mix = Annotated[bool, flag("Meet --mean-cost by mixing two thresholds, or take the cheaper.")]
 
 
 def predict(
     run: options.Run,
-    data: Annotated[str, Argument(metavar="DATA", help="A table, or a named set.", show_default=False)],
+    data: options.Data,
+    policy: options.PolicyFlags,
+    file_format: options.FormatFlags,
     budget: options.Budget = None,
     mean_cost: options.MeanCost = None,
-    confidence: options.Confidence = None,
-    width: options.Width = None,
-    stop: options.Stop = None,
-    costs: options.NewCosts = None,
-    error_costs: options.ErrorCosts = None,
-    min_recall: options.MinRecall = None,
-    mix: Annotated[
-        bool, Option(help="Meet --mean-cost by mixing two thresholds, or take the cheaper.")
-    ] = True,
+    mix: Mix = True,
     unusual: options.Unusual = False,
-    out: Annotated[Path | None, Option(help="Default: standard output.", metavar="FILE")] = None,
+    out: options.Output = None,
     data_dir: options.DataDir = None,
-    names: options.Names = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
 ) -> None:
     """Buy features for each row, and write the predictions as CSV."""
-    from ol_jax.cli.inputs import priced_model, recall_floors
-    from ol_jax.data.schema import Rows, TableOptions
+    from ol_jax.data.schema import Rows
     from ol_jax.datasets.loading import stream_rows
-    from ol_jax.inference.operating import Constraints, operating_point
+    from ol_jax.inference.operating import operating_point
     from ol_jax.inference.predictions import write_predictions
     from ol_jax.inference.trace import Trace
     from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
     from ol_jax.storage.folder import RunFolder
 
-    options.check_writable("--out", out, [data, *run.glob("*.json"), *run.glob("rows.*"), costs, error_costs])
-    folder = RunFolder(run)
-    model = priced_model(folder, costs, error_costs, stop)
-    constraints = Constraints(budget, confidence, mean_cost, recall_floors(model, min_recall), width)
-    file_format = TableOptions(
-        names=options.listed(names), separator=separator, decimal=decimal, encoding=encoding
-    )
-    chunks = stream_rows(data, model.schema, labelled=False, options=file_format, data_dir=data_dir)
+    inputs = [data, *run.glob("*.json"), *run.glob("rows.*"), policy.costs, policy.error_costs]
+    options.check_outputs(inputs, out)
+    folder, table_options = RunFolder(run), file_format.table_options()
+    model, constraints = policy.load(folder, budget, mean_cost)
+    chunks = stream_rows(data, model.schema, labelled=False, options=table_options, data_dir=data_dir)
     point = operating_point(model, constraints, partial(folder.rows, "validation"))
-    metric = NoveltyDetector(model.schema, folder.rows("train").past) if unusual else None
+    novelty = NoveltyDetector(model.schema, folder.rows("train").past) if unusual else None
 
     def run_on(rows: Rows) -> tuple[Trace, Any]:
         trace = point.run(rows, mix)
-        return trace, metric and metric.unusual(rows.cells, model.known(trace.purchases))
+        return trace, novelty and novelty.unusual(rows.cells, model.known(trace.purchases))
 
-    traces = map(run_on, chunks)
-    if out is None:
-        write_predictions(sys.stdout, model, traces)
-        return
-    with replacing(out) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
-        write_predictions(text, model, traces)
+    with text_output(out) as file:
+        write_predictions(file, model, map(run_on, chunks))
+
+
+def export(
+    run: options.Run,
+    format: Annotated[Literal["onnx", "stablehlo"], flag("The kind of file.", show_default=False)],
+    out: Annotated[Path, flag("The manifest goes to PATH.json.", "PATH", show_default=False)],
+    policy: options.PolicyFlags,
+    budget: options.Budget = None,
+    mean_cost: options.MeanCost = None,
+    mix: Mix = True,
+) -> None:
+    """Write the model as a file that runs without ol-jax, and a JSON manifest."""
+    from ol_jax.export import writing
+    from ol_jax.inference.mean_cost import Threshold
+    from ol_jax.inference.operating import operating_point
+    from ol_jax.storage.folder import RunFolder
+
+    folder, manifest = RunFolder(run), writing.manifest_path(out)
+    writing.check_exportable(format, out)
+    own = [folder.manifest_file, folder.config_file, *folder.row_files, folder.evaluation_file]
+    for path in (out, manifest):
+        options.check_outputs([*own, *folder.model_folder.rglob("*"), policy.costs, policy.error_costs], path)
+    point = operating_point(*policy.load(folder, budget, mean_cost), partial(folder.rows, "validation"))
+    if not mix:
+        point = replace(point, threshold=Threshold(point.threshold.low_cost))
+    writing.export(point, format, out)
+    note(f"Wrote {out} and {manifest}.")

@@ -5,32 +5,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from ol_jax.cli.console import note, print_table
-from ol_jax.evaluation.curves import Curve, Point
-from ol_jax.evaluation.metrics import Estimate
-from ol_jax.evaluation.regression import ValuePoint
-from ol_jax.evaluation.study import Chosen, Evaluation
+from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
+from ol_jax.evaluation.metrics import METRICS, Estimate
+from ol_jax.evaluation.study import Evaluation, OperatingScores
 from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
 
 MAX_CLASSES = 4
 
 
-def print_evaluation(evaluation: Evaluation) -> None:
-    headline = evaluation.measure
+def print_evaluation(evaluation: Evaluation, metrics: Sequence[str] = ()) -> None:
+    """Each of `metrics`, which are keys of `METRICS`, gets a table of its own."""
     units = "Percent," if evaluation.class_sizes else "R² and coverage in percent,"
-    print(f"{evaluation.rows:,} rows. {units} with 95% intervals; baselines show {headline}.")
-    for limit, curves in (("budget", evaluation.by_budget), ("mean cost", evaluation.by_mean_cost)):
-        if curves:
-            print()
-            _print_curves(limit, curves, evaluation)
-            _print_classes(limit, curves[0], evaluation.class_sizes)
+    print(f"{evaluation.rows:,} rows. {units} with 95% intervals; baselines show {evaluation.headline}.")
+    for limit, curves in evaluation.by_limit.items():
+        _print_curves(limit, curves, evaluation)
+        _print_classes(limit, curves[0], evaluation.class_sizes)
         if len(curves) > 2:
-            measure = (
-                headline if getattr(curves[0].points[0], "error_cost", None) is None else "the cost of errors"
-            )
-            print(f"\nThe learned policy in {measure}, at each {limit}, by a paired 95% interval:")
-            print(*map(_verdict, curves[1:]), sep="\n")
+            is_priced = getattr(curves[0].points[0], "error_cost", None) is not None
+            score = "the cost of errors" if is_priced else evaluation.headline
+            print(f"\nThe learned policy in {score}, at each {limit}, by a paired 95% interval:")
+            print(*map(_lead, curves[1:]), sep="\n")
+        for name in metrics:
+            _print_metric(limit, curves, name)
     if evaluation.chosen:
-        print()
         _print_chosen(evaluation.chosen)
     if evaluation.warning:
         note(f"warning: {evaluation.warning}")
@@ -38,20 +35,32 @@ def print_evaluation(evaluation: Evaluation) -> None:
 
 def _print_curves(limit: str, curves: Sequence[Curve], evaluation: Evaluation) -> None:
     learned, *others = curves
-    balanced, titles = evaluation.balanced, list(_measures(learned.points[0], evaluation))
+    balanced, titles = evaluation.balanced, list(_scores(learned.points[0], evaluation))
     rows = [[limit, "spent", *titles, *(other.policy for other in others)]]
-    for own, *rivals in zip(*(curve.points for curve in curves), strict=True):
+    for own, *baselines in zip(*(curve.points for curve in curves), strict=True):
         spent = f"{own.mean_cost:.4g}" if own.mean_cost < 1 else f"{own.mean_cost:.2f}"
-        scores = (f"{100 * rival.headline(balanced).value:.1f}" for rival in rivals)
-        rows.append([f"{own.limit:.10g}", spent, *_measures(own, evaluation).values(), *scores])
+        scores = (f"{100 * other.headline(balanced).value:.1f}" for other in baselines)
+        rows.append([f"{own.limit:.10g}", spent, *_scores(own, evaluation).values(), *scores])
     if learned.auacc is not None and evaluation.class_sizes and not evaluation.ndcg_at:
         areas = [f"{other.balanced_auacc if balanced else other.auacc:.3f}" for other in others]
         rows.append(["AUACC", "", f"{learned.auacc:.3f}", f"{learned.balanced_auacc:.3f}", "", *areas])
+    print()
     print_table(rows)
 
 
-def _measures(point: Point | ValuePoint, evaluation: Evaluation) -> dict[str, str]:
-    if isinstance(point, ValuePoint):
+def _print_metric(limit: str, curves: Sequence[Curve], name: str) -> None:
+    rows = [[limit, *(curve.policy for curve in curves)]]
+    for points in zip(*(curve.points for curve in curves), strict=True):
+        scores = (point.metrics[name] for point in points)
+        rows.append([f"{points[0].limit:.10g}", *("-" if each is None else f"{each:.4f}" for each in scores)])
+    print(
+        f"\n{METRICS[name].title}, where {'higher' if METRICS[name].higher_is_better else 'lower'} is better:"
+    )
+    print_table(rows)
+
+
+def _scores(point: ClassPoint | RegressionPoint, evaluation: Evaluation) -> dict[str, str]:
+    if isinstance(point, RegressionPoint):
         parts = {"RMSE": point.overall, "on common": point.common, "on rare": point.rare}
         return {
             "R²": _interval(point.r2),
@@ -63,17 +72,17 @@ def _measures(point: Point | ValuePoint, evaluation: Evaluation) -> dict[str, st
         "accuracy": _interval(point.accuracy),
         "balanced": _interval(point.balanced_accuracy),
         "calibration error": f"{point.calibration_error:.3f}",
-    } | ({evaluation.measure: _interval(point.ndcg)} if point.ndcg else {})
+    } | ({evaluation.headline: _interval(point.ndcg)} if point.ndcg else {})
 
 
 def _print_classes(limit: str, learned: Curve, sizes: dict[str, int]) -> None:
     """Only where some are rare. The JSON and the page always have them."""
-    points = [point for point in learned.points if isinstance(point, Point) and not point.ndcg]
+    points = [point for point in learned.points if isinstance(point, ClassPoint) and not point.ndcg]
     if not points or not is_imbalanced(np.array(list(sizes.values()))):
         return
     rarest = sorted(points[0].pr_auc, key=sizes.__getitem__)[:MAX_CLASSES]
 
-    def cell(point: Point, name: str) -> str:
+    def cell(point: ClassPoint, name: str) -> str:
         precision = f"{100 * point.precision[name].value:.1f}" if name in point.precision else "-"
         return f"{100 * point.recall[name].value:5.1f} / {precision:>5} / {100 * point.pr_auc[name]:5.1f}"
 
@@ -83,35 +92,30 @@ def _print_classes(limit: str, learned: Curve, sizes: dict[str, int]) -> None:
     print_table([[limit, *(f"{name} ({sizes[name]:,} rows)" for name in rarest)], *rows])
 
 
-def _verdict(baseline: Curve) -> str:
+def _lead(baseline: Curve) -> str:
     limits: dict[str, list[str]] = {"ahead": [], "level": [], "behind": []}
     for point in baseline.points:
         lead = point.learned_lead
         assert lead is not None
-        limits["ahead" if lead.low > 0 else "behind" if lead.high < 0 else "level"].append(
-            f"{point.limit:.10g}"
-        )
+        outcome = "ahead" if lead.low > 0 else "behind" if lead.high < 0 else "level"
+        limits[outcome].append(f"{point.limit:.10g}")
     findings = (f"{word} at {', '.join(found)}" for word, found in limits.items() if found)
     return f"  against {baseline.policy}: {'; '.join(findings)}"
 
 
-def _print_chosen(chosen: Chosen) -> None:
+def _print_chosen(chosen: OperatingScores) -> None:
     points = chosen.validation, chosen.test
-    rows = [
-        ["chosen operating point", "validation", "test"],
-        ["spent", *(f"{each.mean_cost:.2f}" for each in points)],
-    ]
+    rows = [["chosen operating point", "validation", "test"]]
+    rows.append(["spent", *(f"{each.mean_cost:.2f}" for each in points)])
     if chosen.test.error_cost is not None:
-        errors = [each.error_cost or 0.0 for each in points]
-        rows.append(["cost of errors", *(f"{error:.2f}" for error in errors)])
-        rows.append(
-            ["both", *(f"{each.mean_cost + error:.2f}" for each, error in zip(points, errors, strict=True))]
-        )
+        rows.append(["cost of errors", *(f"{each.error_cost:.2f}" for each in points)])
+        rows.append(["both", *(f"{each.mean_cost + (each.error_cost or 0):.2f}" for each in points)])
     rows.append(["accuracy", *(_interval(each.accuracy) for each in points)])
-    for measure in ("recall", "precision"):
+    for metric in ("recall", "precision"):
         for name in chosen.validation.recall | chosen.test.recall:
-            scores = (getattr(each, measure).get(name) for each in points)
-            rows.append([f"{measure} of {name}", *(_interval(score) if score else "" for score in scores)])
+            scores = (getattr(each, metric).get(name) for each in points)
+            rows.append([f"{metric} of {name}", *(_interval(score) if score else "" for score in scores)])
+    print()
     print_table(rows, names_first=True)
 
 

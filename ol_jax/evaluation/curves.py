@@ -1,21 +1,21 @@
-"""Accuracy against cost."""
+"""A policy's scores at each of several limits on cost, for classes and for numbers."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
 
+from ol_jax.core.ranges import COVERAGE, interval
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation import metrics
-from ol_jax.evaluation.metrics import Bin, Estimate
-from ol_jax.evaluation.rare import pr_areas
-from ol_jax.evaluation.regression import ValuePoint, value_point
+from ol_jax.evaluation.metrics import METRICS, Bin, Estimate, Labels, mean_of
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 
+COVERAGE_LEVELS = np.arange(1, 10) / 10
 LADDERS = ((1, 1.5, 2, 2.5, 3, 4, 5, 8), (1, 2, 3, 5), (1, 3), (1,))
 MAX_BUDGETS = 16
 WIDE, WIDE_PURCHASES = 100, 50
@@ -23,7 +23,7 @@ WIDE, WIDE_PURCHASES = 100, 50
 
 
 @dataclass(frozen=True)
-class Point:
+class ClassPoint:
     """How a policy does under one limit."""
 
     limit: float
@@ -38,6 +38,8 @@ class Point:
     reliability: tuple[Bin, ...]
     error_cost: float | None
     """The mean cost of its mistakes, where the user has priced them."""
+    metrics: dict[str, float | None]
+    """By the keys of `METRICS`."""
     learned_lead: Estimate | None = None
     """For a baseline: the learned policy's lead in the cost of errors if priced, or else in the headline."""
     ndcg: Estimate | None = None
@@ -47,9 +49,44 @@ class Point:
 
 
 @dataclass(frozen=True)
+class Errors:
+    """On some of the rows."""
+
+    rows: int
+    rmse: Estimate
+    mae: float
+    bias: float
+    """The mean of the prediction less the truth."""
+    coverage: Estimate
+    """The share of true values within their 90% interval."""
+    width: float
+
+
+@dataclass(frozen=True)
+class RegressionPoint:
+    """How a policy does under one limit."""
+
+    limit: float
+    mean_cost: float
+    max_cost: float
+    r2: Estimate
+    overall: Errors
+    common: Errors | None
+    rare: Errors | None
+    calibration_error: float
+    reliability: tuple[Bin, ...]
+    """For intervals of several levels: the level, and the share that it covers."""
+    learned_lead: Estimate | None = None
+    """For a baseline: the learned policy's lead in R²."""
+
+    def headline(self, balanced: bool) -> Estimate:
+        return self.r2
+
+
+@dataclass(frozen=True)
 class Curve:
     policy: str
-    points: tuple[Point | ValuePoint, ...]
+    points: tuple[ClassPoint | RegressionPoint, ...]
     auacc: float | None
     balanced_auacc: float | None
     """In regression, both are the area under R²."""
@@ -58,13 +95,13 @@ class Curve:
 def point(
     limit: float,
     trace: Trace,
-    labels: Int[np.ndarray, " rows"],
+    labels: Labels,
     classes: Sequence[str],
     error_costs: Float[np.ndarray, "truth prediction"] | None = None,
-) -> Point:
+) -> ClassPoint:
     correct = trace.prediction == labels
     bins = metrics.reliability(trace.certainty, correct)
-    return Point(
+    return ClassPoint(
         limit=limit,
         mean_cost=float(trace.cost.mean()),
         max_cost=float(trace.cost.max()),
@@ -72,25 +109,71 @@ def point(
         balanced_accuracy=metrics.balanced_accuracy(correct, labels),
         recall=metrics.by_class(correct, labels, classes),
         precision=metrics.by_class(correct, trace.prediction, classes),
-        pr_auc=pr_areas(trace.probs, labels, classes),
+        pr_auc=metrics.pr_aucs(trace, labels, classes),
         calibration_error=metrics.calibration_error(bins),
         reliability=bins,
         error_cost=None if error_costs is None else float(error_costs[labels, trace.prediction].mean()),
+        metrics={name: metric.score(trace, labels) for name, metric in METRICS.items()},
     )
 
 
-def scored(limit: float, trace: Trace, rows: Rows, model: Model) -> Point | ValuePoint:
+def regression_point(limit: float, trace: Trace, rows: Rows, model: Model) -> RegressionPoint:
+    scale = model.schema.scale
+    assert scale is not None
+    truth, forecast = np.asarray(rows.values, np.float64), model.forecast(trace.probs)
+    residuals, is_rare = forecast.value - truth, scale.is_rare[rows.labels]
+
+    def covered(level: float) -> Bool[np.ndarray, " rows"]:
+        low, high = interval(scale.ranges, trace.probs.astype(np.float64), level)
+        return (low <= truth) & (truth <= high)
+
+    is_covered = covered(COVERAGE)
+
+    def errors(part: Bool[np.ndarray, " rows"]) -> Errors:
+        return Errors(
+            rows=int(part.sum()),
+            rmse=Estimate(*(max(each, 0) ** 0.5 for each in vars(mean_of(residuals[part] ** 2)).values())),
+            mae=float(np.abs(residuals[part]).mean()),
+            bias=float(residuals[part].mean()),
+            coverage=metrics.proportion(is_covered[part]),
+            width=float((forecast.high - forecast.low)[part].mean()),
+        )
+
+    bins = tuple(Bin(len(rows), float(level), float(covered(level).mean())) for level in COVERAGE_LEVELS)
+    return RegressionPoint(
+        limit=limit,
+        mean_cost=float(trace.cost.mean()),
+        max_cost=float(trace.cost.max()),
+        r2=share_of_variance((truth - truth.mean()) ** 2 - residuals**2, rows),
+        overall=errors(np.ones(len(rows), bool)),
+        common=None if is_rare.all() else errors(~is_rare),
+        rare=errors(is_rare) if is_rare.any() else None,
+        calibration_error=metrics.calibration_error(bins),
+        reliability=bins,
+    )
+
+
+def share_of_variance(squares: Float[np.ndarray, " rows"], rows: Rows) -> Estimate:
+    """The mean of `squares` over the target's variance, with the delta method's interval for a ratio."""
+    truth = np.asarray(rows.values, np.float64)
+    spreads = (truth - truth.mean()) ** 2
+    if not spreads.any():
+        return Estimate(0.0, 0.0, 0.0)
+    share = squares.mean() / spreads.mean()
+    return mean_of(share + (squares - share * spreads) / spreads.mean())
+
+
+def scored(limit: float, trace: Trace, rows: Rows, model: Model) -> ClassPoint | RegressionPoint:
     if model.schema.scale:
-        return value_point(limit, trace, rows, model)
+        return regression_point(limit, trace, rows, model)
     return point(limit, trace, rows.labels, model.schema.classes, model.own_error_costs)
 
 
-def curve(policy: str, points: Sequence[Point | ValuePoint]) -> Curve:
+def curve(policy: str, points: Sequence[ClassPoint | RegressionPoint]) -> Curve:
     def area(balanced: bool) -> float | None:
-        plain = (replace(each, ndcg=None) if isinstance(each, Point) else each for each in points)
-        return metrics.area_under(
-            [each.limit for each in points], [each.headline(balanced).value for each in plain]
-        )
+        plain = (replace(each, ndcg=None) if isinstance(each, ClassPoint) else each for each in points)
+        scores = [each.headline(balanced).value for each in plain]
+        return metrics.area_under([each.limit for each in points], scores)
 
     return Curve(policy, tuple(points), area(balanced=False), area(balanced=True))
 
@@ -106,18 +189,8 @@ def default_budgets(prices: PriceList) -> list[float]:
     decades = range(math.floor(math.log10(min(paid))), math.ceil(math.log10(top)) + 1)
     for ladder in LADDERS:
         rungs = [float(f"{rung}e{decade}") for decade in decades for rung in ladder]
-        amounts = [
-            prices.required,
-            top,
-            *(rung for rung in rungs if max(min(paid), prices.required) <= rung < top),
-        ]
-        budgets = sorted({prices.money(prices.units(amount)) for amount in amounts})
+        between = [rung for rung in rungs if max(min(paid), prices.required) <= rung < top]
+        budgets = sorted({prices.money(prices.units(amount)) for amount in (prices.required, *between, top)})
         if len(budgets) <= MAX_BUDGETS:
             break
     return budgets
-
-
-def default_mean_costs(prices: PriceList) -> list[float]:
-    """The default budgets up to half of the largest. Beyond that, little is left that is worth buying."""
-    budgets = default_budgets(prices)
-    return [budget for budget in budgets if budget <= (budgets[0] + budgets[-1]) / 2]

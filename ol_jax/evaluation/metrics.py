@@ -1,13 +1,21 @@
-"""Scores of predictions, with 95% intervals."""
+"""Scores of predictions, some with 95% intervals. scikit-learn is slow to import, so that waits for use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from ol_jax.data.schema import Schema
+from ol_jax.errors import InputError
+from ol_jax.inference.trace import Trace
+
+Labels = Int[np.ndarray, " rows"]
+
 Z = 1.959964
 CALIBRATION_BINS = 10
+MAX_PR_AUCS = 20
 
 
 @dataclass(frozen=True)
@@ -27,28 +35,28 @@ class Bin:
 
 
 def proportion(hits: Bool[np.ndarray, " rows"]) -> Estimate:
-    """With Wilson's interval, which stays honest near 0 and 1."""
+    """With Wilson's interval, which also holds near 0 and 1."""
     rows, share = len(hits), float(hits.mean())
     centre = (share + Z**2 / (2 * rows)) / (1 + Z**2 / rows)
-    reach = Z * (share * (1 - share) / rows + Z**2 / (4 * rows**2)) ** 0.5 / (1 + Z**2 / rows)
-    return Estimate(share, max(centre - reach, 0.0), min(centre + reach, 1.0))
+    margin = Z * (share * (1 - share) / rows + Z**2 / (4 * rows**2)) ** 0.5 / (1 + Z**2 / rows)
+    return Estimate(share, max(centre - margin, 0.0), min(centre + margin, 1.0))
 
 
 def by_class(
-    correct: Bool[np.ndarray, " rows"], labels: Int[np.ndarray, " rows"], classes: Sequence[str]
+    correct: Bool[np.ndarray, " rows"], labels: Labels, classes: Sequence[str]
 ) -> dict[str, Estimate]:
     """Recall if `labels` are true, and precision if they are predicted. A class with no row is left out."""
     return {classes[label]: proportion(correct[labels == label]) for label in np.unique(labels)}
 
 
-def balanced_accuracy(correct: Bool[np.ndarray, " rows"], labels: Int[np.ndarray, " rows"]) -> Estimate:
+def balanced_accuracy(correct: Bool[np.ndarray, " rows"], labels: Labels) -> Estimate:
     """The mean recall, with the adjusted Wald interval of Price and Bonett (2004)."""
     _, members, rows = np.unique(labels, return_inverse=True, return_counts=True)
     hits, classes = np.bincount(members, correct), len(rows)
     padded = rows + 4 / classes
     adjusted = (hits + 2 / classes) / padded
-    reach = Z * np.sqrt(np.sum(adjusted * (1 - adjusted) / padded)) / classes
-    low, high = np.clip([adjusted.mean() - reach, adjusted.mean() + reach], 0, 1).tolist()
+    margin = Z * np.sqrt(np.sum(adjusted * (1 - adjusted) / padded)) / classes
+    low, high = np.clip([adjusted.mean() - margin, adjusted.mean() + margin], 0, 1).tolist()
     value = float(np.mean(hits / rows))
     return Estimate(value, min(low, value), max(high, value))
 
@@ -63,9 +71,8 @@ def reliability(certainty: Float[np.ndarray, " rows"], correct: Bool[np.ndarray,
 
 def calibration_error(bins: tuple[Bin, ...]) -> float:
     """The expected gap between certainty and accuracy (Guo et al., 2017)."""
-    return sum(each.rows * abs(each.certainty - each.accuracy) for each in bins) / sum(
-        each.rows for each in bins
-    )
+    total = sum(each.rows * abs(each.certainty - each.accuracy) for each in bins)
+    return total / sum(each.rows for each in bins)
 
 
 def area_under(costs: list[float], scores: list[float]) -> float | None:
@@ -80,16 +87,85 @@ def mean_of(scores: Float[np.ndarray, " units"]) -> Estimate:
     return paired_lead(scores, np.zeros(len(scores), int), balanced=False)
 
 
-def paired_lead(
-    difference: Float[np.ndarray, " rows"], labels: Int[np.ndarray, " rows"], balanced: bool
-) -> Estimate:
+def paired_lead(difference: Float[np.ndarray, " rows"], labels: Labels, balanced: bool) -> Estimate:
     """One policy's lead in accuracy, from the `difference` in whether the two got each row right.
 
     Pairing takes out what makes a row hard for both, so this is much tighter than two separate intervals.
     """
     strata = [difference[labels == label] for label in np.unique(labels)] if balanced else [difference]
     lead = float(np.mean([stratum.mean() for stratum in strata]))
-    reach = (
-        Z * float(np.sqrt(sum(stratum.var() / max(len(stratum) - 1, 1) for stratum in strata))) / len(strata)
-    )
-    return Estimate(lead, lead - reach, lead + reach)
+    variance = sum(stratum.var() / max(len(stratum) - 1, 1) for stratum in strata)
+    margin = Z * float(np.sqrt(variance)) / len(strata)
+    return Estimate(lead, lead - margin, lead + margin)
+
+
+def pr_aucs(trace: Trace, labels: Labels, classes: Sequence[str]) -> dict[str, float]:
+    """Each class's average precision against the rest; of many classes, only the rarest ones'."""
+    from sklearn.metrics import average_precision_score
+
+    present, sizes = np.unique(labels, return_counts=True)
+    rarest = np.sort(present[np.argsort(sizes, kind="stable")[:MAX_PR_AUCS]])
+    return {classes[at]: float(average_precision_score(labels == at, trace.probs[:, at])) for at in rarest}
+
+
+def auroc(trace: Trace, labels: Labels) -> float | None:
+    """One class against the rest, averaged over the classes that have rows. It needs two.
+
+    This is Mann and Whitney's U. `roc_auc_score` takes one class at a time, and needs all to be present.
+    """
+    from scipy.stats import rankdata
+
+    present, sizes = np.unique(labels, return_counts=True)
+    if len(present) < 2:
+        return None
+    ranks = rankdata(trace.probs[:, present].astype(np.float64), axis=0)
+    mean_ranks = ranks.mean(0, where=labels[:, None] == present)
+    return float(np.mean((mean_ranks - (sizes + 1) / 2) / (len(labels) - sizes)))
+
+
+def macro_f1(trace: Trace, labels: Labels) -> float:
+    from sklearn.metrics import f1_score
+
+    return float(f1_score(labels, trace.prediction, average="macro"))
+
+
+def log_loss(trace: Trace, labels: Labels) -> float:
+    """In nats. As in scikit-learn, a probability of 0 counts as the machine epsilon."""
+    probs = trace.probs[np.arange(len(labels)), labels].clip(min=np.finfo(trace.probs.dtype).eps)
+    return float(-np.log(probs).mean(dtype=np.float64))
+
+
+def brier(trace: Trace, labels: Labels) -> float:
+    """The squared error, summed over the classes. Of two classes only one counts, as in scikit-learn."""
+    errors = (trace.probs - (labels[:, None] == np.arange(trace.probs.shape[1]))) ** 2
+    return float(errors[:, 1].mean() if errors.shape[1] == 2 else errors.sum(1).mean())
+
+
+class Metric(NamedTuple):
+    """One number for a classifier's predictions."""
+
+    title: str
+    score: Callable[[Trace, Labels], float | None]
+    higher_is_better: bool = True
+
+
+METRICS = {
+    "accuracy": Metric("Accuracy", lambda trace, labels: proportion(trace.prediction == labels).value),
+    "balanced_accuracy": Metric(
+        "Balanced accuracy", lambda trace, labels: balanced_accuracy(trace.prediction == labels, labels).value
+    ),
+    "auroc": Metric("AUROC", auroc),
+    "macro_f1": Metric("Macro-F1", macro_f1),
+    "log_loss": Metric("Log loss", log_loss, higher_is_better=False),
+    "brier": Metric("Brier score", brier, higher_is_better=False),
+}
+
+
+def find_metrics(names: Sequence[str], schema: Schema) -> list[str]:
+    """The keys of `METRICS` that the user's `names` stand for. One may be "all"."""
+    keys = [name.lower().replace("-", "_") for name in names]
+    for key in keys:
+        if key not in (*METRICS, "all"):
+            raise InputError(f"There is no metric {key!r}. Choose from {', '.join(METRICS)}, or all.")
+        schema.require_classes("--metric")
+    return [key for key in METRICS if key in keys or "all" in keys]

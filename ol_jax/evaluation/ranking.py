@@ -9,7 +9,7 @@ from ol_jax.data.names import listing
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 
-HIGHEST_GRADE = 31
+MAX_GRADE = 31
 
 
 def grades_of(classes: Sequence[str]) -> Float[np.ndarray, " classes"]:
@@ -17,10 +17,8 @@ def grades_of(classes: Sequence[str]) -> Float[np.ndarray, " classes"]:
         grades = np.array(classes, float)
     except ValueError:
         grades = np.array([np.nan])
-    if not ((grades >= 0) & (grades <= HIGHEST_GRADE)).all():
-        raise InputError(
-            f"NDCG needs grades from 0 to {HIGHEST_GRADE}, but the classes are {listing(classes)}."
-        )
+    if not ((grades >= 0) & (grades <= MAX_GRADE)).all():
+        raise InputError(f"NDCG needs grades from 0 to {MAX_GRADE}, but the classes are {listing(classes)}.")
     return grades
 
 

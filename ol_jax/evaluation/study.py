@@ -1,36 +1,38 @@
 """A model beside its baselines on labelled rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from jaxtyping import ArrayLike, Float
+import numpy as np
 from pydantic import TypeAdapter
 
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.comparison import Comparison, Traces
-from ol_jax.evaluation.baselines.suite import Baseline, at_random
-from ol_jax.evaluation.curves import Curve, Point, curve, point, scored
+from ol_jax.errors import InputError
+from ol_jax.evaluation import curves
+from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces, run_budgets
+from ol_jax.evaluation.baselines.suite import Baseline, random_order
+from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
 from ol_jax.evaluation.metrics import Estimate, mean_of, paired_lead
 from ol_jax.evaluation.ranking import Ndcg
-from ol_jax.evaluation.rare import accuracy_warning
-from ol_jax.evaluation.regression import ValuePoint, share_of_variance
 from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.model import Model
 from ol_jax.inference.operating import Constraints, operating_point
 from ol_jax.inference.trace import Trace
+from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
 
 LEARNED = "learned"
+MISLEADING_GAP = 0.1
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """The operating point that error costs or a floor on recall led to."""
+class OperatingScores:
+    """Of the operating point that error costs or a floor on recall led to."""
 
-    validation: Point
-    test: Point
+    validation: ClassPoint
+    test: ClassPoint
 
 
 @dataclass(frozen=True)
@@ -41,19 +43,24 @@ class Evaluation:
     by_budget: tuple[Curve, ...]
     """The learned policy, then the baselines, under hard budgets."""
     by_mean_cost: tuple[Curve, ...]
-    chosen: Chosen | None = None
+    chosen: OperatingScores | None = None
     ndcg_at: int | None = None
     class_sizes: dict[str, int] = field(default_factory=dict)
     """Of these rows. In regression it is empty."""
     warning: str | None = None
 
     @property
-    def measure(self) -> str:
-        if not self.class_sizes:
-            return "R²"
-        return (
-            f"NDCG@{self.ndcg_at}" if self.ndcg_at else "balanced accuracy" if self.balanced else "accuracy"
-        )
+    def headline(self) -> str:
+        """The name of the score by which policies are compared."""
+        if self.ndcg_at:
+            return f"NDCG@{self.ndcg_at}"
+        return "balanced accuracy" if self.balanced else "accuracy" if self.class_sizes else "R²"
+
+    @property
+    def by_limit(self) -> dict[str, tuple[Curve, ...]]:
+        """The curves of each kind of limit that was evaluated."""
+        kinds = {"budget": self.by_budget, "mean cost": self.by_mean_cost}
+        return {kind: own for kind, own in kinds.items() if own}
 
     def to_json(self) -> bytes:
         return TypeAdapter(Evaluation).dump_json(self, indent=1) + b"\n"
@@ -61,44 +68,37 @@ class Evaluation:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """What each policy did with some labelled rows, under each limit."""
+    """What each policy did with the rows of a comparison, under each of its limits."""
 
-    model: Model
-    rows: Rows
-    budgets: Sequence[float]
-    mean_costs: Sequence[float]
+    comparison: Comparison
     traces: Mapping[str, Traces]
     """The learned policy first."""
-    ndcg_at: int | None = None
+    chosen: OperatingScores | None = None
 
     @cached_property
     def evaluation(self) -> Evaluation:
-        by_budget = {name: own.by_budget for name, own in self.traces.items()}
-        by_mean_cost = {name: own.by_mean_cost for name, own in self.traces.items()}
-        ndcg = Ndcg(self.rows, self.model.schema.classes, self.ndcg_at) if self.ndcg_at else None
-        budgets = _curves(self.model, self.rows, self.budgets, by_budget, ndcg)
-        mean_costs = _curves(self.model, self.rows, self.mean_costs, by_mean_cost, ndcg)
+        comparison, schema, rows = self.comparison, self.comparison.model.schema, self.comparison.rows
+        by_budget = {policy: traces.by_budget for policy, traces in self.traces.items()}
+        by_mean_cost = {policy: traces.by_mean_cost for policy, traces in self.traces.items()}
+        counts = zip(schema.classes, rows.class_sizes(len(schema.classes)).tolist(), strict=True)
         evaluation = Evaluation(
-            len(self.rows), _balanced(self.model), budgets, mean_costs, ndcg_at=self.ndcg_at
+            rows=len(rows),
+            balanced=comparison.balanced,
+            by_budget=_curves(comparison, comparison.budgets, by_budget),
+            by_mean_cost=_curves(comparison, comparison.mean_costs, by_mean_cost),
+            chosen=self.chosen,
+            ndcg_at=comparison.ndcg_at,
+            class_sizes={name: count for name, count in counts if count and not schema.scale},
         )
-        if (schema := self.model.schema).scale:
-            return evaluation
-        counts = zip(schema.classes, self.rows.class_sizes(len(schema.classes)).tolist(), strict=True)
-        sizes = {name: count for name, count in counts if count}
-        learned = [
-            each for own in (*mean_costs[:1], *budgets[:1]) for each in own.points if isinstance(each, Point)
-        ]
-        points = [(each.limit, each.accuracy, each.recall) for each in learned if not ndcg]
-        return replace(
-            evaluation, class_sizes=sizes, warning=accuracy_warning(sizes, points, evaluation.balanced)
-        )
+        return replace(evaluation, warning=_accuracy_warning(evaluation))
 
-    def beside(self, policy: str, priorities: Float[ArrayLike, "#rows actions"]) -> Self:
+    def with_order(self, policy: str, priorities: Priorities) -> Self:
         """With one more order of purchase, under the budgets. One that is already here is kept."""
         if policy in self.traces:
             return self
-        traces = Traces(list(self.model.run_budgets(self.rows.cells, self.budgets, priorities)), [])
-        return replace(self, traces={**self.traces, policy: traces})
+        own = self.comparison
+        by_budget = run_budgets(own.model, own.rows, own.budgets, own.confidence, priorities)
+        return replace(self, traces={**self.traces, policy: Traces(by_budget, [])})
 
 
 def run_study(
@@ -107,84 +107,112 @@ def run_study(
     rows: Rows,
     budgets: Sequence[float] = (),
     mean_costs: Sequence[float] = (),
-    baselines: Iterable[Baseline] = (),
+    baselines: Collection[Baseline] = (),
     ndcg_at: int | None = None,
+    constraints: Constraints | None = None,
 ) -> Study:
-    """On `rows`, beside a random order and any `baselines`. Every choice is made on `dataset`."""
+    """Run `model` on `rows`, beside a random order and any `baselines`. Every choice is made on `dataset`.
+
+    Args:
+        budgets: each is a point of a curve. With no limits at all, round amounts up to the full price.
+        mean_costs: likewise. With no limits at all but with baselines, the lower half of those amounts.
+        ndcg_at: rank the rows within their groups, and score NDCG at this cutoff.
+        constraints: its confidence and width hold at every point. Its floors on recall, like the model's
+            error costs, choose one operating point, which is scored too.
+    """
+    constraints = constraints or Constraints()
+    model, confidence = model.with_width(constraints.width), constraints.confidence
+    if confidence is not None:
+        model.schema.require_classes("A confidence", "Give a width for its interval.")
     if ndcg_at:  # Refuse rows that cannot be ranked before the time is spent.
         model.schema.require_classes("--ndcg")
         Ndcg(rows, model.schema.classes, ndcg_at)
-    traces = {LEARNED: learned_traces(model, dataset.validation, rows, budgets, mean_costs)}
-    comparison = Comparison(model, dataset, rows, budgets, mean_costs, ndcg_at)
-    traces |= {baseline.title: baseline.run(comparison) for baseline in baselines}
-    return Study(model, rows, budgets, mean_costs, traces, ndcg_at).beside(
-        "random order", at_random(model)(rows)
-    )
+    budgets, mean_costs = (sorted({*map(model.prices.finite, limits)}) for limits in (budgets, mean_costs))
+
+    chosen = None
+    if constraints.min_recall or model.own_error_costs is not None:
+        if len(budgets) > 1 or len(mean_costs) > 1:
+            raise InputError(
+                "--error-costs and --min-recall choose one operating point. Give each limit once."
+            )
+        one = replace(constraints, budget=max(budgets, default=None), mean_cost=max(mean_costs, default=None))
+        chosen = _operating_scores(model, one, dataset.validation, rows)
+    if not budgets and not mean_costs:
+        budgets = curves.default_budgets(model.prices)
+        mean_costs = [each for each in budgets if baselines and each <= (budgets[0] + budgets[-1]) / 2]
+
+    comparison = Comparison(model, dataset, rows, budgets, mean_costs, ndcg_at, confidence=confidence)
+    traces = {LEARNED: learned_traces(comparison)} | {each.title: each.run(comparison) for each in baselines}
+    return Study(comparison, traces, chosen).with_order("random order", random_order(model, rows))
 
 
-def evaluate(
-    model: Model,
-    dataset: Dataset,
-    rows: Rows,
-    budgets: Sequence[float] = (),
-    mean_costs: Sequence[float] = (),
-    baselines: Iterable[Baseline] = (),
-    ndcg_at: int | None = None,
-) -> Evaluation:
-    """The scores of `run_study`."""
-    return run_study(model, dataset, rows, budgets, mean_costs, baselines, ndcg_at).evaluation
+def learned_traces(comparison: Comparison) -> Traces:
+    model, rows, confidence = comparison.model, comparison.rows, comparison.confidence
+    spending = CostCurve(model, comparison.dataset.validation, confidence=confidence)
+    thresholds = (spending.threshold(mean_cost).for_rows(rows.ids) for mean_cost in comparison.mean_costs)
+    by_mean_cost = [model.run(rows.cells, confidence=confidence, min_gain_per_cost=at) for at in thresholds]
+    return Traces(run_budgets(model, rows, comparison.budgets, confidence), by_mean_cost)
 
 
-def learned_traces(
-    model: Model, validation: Rows, rows: Rows, budgets: Sequence[float], mean_costs: Sequence[float]
-) -> Traces:
-    spending = CostCurve(model, validation)
-    thresholds = (spending.threshold(mean_cost).for_rows(rows.ids) for mean_cost in mean_costs)
-    by_mean_cost = [model.run(rows.cells, min_gain_per_cost=threshold) for threshold in thresholds]
-    return Traces(list(model.run_budgets(rows.cells, budgets)), by_mean_cost)
-
-
-def choose(model: Model, constraints: Constraints, validation: Rows, rows: Rows) -> Chosen:
-    chosen = operating_point(model, constraints, lambda: validation)
+def _operating_scores(
+    model: Model, constraints: Constraints, validation: Rows, test: Rows
+) -> OperatingScores:
+    point = operating_point(model, constraints, lambda: validation)
     limit = model.prices.total if constraints.budget is None else constraints.budget
-    classes, costs = model.schema.classes, model.own_error_costs
-    return Chosen(
-        *(point(limit, chosen.run(part), part.labels, classes, costs) for part in (validation, rows))
-    )
+
+    def scores(rows: Rows) -> ClassPoint:
+        return curves.point(limit, point.run(rows), rows.labels, model.schema.classes, model.own_error_costs)
+
+    return OperatingScores(scores(validation), scores(test))
 
 
 def _curves(
-    model: Model, rows: Rows, limits: Sequence[float], traces: Mapping[str, list[Trace]], ndcg: Ndcg | None
+    comparison: Comparison, limits: Sequence[float], traces: dict[str, list[Trace]]
 ) -> tuple[Curve, ...]:
-    def judged(policy: str, limit: float, trace: Trace, learned: Trace) -> Point | ValuePoint:
-        own = scored(limit, trace, rows, model)
-        if ndcg and isinstance(own, Point):
-            own = replace(own, ndcg=mean_of(ndcg(trace.probs)))
-        if policy == LEARNED:
-            return own
-        lead = (
-            mean_of(ndcg(learned.probs) - ndcg(trace.probs)) if ndcg else _lead(model, learned, trace, rows)
-        )
-        return replace(own, learned_lead=lead)
+    model, rows = comparison.model, comparison.rows
+    ndcg = Ndcg(rows, model.schema.classes, comparison.ndcg_at) if comparison.ndcg_at else None
+
+    def lead(learned: Trace, other: Trace) -> Estimate:
+        if ndcg:
+            return mean_of(ndcg(learned.probs) - ndcg(other.probs))
+        if (costs := model.own_error_costs) is not None:
+            return mean_of(costs[rows.labels, other.prediction] - costs[rows.labels, learned.prediction])
+        saved = model.errors(other, rows) - model.errors(learned, rows)
+        if model.schema.scale:
+            return curves.share_of_variance(saved, rows)
+        return paired_lead(saved, rows.labels, comparison.balanced)
+
+    def scored(limit: float, trace: Trace, learned: Trace, policy: str) -> ClassPoint | RegressionPoint:
+        point = curves.scored(limit, trace, rows, model)
+        if ndcg and isinstance(point, ClassPoint):
+            point = replace(point, ndcg=mean_of(ndcg(trace.probs)))
+        return point if policy == LEARNED else replace(point, learned_lead=lead(learned, trace))
 
     return tuple(
-        curve(policy, [judged(policy, *each) for each in zip(limits, own, traces[LEARNED], strict=True)])
+        curves.curve(
+            policy, [scored(*each, policy) for each in zip(limits, own, traces[LEARNED], strict=True)]
+        )
         for policy, own in traces.items()
         if own
     )
 
 
-def _lead(model: Model, trace: Trace, rival: Trace, rows: Rows) -> Estimate:
-    if (costs := model.own_error_costs) is not None:
-        saved = costs[rows.labels, rival.prediction] - costs[rows.labels, trace.prediction]
-        return paired_lead(saved, rows.labels, balanced=False)
-    saved = model.errors(rival, rows) - model.errors(trace, rows)
-    return (
-        share_of_variance(saved, rows)
-        if model.schema.scale
-        else paired_lead(saved, rows.labels, _balanced(model))
-    )
-
-
-def _balanced(model: Model) -> bool:
-    return model.settings.balance != "none" and not model.schema.scale
+def _accuracy_warning(evaluation: Evaluation) -> str | None:
+    """What plain accuracy hides where some classes are rare."""
+    sizes = evaluation.class_sizes
+    if not sizes or evaluation.ndcg_at or not is_imbalanced(np.array([*sizes.values()])):
+        return None
+    commonest, share = max(sizes, key=sizes.__getitem__), max(sizes.values()) / sum(sizes.values())
+    text = f"Plain accuracy misleads here: always answering {commonest!r} scores {share:.1%}."
+    for point in (point for learned, *_ in evaluation.by_limit.values() for point in learned.points[::-1]):
+        assert isinstance(point, ClassPoint)
+        if point.accuracy.value - point.balanced_accuracy.value >= MISLEADING_GAP:
+            worst, recall = min(point.recall.items(), key=lambda item: item[1].value)
+            text += f" At a limit of {point.limit:g} the model scores {point.accuracy.value:.1%},"
+            text += f" but finds {recall.value:.0%} of {worst!r}."
+            return (
+                text
+                if evaluation.balanced
+                else f"{text} If rare classes matter, train with --balance weights."
+            )
+    return text + " Judge by balanced accuracy."

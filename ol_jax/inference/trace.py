@@ -52,6 +52,11 @@ class Trace:
     """The units of money for each purchase. A baseline that buys a set, in no order, has none."""
 
     @property
+    def bought(self) -> Purchases:
+        assert self.paid is not None
+        return Purchases(self.purchases, self.paid)
+
+    @property
     def certainty(self) -> Float[np.ndarray, " rows"]:
         """The probability of the predicted class."""
         return np.take_along_axis(self.probs, self.prediction[:, None], axis=1)[:, 0]

@@ -14,35 +14,32 @@ from ol_jax.report.plots import save_plot
 BINS = 60
 
 
-class Findings(NamedTuple):
+class AnomalyScores(NamedTuple):
     scores: Float[np.ndarray, " rows"]
-    flags: Int[np.ndarray, " rows"]
+    labels: Int[np.ndarray, " rows"]
     """The truth: 1 for an anomaly, 0 for a normal row, or `NO_LABEL`."""
     threshold: float
 
     @property
-    def labelled(self) -> "Findings | None":
+    def labelled(self) -> "AnomalyScores | None":
         """The rows that have a label, if both kinds are among them."""
-        rows = self.flags != NO_LABEL
-        return (
-            Findings(self.scores[rows], self.flags[rows], self.threshold)
-            if {0, 1} <= {*self.flags.tolist()}
-            else None
-        )
+        rows = self.labels != NO_LABEL
+        has_both = {0, 1} <= {*self.labels.tolist()}
+        return AnomalyScores(self.scores[rows], self.labels[rows], self.threshold) if has_both else None
 
-    def measures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """Of labelled rows."""
-        found = self.flags[self.scores > self.threshold]
+        found = self.labels[self.scores > self.threshold]
         return {
-            "ROC-AUC": roc_auc_score(self.flags, self.scores),
-            "average precision": average_precision_score(self.flags, self.scores),
+            "ROC-AUC": roc_auc_score(self.labels, self.scores),
+            "average precision": average_precision_score(self.labels, self.scores),
             "precision at the threshold": found.sum() / max(len(found), 1),
-            "recall at the threshold": found.sum() / self.flags.sum(),
+            "recall at the threshold": found.sum() / self.labels.sum(),
         }
 
 
-def plot_anomalies(findings: Findings, title: str, path: Path) -> None:
-    scores, labelled = findings.scores, findings.labelled
+def plot_anomalies(result: AnomalyScores, title: str, path: Path) -> None:
+    scores, labelled = result.scores, result.labelled
     figure = Figure(figsize=(11 if labelled else 7, 4.4), layout="constrained")
     figure.suptitle(f"{title}: {len(scores):,} rows", parse_math=False)
     axes, *right = figure.subplots(1, 2 if labelled else 1, squeeze=False)[0]
@@ -50,22 +47,20 @@ def plot_anomalies(findings: Findings, title: str, path: Path) -> None:
     top = min(scores.max(), np.quantile(scores, 0.99) + np.ptp(np.quantile(scores, [0, 0.99])))
     edges = np.histogram_bin_edges(np.minimum(scores, top), BINS)
     kinds = {"normal": 0, "anomalies": 1, "no label" if labelled else "rows": NO_LABEL}
-    for name, flag in kinds.items():
-        if len(own := scores[findings.flags == flag]):
+    for name, label in kinds.items():
+        if len(own := scores[result.labels == label]):
             axes.hist(np.minimum(own, top), edges.tolist(), alpha=0.6, log=True, label=name)
-    axes.axvline(findings.threshold, color="black", linestyle="--", linewidth=1, label="threshold")
+    axes.axvline(result.threshold, color="black", linestyle="--", linewidth=1, label="threshold")
     axes.set(xlabel="Score" + " (higher ones are in the last bar)" * bool(top < scores.max()), ylabel="Rows")
     axes.legend(frameon=False)
     if labelled:
-        precision, recall, _ = precision_recall_curve(labelled.flags, labelled.scores)
-        area, average, *at_threshold = labelled.measures().values()
-        right[0].step(
-            recall, precision, where="post", label=f"ROC-AUC {area:.3f}, average precision {average:.3f}"
-        )
+        precision, recall, _ = precision_recall_curve(labelled.labels, labelled.scores)
+        area, average, *at_threshold = labelled.metrics().values()
+        title = f"ROC-AUC {area:.3f}, average precision {average:.3f}"
+        right[0].step(recall, precision, where="post", label=title)
         right[0].plot(*at_threshold[::-1], "o", color="black", label="threshold")
-        right[0].axhline(labelled.flags.mean(), color="grey", linestyle=":", label="chance")
-        right[0].set(
-            xlabel="Recall", ylabel="Precision", xlim=(0, 1.02), ylim=(0, 1.25), yticks=np.linspace(0, 1, 6)
-        )
+        right[0].axhline(labelled.labels.mean(), color="grey", linestyle=":", label="chance")
+        right[0].set(xlabel="Recall", xlim=(0, 1.02))
+        right[0].set(ylabel="Precision", ylim=(0, 1.25), yticks=np.linspace(0, 1, 6))
         right[0].legend(frameon=False, loc="upper right")
     save_plot(figure, path)

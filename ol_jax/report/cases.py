@@ -12,11 +12,10 @@ from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.schema import UNSEEN, Feature, Rows
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
-from ol_jax.report.purchases import receipts_of
 
 MIN_CASES, MAX_CASES = 8, 40
 MAX_STEPS, STEPS_A_PAGE = 50, 12_000
-"""A case is told up to `MAX_STEPS` purchases, and the page takes no more cases once it is full."""
+"""A case is shown up to `MAX_STEPS` purchases, and the page takes no more cases once it is full."""
 MAX_CELLS = 12
 """Of one bundle, or of the free features."""
 
@@ -24,16 +23,13 @@ Route = tuple[int, ...]
 """Actions in the order bought."""
 
 
-class Opinion(NamedTuple):
-    prediction: int
-    certainty: float
-    in_truth: float
-    """The probability given to the true class."""
+class ClassPrediction(NamedTuple):
+    label: int
+    confidence: float
+    truth_prob: float
 
 
-class Guess(NamedTuple):
-    """An opinion of a number."""
-
+class ValuePrediction(NamedTuple):
     value: float
     low: float
     high: float
@@ -42,7 +38,7 @@ class Guess(NamedTuple):
 class Step(NamedTuple):
     action: int
     paid: float
-    opinion: Opinion | Guess
+    prediction: ClassPrediction | ValuePrediction
 
 
 class Outcome(NamedTuple):
@@ -52,32 +48,30 @@ class Outcome(NamedTuple):
     """It made the first `purchases` of this one of its routes."""
     purchases: int
     cost: float
-    opinion: Opinion | Guess
+    prediction: ClassPrediction | ValuePrediction
 
 
 @dataclass(frozen=True)
-class Case:
+class SampleCase:
     id: str
     truth: float
     """A class, or the number itself."""
     values: dict[int, str | None]
     """By feature, of only the cells that are shown. A gap is `None`."""
-    at_first: Opinion | Guess
+    at_first: ClassPrediction | ValuePrediction
     routes: list[list[Step]]
     outcomes: list[Outcome]
     """One for each trace."""
 
 
-def sample_cases(model: Model, rows: Rows, traces: Sequence[Trace], opening: int) -> list[Case]:
+def sample_cases(model: Model, rows: Rows, traces: Sequence[Trace], opening: int) -> list[SampleCase]:
     """Right and wrong ones of each class, as they turn out in the `opening` trace."""
-    cases: list[Case] = []
+    cases: list[SampleCase] = []
     kinds, is_right = rows.labels, traces[opening].prediction == rows.labels
     if model.schema.scale:  # Rare and common values, within their intervals and not.
         _, _, low, high = model.forecast(traces[opening].probs)
-        kinds, is_right = (
-            model.schema.scale.is_rare[rows.labels],
-            (low <= rows.values) & (rows.values <= high),
-        )
+        kinds = model.schema.scale.is_rare[rows.labels]
+        is_right = (low <= rows.values) & (rows.values <= high)
     for row in islice(_drawn(kinds, is_right), MAX_CASES):
         if sum(len(route) for case in cases for route in case.routes) < STEPS_A_PAGE:
             cases.append(_case(model, rows, traces, row))
@@ -104,7 +98,7 @@ def _drawn(labels: Int[np.ndarray, " rows"], is_right: Bool[np.ndarray, " rows"]
         yield from (int(kind[turn]) for kind in kinds if turn < len(kind))
 
 
-def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> Case:
+def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> SampleCase:
     cells, truth = rows.cells[row], int(rows.labels[row])
     bought = [tuple(trace.purchases[row][trace.purchases[row] != NO_ACTION].tolist()) for trace in traces]
 
@@ -114,49 +108,39 @@ def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> Case:
         if _leading(route, routes) is None:
             routes.append(route[:MAX_STEPS])
 
-    def opinion(probs: Float[np.ndarray, " classes"]) -> Opinion | Guess:
+    def predict(probs: Float[np.ndarray, " classes"]) -> ClassPrediction | ValuePrediction:
         if model.schema.scale:
             value, _, low, high = map(float, model.forecast(probs))
-            return Guess(value, low, high)
-        prediction = int(model.decide(probs))
-        return Opinion(prediction, round(float(probs[prediction]), 4), round(float(probs[truth]), 4))
+            return ValuePrediction(value, low, high)
+        label = int(model.decide(probs))
+        return ClassPrediction(label, round(float(probs[label]), 4), round(float(probs[truth]), 4))
 
-    beliefs = iter(_beliefs(model, cells, routes))
-    at_first = opinion(next(beliefs))
-    paid = model.prices.money(receipts_of(model.prices, _table(routes)).paid).tolist()
+    # Before any purchase, then after each one of each route.
+    states = [(), *(route[: step + 1] for route in routes for step in range(len(route)))]
+    predictions = map(predict, model.probs(np.tile(cells, (len(states), 1)), model.known(_table(states))))
+    at_first = next(predictions)
+    paid = [
+        model.prices.money(traces[_leading(route, bought) or 0].bought.paid[row]).tolist() for route in routes
+    ]
     steps = [
-        [Step(action, price, opinion(next(beliefs))) for action, price in zip(route, prices, strict=False)]
+        [Step(action, price, next(predictions)) for action, price in zip(route, prices, strict=False)]
         for route, prices in zip(routes, paid, strict=True)
     ]
     outcomes = [
-        Outcome(_leading(route, routes) or 0, len(route), float(trace.cost[row]), opinion(trace.probs[row]))
+        Outcome(_leading(route, routes) or 0, len(route), float(trace.cost[row]), predict(trace.probs[row]))
         for route, trace in zip(bought, traces, strict=True)
     ]
     free, by_action = shown_features(model)
     seen = {*free, *(feature for route in routes for action in route for feature in by_action[action])}
     values = {feature: _spelled(model.schema.features[feature], cells[feature]) for feature in sorted(seen)}
-    return Case(
-        str(rows.ids[row]),
-        truth if rows.values is None else float(rows.values[row]),
-        values,
-        at_first,
-        steps,
-        outcomes,
-    )
+    target = truth if rows.values is None else float(rows.values[row])
+    return SampleCase(str(rows.ids[row]), target, values, at_first, steps, outcomes)
 
 
 def _leading(route: Route, routes: Sequence[Route]) -> int | None:
     """Which of `routes` begins as `route` does."""
-    told = route[:MAX_STEPS]
-    return next((number for number, other in enumerate(routes) if other[: len(told)] == told), None)
-
-
-def _beliefs(
-    model: Model, cells: Float[np.ndarray, " features"], routes: Sequence[Route]
-) -> Float[np.ndarray, "states classes"]:
-    """Before any purchase, then after each one of each route."""
-    states = [(), *(route[: step + 1] for route in routes for step in range(len(route)))]
-    return model.probs(np.tile(cells, (len(states), 1)), model.known(_table(states)))
+    shown = route[:MAX_STEPS]
+    return next((number for number, other in enumerate(routes) if other[: len(shown)] == shown), None)
 
 
 def _table(routes: Sequence[Route]) -> Int[np.ndarray, "routes steps"]:

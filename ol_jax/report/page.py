@@ -8,18 +8,14 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
-import numpy as np
-
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.errors import InputError
-from ol_jax.evaluation.baselines.orders import cheapest_first
-from ol_jax.evaluation.baselines.suite import USUAL
-from ol_jax.evaluation.curves import default_budgets, default_mean_costs
-from ol_jax.evaluation.study import Chosen, Study, run_study
+from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, cheapest_first
+from ol_jax.evaluation.study import Study, run_study
 from ol_jax.files import replacing
 from ol_jax.inference.model import Model
-from ol_jax.report.content import Content, content_of
+from ol_jax.report.content import content_of
 
 STYLES = ("page.css", "figures.css", "narrow.css")
 SCRIPTS = ("elements.js", "charts.js", "tables.js", "answers.js", "cases.js", "page.js")
@@ -42,13 +38,10 @@ def write_report(
         cases: show some of the test rows, with their ids, values and labels.
     """
     check_page_path(Path(path))
-    rows = dataset.test.take(np.flatnonzero(dataset.test.labels != NO_LABEL))
+    rows = dataset.test.take(dataset.test.labels != NO_LABEL)
     if not len(rows):
         raise InputError("There are no labelled test rows to report on. Give rows that were not trained on.")
-    mean_costs = default_mean_costs(model.prices) if baselines else []
-    study = run_study(
-        model, dataset, rows, default_budgets(model.prices), mean_costs, USUAL.values() if baselines else ()
-    )
+    study = run_study(model, dataset, rows, baselines=DEFAULT_BASELINES.values() if baselines else ())
     write_page(study, Path(path), title, cases=cases)
 
 
@@ -63,32 +56,22 @@ def check_page_path(path: Path) -> None:
 
 
 def write_page(
-    study: Study,
-    path: Path,
-    title: str,
-    *,
-    source: str | None = None,
-    chosen: Chosen | None = None,
-    cases: bool = True,
+    study: Study, path: Path, title: str, *, source: str | None = None, cases: bool = True
 ) -> None:
     """The page for a study that has been run. `source` names its rows, unless they are the test rows."""
-    study = study.beside("cheapest first", cheapest_first(study.model))
-    page = _filled(content_of(study, title, source, chosen, cases))
-    with replacing(path) as file:
-        file.write(page.encode(errors="replace"))
-
-
-def _filled(content: Content) -> str:
+    study = study.with_order("cheapest first", cheapest_first(study.comparison.model))
+    data = json.dumps(content_of(study, source, cases), default=vars, separators=(",", ":"), allow_nan=False)
     style, script = ("\n".join(map(_asset, names)) for names in (STYLES, SCRIPTS))
-    data = json.dumps(content, default=vars, separators=(",", ":"), allow_nan=False)
-    return Template(_asset("page.html")).substitute(
-        title=html.escape(content.title),
+    page = Template(_asset("page.html")).substitute(
+        title=html.escape(title),
         style=style,
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
         data=data.replace("<", "\\u003c"),  # With no "<", no name can end the element that holds it.
     )
+    with replacing(path) as file:
+        file.write(page.encode(errors="replace"))
 
 
 def _asset(name: str) -> str:

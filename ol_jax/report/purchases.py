@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ol_jax.core.prices import NO_GROUP
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.prices import PriceList
 from ol_jax.inference.trace import Purchases
@@ -19,7 +17,7 @@ SINGLE_STEPS, MAX_SPANS = 4, 6
 """The first steps have a column each, and the later ones share theirs."""
 
 
-class Outlay(NamedTuple):
+class Spend(NamedTuple):
     action: int
     bought: float
     """The share of the rows that bought it."""
@@ -28,8 +26,8 @@ class Outlay(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outlays:
-    largest: list[Outlay]
+class Spending:
+    largest: list[Spend]
     others: int
     """How many more actions were ever bought."""
     others_spent: float
@@ -46,30 +44,14 @@ class Timing:
     anything: list[float]
 
 
-def receipts_of(prices: PriceList, purchases: Int[np.ndarray, "rows steps"]) -> Purchases:
-    """What each purchase cost, given the discounts that the earlier ones unlocked."""
-    terms, rows = jax.device_get(prices.arrays()), np.arange(len(purchases))
-    opened = np.zeros((len(rows), terms.group.max() + 2), bool)  # The spare last column is `NO_GROUP`'s.
-    opened[:, terms.group[terms.full == 0]] = True
-    paid = np.zeros(purchases.shape, np.int32)
-    for step, actions in enumerate(purchases.T):
-        group = np.where(actions == NO_ACTION, NO_GROUP, terms.group[actions])
-        paid[:, step] = np.where(opened[rows, group], terms.discounted[actions], terms.full[actions])
-        opened[rows, group] = True
-    return Purchases(purchases, paid * (purchases != NO_ACTION))
-
-
-def outlays(prices: PriceList, purchases: Int[np.ndarray, "rows steps"]) -> Outlays:
-    made, rows = purchases != NO_ACTION, len(purchases)
-    bought = np.bincount(purchases[made]) / rows
-    spent = prices.money(np.bincount(purchases[made], receipts_of(prices, purchases).paid[made])) / rows
-    ranked = np.lexsort((-bought, -spent))[: np.count_nonzero(bought)]
+def spending(prices: PriceList, bought: Purchases) -> Spending:
+    made, rows = bought.purchases != NO_ACTION, len(bought.purchases)
+    share = np.bincount(bought.purchases[made]) / rows
+    spent = prices.money(np.bincount(bought.purchases[made], bought.paid[made])) / rows
+    ranked = np.lexsort((-share, -spent))[: np.count_nonzero(share)]
     largest, others = ranked[:MAX_ACTIONS], ranked[MAX_ACTIONS:]
-    return Outlays(
-        [Outlay(int(action), float(bought[action]), float(spent[action])) for action in largest],
-        len(others),
-        float(spent[others].sum()),
-    )
+    spends = [Spend(int(action), float(share[action]), float(spent[action])) for action in largest]
+    return Spending(spends, len(others), float(spent[others].sum()))
 
 
 def timing(purchases: Int[np.ndarray, "rows steps"]) -> Timing:

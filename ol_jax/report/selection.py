@@ -11,20 +11,20 @@ from ol_jax.preprocessing.selection.ranking import Selection
 from ol_jax.report.plots import save_plot
 
 
-def ranking_table(choice: Selection) -> pd.DataFrame:
+def ranking_table(selection: Selection) -> pd.DataFrame:
     """A row for each feature, best first. Those of a bundle share their rank, price and score."""
-    prices = choice.candidates.dataset.prices
+    prices = selection.candidates.dataset.prices
     terms = prices.terms
     return pd.DataFrame(
         {
-            "method": choice.method,
+            "method": selection.method,
             "rank": rank,
             "feature": feature,
             "cost": float(terms[action].cost),
-            "score": choice.importance[action],
-            "kept": int(choice.kept[action]),
+            "score": selection.importance[action],
+            "kept": int(selection.kept[action]),
         }
-        for rank, action in enumerate(choice.order, 1)
+        for rank, action in enumerate(selection.order, 1)
         for feature in prices.actions[action]
     )
 
@@ -32,7 +32,7 @@ def ranking_table(choice: Selection) -> pd.DataFrame:
 def plot_selection(
     curves: Mapping[str, Sequence[SubsetScore]],
     chosen: Mapping[str, SubsetScore],
-    measure: str,
+    metric: str,
     title: str,
     path: Path,
 ) -> None:
@@ -49,6 +49,6 @@ def plot_selection(
     if costs and max(costs) > 30 * min(costs):
         axes.set_xscale("symlog", linthresh=min(costs), linscale=0.3)
         axes.xaxis.set_major_formatter("{x:g}")
-    axes.set(xlabel="Cost of the set", ylabel=f"{measure[0].upper()}{measure[1:]} on validation rows (%)")
+    axes.set(xlabel="Cost of the set", ylabel=f"{metric[0].upper()}{metric[1:]} on validation rows (%)")
     figure.legend(loc="outside right upper", frameon=False)
     save_plot(figure, path)

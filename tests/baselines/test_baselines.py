@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 
 from ol_jax.errors import InputError
-from ol_jax.evaluation.baselines.cegb import cegb, limited_to
+from ol_jax.evaluation.baselines.boosting import cegb, limited_to
 from ol_jax.evaluation.baselines.comparison import Comparison, Effort, charge
-from ol_jax.evaluation.baselines.orders import cheapest_first, greedy_order
-from ol_jax.evaluation.baselines.suite import USUAL
+from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, cheapest_first, greedy_order
 from ol_jax.evaluation.baselines.tuning import Tuner, Variant
-from ol_jax.evaluation.study import evaluate
+from ol_jax.evaluation.study import run_study
 from ol_jax.inference.trace import Trace
 from ol_jax.training.driver import fit
 from tests import probes
@@ -25,9 +24,16 @@ def test_cegb_pays_once_for_a_bundle_and_gets_the_best_discount(clinic):
     assert purchases.tolist() == [[1, -1, -1], [1, 4, -1], [1, 2, 3], [1, 3, 6]]
 
 
+@pytest.mark.parametrize("actions", [128, 129, 40_000])
+def test_a_baseline_can_buy_the_last_of_many_actions(actions):
+    purchases, cost = charge(probes.price_list([1] * actions), np.arange(actions)[None] == actions - 1)
+    assert (purchases.tolist(), cost.tolist()) == ([[actions - 1]], [1])
+
+
 def test_each_baseline_scores_what_is_possible_on_the_signpost():
     data = probes.signpost()
-    evaluation = evaluate(fit(data, probes.quick(data)), data, data.test, [2, 3], [2], USUAL.values())
+    model = fit(data, probes.quick(data))
+    evaluation = run_study(model, data, data.test, [2, 3], [2], DEFAULT_BASELINES.values()).evaluation
     scores = {
         curve.policy: [point.accuracy.value for point in curve.points] for curve in evaluation.by_budget
     }

@@ -88,8 +88,8 @@ def test_bad_flags_are_refused_before_anything_is_measured(bench, arguments, mes
 
 def test_algorithm_1_in_pytorch_updates_as_often_as_the_paper():
     torch = pytest.importorskip("torch")
-    from ol_jax.research.bench.torch_algorithm1 import Algorithm1, Networks
+    from ol_jax.research.bench.torch_algorithm1 import Algorithm1, TorchNetworks
 
-    algorithm = Algorithm1(Networks(*TABLE_1["diabetes"]), 45, 2, "cpu")
+    algorithm = Algorithm1(TorchNetworks(*TABLE_1["diabetes"]), 45, 2, "cpu")
     assert len(list(algorithm.play(torch.ones(45), 0))) == algorithm.updates == int(45 / 1.45)
     assert sorted(algorithm.actions[:45].tolist()) == list(range(45))

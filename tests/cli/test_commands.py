@@ -76,10 +76,34 @@ def test_evaluate_needs_only_the_run(ol_jax, tmp_path):
 
 
 def test_evaluate_with_baselines_says_where_the_policy_pays(ol_jax, tmp_path):
+    report = (tmp_path / "run/report.html").read_bytes()
     outcome = ol_jax("evaluate run --baselines --budget 8 --mean-cost 5")
+    assert (tmp_path / "run/report.html").read_bytes() == report
     assert "against random order: ahead at 5" in outcome.out
     assert outcome.out.count("against CEGB") == 2
     assert (tmp_path / "run/baselines.png").exists()
+
+
+@pytest.mark.parametrize("flags", ["--confidence 0.8", "--stop sure:enough"])
+def test_evaluate_stops_as_predict_does_and_spares_the_runs_report(ol_jax, tmp_path, flags):
+    (tmp_path / "sure.py").write_text("def enough(state, probs):\n    return probs.max() > 0.8")
+    report = (tmp_path / "run/report.html").read_bytes()
+    assert ol_jax(f"evaluate run --baseline cheapest {flags}").status == 0
+    assert (tmp_path / "run/report.html").read_bytes() == report
+
+    result = json.loads(ol_jax(f"evaluate run table.csv --budget 20 --mean-cost 15 {flags} --json").out)
+    for limit, curves in (("--budget 20", result["by_budget"]), ("--mean-cost 15", result["by_mean_cost"])):
+        cost = pd.read_csv(io.StringIO(ol_jax(f"predict run table.csv {limit} {flags}").out))["cost"]
+        assert curves[0]["points"][0]["mean_cost"] == pytest.approx(cost.mean())
+        assert cost.mean() < 12
+
+
+def test_evaluate_adds_a_table_for_each_metric_that_is_asked_for(ol_jax):
+    plain, more = (ol_jax(f"evaluate run --budget 8 {flags}").out for flags in ("", "--metric brier,AUROC"))
+    curves = json.loads(ol_jax("evaluate run --budget 8 --json").out)["by_budget"]
+    assert more.startswith(plain)
+    for table, name in zip(more.removeprefix(plain).split("\n\n"), ("auroc", "brier"), strict=True):
+        assert table.split()[-2:] == [f"{curve['points'][0]['metrics'][name]:.4f}" for curve in curves]
 
 
 def test_evaluate_with_a_baseline_by_name(ol_jax):
@@ -143,6 +167,11 @@ def test_predict_meets_a_mean_cost_under_new_prices(ol_jax, tmp_path):
         ("train --config run --recipe paper --out new", "Leave --recipe out"),
         ("evaluate nothing", "does not exist"),
         ("evaluate run --budget nan", "from 0 up"),
+        ("evaluate run --width 3", "predicts classes"),
+        ("evaluate run --confidence 80", "not a probability"),
+        ("evaluate run --metric auc", "no metric 'auc'"),
+        ("evaluate run --plot curve.gif", "names no format"),
+        ("evaluate run --min-recall well=0.5 --budget 3 --budget 8", "one operating point"),
         ("evaluate run --min-recall well", "CLASS=R"),
         ("evaluate run --min-recall sick=0.9", "no class 'sick'"),
         ("predict run same.csv", "no column 'age'"),

@@ -76,6 +76,9 @@ def test_a_number_goes_through_every_command(shell, monkeypatch):
     assert points["random order"]["learned_lead"]["low"] > 0
     assert points["CEGB"]["r2"]["value"] > 0.8
 
+    narrow = json.loads(shell("evaluate run table.csv --budget 2 --width 1e9 --json").out)["by_budget"][0]
+    assert narrow["points"][0]["mean_cost"] == 0 < points["learned"]["mean_cost"]
+
     monkeypatch.setattr("sys.stdin", io.StringIO("0.5\n"))
     assert "interval: " in shell("ask run --budget 1 --unusual").out
     assert shell("export run --format stablehlo --out model --width 1").status == 0
@@ -85,6 +88,8 @@ def test_a_number_goes_through_every_command(shell, monkeypatch):
         "predict run table.csv --confidence 0.9",
         "evaluate run --baseline cstc",
         "evaluate run --ndcg 5",
+        "evaluate run --confidence 0.9",
+        "evaluate run --metric auroc",
     ):
         assert "predicts a number" in shell(refused).err
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.stats import binomtest
-from sklearn.metrics import balanced_accuracy_score, precision_score, recall_score
+from sklearn import metrics as reference
 
 from ol_jax.evaluation import metrics
 from ol_jax.evaluation.curves import MAX_BUDGETS, default_budgets, point
@@ -24,13 +24,43 @@ def test_a_point_agrees_with_scikit_learn():
     labels, probs = rng.choice(3, 300, p=[0.7, 0.2, 0.1]), rng.dirichlet(np.ones(3), 300)
     guess = probs.argmax(1)
     found = point(1, Trace(np.zeros((300, 0)), np.ones(300), probs, guess), labels, "abc")
-    assert found.balanced_accuracy.value == pytest.approx(balanced_accuracy_score(labels, guess))
+    assert found.balanced_accuracy.value == pytest.approx(reference.balanced_accuracy_score(labels, guess))
     assert [each.value for each in found.recall.values()] == pytest.approx(
-        recall_score(labels, guess, average=None)
+        reference.recall_score(labels, guess, average=None)
     )
     assert [each.value for each in found.precision.values()] == pytest.approx(
-        precision_score(labels, guess, average=None)
+        reference.precision_score(labels, guess, average=None)
     )
+
+
+def scores(labels, probs):
+    trace = Trace(np.zeros((len(labels), 0)), np.ones(len(labels)), probs, probs.argmax(1))
+    return {name: metric.score(trace, labels) for name, metric in metrics.METRICS.items()}
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_every_metric_agrees_with_scikit_learn_with_ties_and_zeros(classes):
+    rng = np.random.default_rng(0)
+    probs = rng.multinomial(8, rng.dirichlet(np.ones(classes), 300)) / 8
+    labels, guess = np.argmax(probs + rng.random(probs.shape), axis=1), probs.argmax(1)
+    given = probs[:, 1] if classes == 2 else probs
+    briers = [reference.brier_score_loss(labels == at, probs[:, at]) for at in range(classes)]
+    assert scores(labels, probs) == pytest.approx(
+        {
+            "accuracy": reference.accuracy_score(labels, guess),
+            "balanced_accuracy": reference.balanced_accuracy_score(labels, guess),
+            "auroc": reference.roc_auc_score(labels, given, multi_class="ovr"),
+            "macro_f1": reference.f1_score(labels, guess, average="macro"),
+            "log_loss": reference.log_loss(labels, probs),
+            "brier": briers[1] if classes == 2 else sum(briers),
+        }
+    )
+
+
+def test_auroc_leaves_out_classes_that_have_no_rows():
+    probs = np.array([[0.5, 0.3, 0.2], [0.1, 0.6, 0.3]])
+    assert scores(np.array([0, 2]), probs)["auroc"] == 1
+    assert scores(np.array([2, 2]), probs)["auroc"] is None
 
 
 def test_intervals_cover_the_truth_about_95_times_in_100():

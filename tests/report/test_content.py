@@ -6,29 +6,19 @@ import pytest
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.errors import InputError
+from ol_jax.inference.trace import Purchases
 from ol_jax.report import cases
 from ol_jax.report.page import write_report
-from ol_jax.report.purchases import MAX_ACTIONS, outlays, receipts_of, timing
+from ol_jax.report.purchases import MAX_ACTIONS, spending, timing
 from tests import probes
 
 BUDGETS = (0.1, 3, 8, 30)
 
 
-def test_receipts_are_what_the_environment_charged(model, clinic):
-    priorities = np.random.default_rng(0).random((len(clinic.test), len(model.prices.actions)))
-    for budget in BUDGETS:
-        charged = model.buy(clinic.test.cells, budget, priorities=priorities)
-        np.testing.assert_array_equal(receipts_of(model.prices, charged.purchases).paid, charged.paid)
-
-
-def test_a_free_feature_unlocks_its_groups_discount():
-    prices = probes.price_list([0, 5, 7], group={0: "A", 1: "A"}, discounted={1: 2})
-    assert receipts_of(prices, np.array([[2, 1], [1, NO_ACTION]])).paid.tolist() == [[7, 2], [2, 0]]
-
-
-def test_outlays_and_timing_count_purchases():
+def test_spending_and_timing_count_purchases():
     purchases = np.array([[0, 2, 1], [0, 1, NO_ACTION], [0, NO_ACTION, NO_ACTION], [2, 0, NO_ACTION]])
-    assert outlays(probes.price_list([1, 10, 3, 5]), purchases).largest == [
+    paid = np.array([1, 10, 3, 0])[purchases]
+    assert spending(probes.price_list([1, 10, 3, 5]), Purchases(purchases, paid)).largest == [
         (1, 0.5, 5),
         (2, 0.5, 1.5),
         (0, 1, 1),
@@ -40,9 +30,12 @@ def test_outlays_and_timing_count_purchases():
 
 def test_many_features_are_summed_and_many_steps_share_columns():
     purchases = np.argsort(np.random.default_rng(0).random((100, 784)))[:, :50]
-    spending, order = outlays(probes.price_list([1] * 784), purchases), timing(purchases)
-    assert sum(each.spent for each in spending.largest) + spending.others_spent == pytest.approx(50)
-    assert len(spending.largest) == len(order.commonest) == MAX_ACTIONS
+    spent, order = (
+        spending(probes.price_list([1] * 784), Purchases(purchases, np.ones_like(purchases))),
+        timing(purchases),
+    )
+    assert sum(each.spent for each in spent.largest) + spent.others_spent == pytest.approx(50)
+    assert len(spent.largest) == len(order.commonest) == MAX_ACTIONS
     assert len(order.spans) <= 10
     assert [step for first, last in order.spans for step in range(first, last + 1)] == [*range(1, 51)]
 
@@ -51,7 +44,7 @@ def test_cases_retell_the_traces_with_right_and_wrong_ones_of_each_class(model, 
     rows = clinic.test
     traces = list(model.run_budgets(rows.cells, BUDGETS))
     told = cases.sample_cases(model, rows, traces, opening=2)
-    kinds = {(case.truth, case.outcomes[2].opinion.prediction == case.truth) for case in told}
+    kinds = {(case.truth, case.outcomes[2].prediction.label == case.truth) for case in told}
     assert kinds == set(zip(rows.labels, traces[2].prediction == rows.labels, strict=True))
     for case in told:
         row = rows.ids.tolist().index(case.id)
@@ -59,7 +52,7 @@ def test_cases_retell_the_traces_with_right_and_wrong_ones_of_each_class(model, 
             steps = case.routes[outcome.route][: outcome.purchases]
             assert [step.action for step in steps] == [a for a in trace.purchases[row] if a != NO_ACTION]
             assert sum(step.paid for step in steps) == pytest.approx(trace.cost[row])
-            assert steps[-1].opinion == outcome.opinion
+            assert steps[-1].prediction == outcome.prediction
 
 
 def test_a_case_holds_no_cell_that_was_not_bought(model, clinic):

@@ -8,7 +8,7 @@ import pytest
 
 from ol_jax.cli import main
 from ol_jax.cli.train import _report
-from ol_jax.evaluation.baselines.comparison import Traces
+from ol_jax.evaluation.baselines.comparison import Comparison, Traces
 from ol_jax.evaluation.baselines.suite import Baseline
 from ol_jax.evaluation.study import LEARNED, Study, run_study
 from ol_jax.inference.trace import Trace
@@ -17,7 +17,7 @@ from ol_jax.report.page import write_page, write_report
 from ol_jax.training.driver import fit
 from tests import probes
 
-FIGURES = ("tiles", "curve", "policies", "outlays", "timing", "calibration", "confusion", "case-steps")
+FIGURES = ("tiles", "curve", "policies", "spending", "timing", "calibration", "confusion", "case-steps")
 
 
 def cells(page, figure):
@@ -68,11 +68,12 @@ def test_the_keyboard_drives_every_figure_and_the_numbers_are_the_evaluations(ma
         assert [learned[1], at_random[1]] == [spelled(getattr(each, headline)) for each in (own, rival)]
         assert at_random[3].startswith("ahead") == (rival.learned_lead.low > 0)
         assert cheapest[0] == "Cheapest first"
+        assert cells(page, "metrics")[1][1:] == [f"{value:.3f}" for value in rival.metrics.values()]
         for truth, (name, *counts, recall) in enumerate(cells(page, "confusion")):
             given = np.bincount(trace.prediction[data.test.labels == truth], minlength=3)
             assert [int(count.replace("·", "0")) for count in counts] == given.tolist()
             assert recall == spelled(own.recall[name])
-        *parts, total = (float(row[-1]) for row in cells(page, "outlays"))
+        *parts, total = (float(row[-1]) for row in cells(page, "spending"))
         assert sum(parts) == pytest.approx(total, abs=0.04)
         assert [int(row[-1]) for row in cells(page, "bins")] == [each.rows for each in own.reliability]
         seen.append([page.inner_html(f"#{figure}") for figure in FIGURES])
@@ -123,11 +124,15 @@ def test_the_headline_is_what_the_model_was_trained_for(model, clinic, visit, tm
     assert cells(page, "policies")[0][1].startswith(value)
 
 
-def test_baselines_rewrite_the_runs_page_only_for_its_own_prices(run, visit, tmp_path, monkeypatch):
+def test_baselines_rewrite_the_runs_page_only_for_its_own_prices_and_limits(
+    run, visit, tmp_path, monkeypatch
+):
     def quick(comparison):
-        return Traces([comparison.model.run(comparison.rows.cells, budget=1) for _ in comparison.budgets], [])
+        return Traces([comparison.model.run(comparison.rows.cells, budget=1)] * len(comparison.budgets), [])
 
-    monkeypatch.setattr("ol_jax.research.baselines.registry.USUAL", {"cegb": Baseline("CEGB", quick)})
+    monkeypatch.setattr(
+        "ol_jax.research.baselines.registry.DEFAULT_BASELINES", {"cegb": Baseline("CEGB", quick)}
+    )
     monkeypatch.setattr("ol_jax.report.plots.plot_evaluation", lambda *arguments: None)
     classes = run.manifest.schema.classes
     costs = {truth: {other: 50 for other in classes if other != truth} for truth in classes}
@@ -139,13 +144,14 @@ def test_baselines_rewrite_the_runs_page_only_for_its_own_prices(run, visit, tmp
     assert ol_jax("evaluate", run.path, "--no-cases") == 2
     assert ol_jax(*command, priced, "--no-cases", "--report", tmp_path / "priced.html") == 0
     assert ol_jax(*command, priced) == 0
+    assert ol_jax(*command) == 0
     assert not run.report_file.exists()
     page = visit(tmp_path / "priced.html")
     assert "Mean cost of errors" in tiles(page)
     assert page.is_visible("#chosen")
     assert not page.is_visible("#cases-section")
 
-    assert ol_jax(*command) == 0
+    assert ol_jax("evaluate", run.path, "--baselines") == 0
     assert "CEGB" in [row[0] for row in cells(visit(run.report_file), "policies")]
 
 
@@ -164,12 +170,13 @@ def test_many_classes_and_no_purchases_make_a_small_page(model, clinic, visit, t
     probs = rng.dirichlet(np.ones(len(names)), len(rows))
     trace = Trace(np.zeros((len(rows), 0), int), np.zeros(len(rows)), probs, probs.argmax(1))
     policies = dict.fromkeys((LEARNED, "cheapest first"), Traces([trace] * 16, []))
-    study = Study(replace(model, schema=replace(model.schema, classes=names)), rows, range(16), [], policies)
+    many = replace(model, schema=replace(model.schema, classes=names))
+    study = Study(Comparison(many, clinic, rows, range(16)), policies)
     write_page(study, tmp_path / "page.html", "many", cases=False)
     page = visit(tmp_path / "page.html")
     assert (tmp_path / "page.html").stat().st_size < 250_000
     assert "100 of 150 classes" in page.text_content("#confusion-note")
-    assert "Nothing is bought" in page.text_content("#outlays")
+    assert "Nothing is bought" in page.text_content("#spending")
     assert fits_a_phone(page)
 
 

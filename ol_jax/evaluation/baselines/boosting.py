@@ -1,6 +1,7 @@
-"""Boosted trees from LightGBM, and the features that each row meets on its way through them."""
+"""Boosted trees from LightGBM, the features that each row reads on its way through them, and CEGB."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,11 +14,12 @@ from ol_jax.evaluation.baselines.tuning import Variant
 from ol_jax.preprocessing.trees import Examples, fit_trees
 
 LENGTHS = (1, 3, 10, 30, 100)
+CEGB_LEAVES = (6, 31)
 SHALLOW = {"num_leaves": 16, "max_depth": 4}
 """The trees of the papers of Chen, Xu, and Nan and Saligrama."""
 
 
-class Tree(NamedTuple):
+class Leaves(NamedTuple):
     values: Float[np.ndarray, " leaves"]
     reads: Bool[np.ndarray, "leaves features"]
 
@@ -71,9 +73,8 @@ def boost(
     training, validation = map(Examples, (part.cells for part in parts), targets, weights)
     schema = comparison.model.schema
     classes = None if comparison.ndcg_at or schema.scale else len(schema.classes)
-    return Trees(
-        fit_trees(training, validation, schema.is_category, classes, comparison.effort.trees, settings)
-    )
+    booster = fit_trees(training, validation, schema.is_category, classes, comparison.effort.trees, settings)
+    return Trees(booster)
 
 
 def coupled(
@@ -90,21 +91,45 @@ def cut_at_lengths(comparison: Comparison, trees: Trees) -> list[Variant]:
     for stages in zip(*(trees.stages(part, LENGTHS) for part in comparison.parts), strict=True):
         pairs = zip(comparison.parts, stages, strict=True)
         validation, test = (
-            comparison.trace(part, read, comparison.probs(raw)) for part, (raw, read) in pairs
+            comparison.trace(rows, read, comparison.probs(raw)) for rows, (raw, read) in pairs
         )
         variants.append(Variant(validation, test, variants[-1] if variants else None))
     return variants
 
 
-def _tree(dumped: dict[str, Any], features: int) -> Tree:
-    tree = Tree(np.zeros(dumped["num_leaves"]), np.zeros((dumped["num_leaves"], features), bool))
+def cegb(comparison: Comparison) -> list[Variant]:
+    """Cost-efficient gradient boosting (Peter et al., NeurIPS 2017), as LightGBM implements it.
+
+    A split is charged for each row that has not yet read its feature. One booster is trained for each
+    trade-off between loss and cost, and cut at several lengths.
+    """
+    lazy = {"cegb_penalty_feature_lazy": comparison.feature_costs.tolist()}
+    boosters = (
+        boost(comparison, lazy | {"num_leaves": leaves, "cegb_tradeoff": trade_off})
+        for trade_off in (0.0, *comparison.effort.grid(1e-5, 1.0, 25))
+        for leaves in CEGB_LEAVES
+    )
+    return [variant for trees in boosters for variant in cut_at_lengths(comparison, trees)]
+
+
+def limited_to(comparison: Comparison, allowed: Bool[np.ndarray, " features"]) -> list[Variant]:
+    """CEGB knows no hard budget, so its user would give it only a set of features that fits in one."""
+    if not allowed.any():
+        return []
+    parts = comparison.train, comparison.dataset.validation
+    train, validation = (replace(rows, cells=np.where(allowed, rows.cells, 0)) for rows in parts)
+    boosters = (boost(comparison, {"num_leaves": leaves}, (train, validation)) for leaves in CEGB_LEAVES)
+    return [variant for trees in boosters for variant in cut_at_lengths(comparison, trees)]
+
+
+def _tree(dumped: dict[str, Any], features: int) -> Leaves:
+    tree = Leaves(np.zeros(dumped["num_leaves"]), np.zeros((dumped["num_leaves"], features), bool))
     pending: list[tuple[dict[str, Any], list[int]]] = [(dumped["tree_structure"], [])]
     while pending:
         node, path = pending.pop()
         if "split_feature" in node:
-            pending += [
-                (node[side], [*path, node["split_feature"]]) for side in ("left_child", "right_child")
-            ]
+            path = [*path, node["split_feature"]]
+            pending += [(node["left_child"], path), (node["right_child"], path)]
         else:
             leaf = node.get("leaf_index", 0)
             tree.values[leaf], tree.reads[leaf, path] = node["leaf_value"], True

@@ -21,6 +21,7 @@ from ol_jax.evaluation.ranking import Ndcg, grades_of
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Purchases, Trace
 
+Priorities = Float[np.ndarray, "#rows actions"]
 Read = Bool[np.ndarray, "rows features"]
 Raw = Float[np.ndarray, "rows outputs"]
 """A baseline's own outputs: a grade or a z-score, or else the logits of a model with class weights."""
@@ -63,10 +64,17 @@ class Comparison:
     """Rank within queries, and tune for NDCG at this cutoff, in place of the cost of errors."""
     effort: Effort = field(default_factory=Effort)
     seed: int = 0
+    confidence: float | None = None
+    """It stops the model's own policy, and the orders that predict with the model."""
 
     @cached_property
     def train(self) -> Rows:
         return self.dataset.train.take(self.dataset.train.labels != NO_LABEL).sample(self.effort.rows)
+
+    @property
+    def balanced(self) -> bool:
+        """Whether the model was trained for balanced accuracy."""
+        return self.model.settings.balance != "none" and not self.model.schema.scale
 
     @property
     def parts(self) -> tuple[Rows, Rows]:
@@ -144,12 +152,12 @@ class Comparison:
 
     def tuned(self, variants: Sequence[Variant]) -> Traces:
         """For each limit, whichever of a method's variants does best on the validation rows."""
-        tuner = Tuner([*variants, self._idle], self._error, self.rows.groups if self.ndcg_at else None)
+        tuner = Tuner([*variants, self._fallback], self._error, self.rows.groups if self.ndcg_at else None)
         return Traces([*map(tuner.under_budget, self.budgets)], [*map(tuner.at_mean_cost, self.mean_costs)])
 
     def _z_scores(self, values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-        taught = np.asarray(self.train.values, np.float64)
-        return (values - taught.mean()) / taught.std()
+        known = np.asarray(self.train.values, np.float64)
+        return (values - known.mean()) / known.std()
 
     @cached_property
     def _error(self) -> Callable[[Trace], float]:
@@ -162,12 +170,27 @@ class Comparison:
         return lambda trace: float(self.model.error_costs[validation.labels, trace.prediction].mean())
 
     @cached_property
-    def _idle(self) -> Variant:
+    def _fallback(self) -> Variant:
         """Every method may fall back on buying only what it has to, and predicting the classes' shares."""
         shares = self.dataset.class_sizes / self.dataset.class_sizes.sum()
         return self.variant(
             lambda rows: self.trace(rows, np.zeros(rows.cells.shape, bool), np.tile(shares, (len(rows), 1)))
         )
+
+
+def run_budgets(
+    model: Model,
+    rows: Rows,
+    budgets: Sequence[float],
+    confidence: float | None,
+    priorities: Priorities | None = None,
+) -> list[Trace]:
+    """The model under each budget, buying by its own policy or else by `priorities`."""
+    if confidence is None:
+        return list(model.run_budgets(rows.cells, budgets, priorities))
+    return [
+        model.run(rows.cells, budget=each, confidence=confidence, priorities=priorities) for each in budgets
+    ]
 
 
 def charge(
@@ -191,5 +214,6 @@ def charge(
         forgone = np.where(owned[:, members], (full - discounted)[members], math.inf).min(1)
         units += np.where(np.isfinite(forgone), forgone, 0)
     order = np.argsort(~bought, axis=1, kind="stable")[:, : bought.sum(1).max()]
-    purchases = np.where(np.take_along_axis(bought, order, axis=1), order, NO_ACTION).astype(np.int16)
-    return purchases, price_list.money(units)
+    purchases = np.where(np.take_along_axis(bought, order, axis=1), order, NO_ACTION)
+    # Hundreds of variants are in memory at once, so this is the smallest type that holds every action.
+    return purchases.astype(np.min_scalar_type(-len(full))), price_list.money(units)

@@ -35,13 +35,11 @@ class Tuner:
         """`error` judges a trace of the validation rows. Test rows of one of `queries` are never mixed."""
         self._variants, self._error = variants, error
         rows = len(variants[0].test.cost)
-        lots = np.arange(rows) if queries is None else np.unique(queries, return_inverse=True)[1]
-        self._lots = (np.random.default_rng(0).permutation(lots.max() + 1)[lots] + 0.5) / (lots.max() + 1)
+        units = np.arange(rows) if queries is None else np.unique(queries, return_inverse=True)[1]
+        self._draws = (np.random.default_rng(0).permutation(units.max() + 1)[units] + 0.5) / (units.max() + 1)
         self._costs = np.array([variant.validation.cost.mean() for variant in variants])
-        self._errors = np.array([self._error(variant.validation) for variant in variants])
-        self._idle = min(
-            variants, key=lambda variant: (variant.validation.cost.max(), self._error(variant.validation))
-        )
+        self._errors = np.array([error(variant.validation) for variant in variants])
+        self._cheapest = min(variants, key=lambda each: (each.validation.cost.max(), error(each.validation)))
 
     def under_budget(self, budget: float) -> Trace:
         """A row stops at the last stage of a variant that it can afford."""
@@ -49,9 +47,9 @@ class Tuner:
         def capped(variant: Variant, part: Callable[[Variant], Trace]) -> Trace:
             trace = part(variant)
             fits = trace.cost <= budget + ROUNDING
-            if fits.all() or variant is self._idle:
+            if fits.all() or variant is self._cheapest:
                 return trace
-            return _either(fits, trace, capped(variant.shorter or self._idle, part))
+            return _either(fits, trace, capped(variant.shorter or self._cheapest, part))
 
         best = min(self._variants, key=lambda variant: self._error(capped(variant, attrgetter("validation"))))
         return capped(best, attrgetter("test"))
@@ -59,21 +57,20 @@ class Tuner:
     def at_mean_cost(self, mean_cost: float) -> Trace:
         """The best variant, or random mix of two, that costs at most `mean_cost` on average."""
         cheap = np.flatnonzero(self._costs <= max(mean_cost, self._costs.min()) + ROUNDING)[:, None]
-        dear = np.arange(len(self._costs))[None]
-        extra = self._costs[dear] - self._costs[cheap]
+        costly = np.arange(len(self._costs))[None]
+        extra = self._costs[costly] - self._costs[cheap]
         share = np.clip((mean_cost - self._costs[cheap]) / np.where(extra > 0, extra, np.inf), 0, 1)
-        errors = self._errors[cheap] + share * (self._errors[dear] - self._errors[cheap])
+        errors = self._errors[cheap] + share * (self._errors[costly] - self._errors[cheap])
         row, column = np.unravel_index(np.argmin(errors), errors.shape)
         first, second = self._variants[cheap[row, 0]].test, self._variants[int(column)].test
-        return _either(self._lots < share[row, column], second, first)
+        return _either(self._draws < share[row, column], second, first)
 
 
 def _either(choice: Bool[np.ndarray, " rows"], chosen: Trace, other: Trace) -> Trace:
     steps = max(chosen.purchases.shape[1], other.purchases.shape[1])
+    purchases = (padded(trace.purchases, steps, NO_ACTION) for trace in (chosen, other))
     return Trace(
-        purchases=np.where(
-            choice[:, None], *(padded(trace.purchases, steps, NO_ACTION) for trace in (chosen, other))
-        ),
+        purchases=np.where(choice[:, None], *purchases),
         cost=np.where(choice, chosen.cost, other.cost),
         probs=np.where(choice[:, None], chosen.probs, other.probs),
         prediction=np.where(choice, chosen.prediction, other.prediction),

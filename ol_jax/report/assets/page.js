@@ -11,11 +11,12 @@ function show(change = {}) {
   showTiles(detail, score);
   showPolicies(scale, position);
   showPoints(scale, position);
-  showOutlays(detail, score);
+  showSpending(detail, score);
   showTiming(detail);
   showBins(detail);
   (content.regression ? showErrors : content.matrix ? showMatrix : showHardest)(detail);
   if (!content.regression) showClasses(detail);
+  if (!content.regression) showMetrics(scale, position);
   drawCharts();
   const before = scale === content.scales[0] ? 0 : content.scales[0].details.length;
   if (content.cases.length) showCase(view.case, before + position);
@@ -81,7 +82,7 @@ function start() {
   fill("calibration-note", ANSWERS.calibration.note);
   fill("confusion-title", content.regression ? "Common and rare values" : "Which classes it confuses");
   byId("warning").hidden = !content.warning;
-  byId("classes-section").hidden = content.regression;
+  byId("classes-section").hidden = byId("metrics-section").hidden = content.regression;
   byId("kinds").hidden = content.scales.length === 1;
   byId("chosen-section").hidden = !content.chosen.length;
   byId("cases-section").hidden = !content.cases.length;

@@ -101,8 +101,18 @@ function showPoints(scale, position) {
   );
 }
 
-function showOutlays({ outlays: { largest, others, others_spent }, mean_purchases }, { spent: total }) {
-  if (!largest.length) return fill("outlays", nothingBought());
+function showMetrics(scale, position) {
+  const metrics = Object.entries(content.metrics);
+  const titles = metrics.map(([, [title, higherIsBetter]]) => `${title} ${higherIsBetter ? "↑" : "↓"}`);
+  const rows = scale.policies.map(({ name, scores }, series) => {
+    const values = metrics.map(([metric]) => scores[position].metrics[metric]);
+    return [[key(series), capital(name)], ...values.map((value) => (value === null ? "–" : threePlaces(value)))];
+  });
+  fill("metrics", table(["Policy", ...titles], rows, 0));
+}
+
+function showSpending({ spending: { largest, others, others_spent }, mean_purchases }, { spent: total }) {
+  if (!largest.length) return fill("spending", nothingBought());
   const widest = largest[0][2] || 1;
   const rows = largest.map(([action, bought, spent]) => {
     const { cost, discounted } = content.actions[action];
@@ -111,14 +121,14 @@ function showOutlays({ outlays: { largest, others, others_spent }, mean_purchase
   });
   if (others) rows.push([muted(counted(others, "other")), "", "", money(others_spent)]);
   rows.push([`${onePlace(mean_purchases)} purchases`, "", "", money(total)]);
-  fill("outlays", table(["Feature", "Price", "Samples", "Mean spend"], rows, rows.length - 1));
+  fill("spending", table(["Feature", "Price", "Samples", "Mean spend"], rows, rows.length - 1));
 }
 
-function showTiming({ timing: { spans, commonest, anything }, outlays }) {
+function showTiming({ timing: { spans, commonest, anything }, spending }) {
   fill(
     "timing-note",
     "The percentage of samples that bought a feature first, second and so on.",
-    outlays.others > 0 && ` These are the ${commonest.length} bought most often.`,
+    spending.others > 0 && ` These are the ${commonest.length} bought most often.`,
   );
   if (!spans.length) return fill("timing", nothingBought());
   const shaded = (share) => html("td", { class: "heat", share }, share > 0 && hundredths(share));

@@ -6,7 +6,7 @@ from ol_jax.data.names import did_you_mean
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError
 from ol_jax.evaluation.baselines.comparison import Comparison, Traces
-from ol_jax.evaluation.baselines.suite import USUAL, Baseline
+from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, Baseline
 from ol_jax.evaluation.baselines.tuning import Variant
 from ol_jax.research.baselines.adapt import adapt_gbrt
 from ol_jax.research.baselines.early_exit import early_exit
@@ -21,7 +21,7 @@ def _tuned(variants: Callable[[Comparison], list[Variant]]) -> Callable[[Compari
     return lambda comparison: comparison.tuned(variants(comparison))
 
 
-BASELINES = USUAL | {
+BASELINES = DEFAULT_BASELINES | {
     "radin": Baseline("RADIN", _tuned(radin), "noise added", True),
     "greedy-miser": Baseline("GreedyMiser", _tuned(greedy_miser), "LightGBM's trees"),
     "rl-based": Baseline("RL-Based", _tuned(rl_based), "one-step targets", True),
@@ -31,14 +31,14 @@ BASELINES = USUAL | {
     "exhaustive": Baseline("Exhaustive", _tuned(exhaustive), "marginal values", True),
     "adapt-gbrt": Baseline("Adapt-GBRT", _tuned(adapt_gbrt), "boosted dear model"),
 }
-FOR_NUMBERS = (*USUAL, "greedy-miser")
+FOR_NUMBERS = (*DEFAULT_BASELINES, "greedy-miser")
 """The others are built around classes or ranks."""
 
 
 def find_baselines(wanted: bool | str | Sequence[str], schema: Schema | None = None) -> list[Baseline]:
     """True stands for the usual four, and "all" for all that suit the `schema`."""
     if isinstance(wanted, bool):
-        return list(USUAL.values()) if wanted else []
+        return list(DEFAULT_BASELINES.values()) if wanted else []
     names = [name.lower().replace("_", "-") for name in ([wanted] if isinstance(wanted, str) else wanted)]
     if unknown := [name for name in names if name not in (*BASELINES, "all")]:
         hint = did_you_mean(unknown[0], BASELINES) or f" Choose from {', '.join(BASELINES)}, or all."

@@ -20,7 +20,7 @@ BATCH, TARGET_RATE, EPSILON = 128, 0.001, 0.1
 TRANSITIONS_A_CALL = 44
 
 
-class Networks(nn.Module):
+class TorchNetworks(nn.Module):
     def __init__(
         self, features: int, classes: int, p_widths: tuple[int, ...], q_widths: tuple[int, ...]
     ) -> None:
@@ -46,7 +46,7 @@ class Networks(nn.Module):
 
 
 class Algorithm1:
-    def __init__(self, networks: Networks, features: int, samples: int, device: str) -> None:
+    def __init__(self, networks: TorchNetworks, features: int, samples: int, device: str) -> None:
         self.online, self.samples = networks.to(device), samples
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.optimiser = torch.optim.Adam(self.online.parameters(), 1e-3, fused=True)
@@ -104,7 +104,7 @@ def sequential_rate(net: PaperNet, samples: int, repeats: int, device: str) -> R
     def rate(threads: int) -> Rate:
         torch.set_num_threads(threads)
         torch.manual_seed(0)
-        algorithm = Algorithm1(Networks(*net), net.features, samples, device)
+        algorithm = Algorithm1(TorchNetworks(*net), net.features, samples, device)
 
         def episodes() -> Iterator[None]:
             while True:

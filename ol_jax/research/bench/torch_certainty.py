@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from ol_jax.research.bench.timing import Rate, best, measure
-from ol_jax.research.bench.torch_algorithm1 import Networks, finish
+from ol_jax.research.bench.torch_algorithm1 import TorchNetworks, finish
 from ol_jax.training.recipes import PaperNet
 
 
@@ -16,7 +16,7 @@ def compiled_rate(
 ) -> Rate:
     """States a second at the best of `sizes`, each compiled for its own shape, in our precision."""
     dtype = getattr(torch, precision)
-    certainty = torch.compile(Networks(*net).to(device, dtype).certainty, dynamic=False, fullgraph=True)
+    certainty = torch.compile(TorchNetworks(*net).to(device, dtype).certainty, dynamic=False, fullgraph=True)
 
     def rate(size: int) -> Rate:
         inputs = torch.randn(size, net.features, device=device, dtype=dtype)

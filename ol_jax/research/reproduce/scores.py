@@ -65,7 +65,7 @@ def _traces(problem: Problem, method: str, model: Model, limits: Sequence[float]
     """Every method gets the same mean costs, and is tuned for them on the validation rows."""
     dataset, ndcg_at, seed = problem.dataset, problem.spec.ndcg_at, model.settings.seed
     if method == "tuned":
-        return learned_traces(model, dataset.validation, dataset.test, [], limits).by_mean_cost
+        return learned_traces(Comparison(model, dataset, dataset.test, [], limits)).by_mean_cost
     comparison = Comparison(model, dataset, dataset.test, [], limits, ndcg_at, problem.effort, seed)
     if method in BASELINES:
         return BASELINES[method].run(comparison).by_mean_cost

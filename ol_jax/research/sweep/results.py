@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ol_jax.evaluation.curves import Point, default_budgets, scored
-from ol_jax.evaluation.regression import ValuePoint
+from ol_jax.evaluation.curves import ClassPoint, RegressionPoint, default_budgets, scored
 from ol_jax.files import replacing
 from ol_jax.inference.predictions import as_text
 from ol_jax.inference.user_code import UserCode, with_rule
@@ -61,8 +60,8 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         file.write(text.to_csv(index=False, float_format=lambda x: f"{x:.6g}", lineterminator="\n").encode())
 
 
-def _figures(point: Point | ValuePoint) -> dict[str, float]:
-    fields = vars(point) | (vars(point.overall) if isinstance(point, ValuePoint) else {})
+def _figures(point: ClassPoint | RegressionPoint) -> dict[str, float]:
+    fields = vars(point) | (vars(point.overall) if isinstance(point, RegressionPoint) else {})
     return {name: getattr(fields[name], "value", fields[name]) for name in MEASURES if name in fields}
 
 

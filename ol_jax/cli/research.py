@@ -1,4 +1,4 @@
-"""`ol-jax bench`"""
+"""`ol-jax reproduce` and `ol-jax bench`"""
 
 import json
 import os
@@ -8,31 +8,63 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from ol_jax.cli import options
-from ol_jax.cli.console import note, print_table
+from ol_jax.cli.console import INTERRUPTED, note, print_table
+from ol_jax.cli.options import flag, switch
 from ol_jax.errors import InputError
 
-app = typer.Typer(help="Measure speed.", no_args_is_help=True)
+bench = typer.Typer(help="Measure speed.", no_args_is_help=True)
 
-Net = Annotated[Literal["diabetes", "mnist"], Option(help="Which of Table 1's networks.")]
-Samples = Annotated[int, Option(help="Dropout samples for each certainty.", min=1)]
-Repeats = Annotated[int, Option(help="Timed repeats, after a call to compile and one to warm up.", min=1)]
-Kernel = Annotated[Literal["xla", "fused"] | None, Option(help="Default: the one that measures faster.")]
-Torch = Annotated[bool, Option("--torch", help="Also run the baseline in PyTorch.")]
-Values = Annotated[list[str] | None, Option(help="Values to measure at.", metavar="N,N,...")]
-
-PICTURES = (".png", ".svg", ".pdf")
-RATE_TITLES = ("median", "low", "high", "a call", "compile s", "memory MB")
+Net = Annotated[Literal["diabetes", "mnist"], flag("Which of Table 1's networks.")]
+Samples = Annotated[int, flag("Dropout samples for each certainty.", min=1)]
+Repeats = Annotated[int, flag("Timed repeats, after a call to compile and one to warm up.", min=1)]
+Kernel = Annotated[Literal["xla", "fused"] | None, flag("Default: the one that measures faster.")]
+Torch = Annotated[bool, switch("--torch", "Also run the baseline in PyTorch.")]
+Values = Annotated[list[str] | None, flag("Values to measure at.", "N,N,...")]
 
 
-@app.command()
+def reproduce(
+    figures: Annotated[
+        list[str] | None, Argument(metavar="[FIGURE]...", help="table1, or 2 to 8b. Default: all.")
+    ] = None,
+    quick: Annotated[bool, switch("--quick", "Cut everything down, and give no verdicts.")] = False,
+    out: Annotated[Path | None, flag("Default: runs/paper, or runs/paper-quick.", "DIR")] = None,
+    seeds: Annotated[int | None, flag("Default: 3, or 2 if quick.", "N", min=1)] = None,
+    effort: Annotated[list[str] | None, flag("Cut one data set down.", "SET=SHARE")] = None,
+    ranking: Annotated[
+        Literal["ltrc", "ltrc-stand-in", "mq2008"] | None,
+        flag("Default: Yahoo's files if they are there, or else the stand-in."),
+    ] = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Draw the paper's figures from real data, and say which of its claims hold."""
+    from ol_jax.research.reproduce import figures as paper
+    from ol_jax.research.reproduce.problems import paper_problems
+
+    names = paper.figure_names(figures or ())
+    chosen = paper.plan_figures(names, paper_problems(ranking, quick, effort or (), data_dir))
+    for problem in dict.fromkeys(each for name, own in chosen.items() if name != paper.TABLE for each in own):
+        if problem.is_reduced:
+            print(problem.reductions(), flush=True)
+    folder, seeds = out or Path("runs/paper-quick" if quick else "runs/paper"), seeds or 3 - quick
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        print(*paper.draw_all(chosen, folder, seeds, note), sep="\n")
+    except KeyboardInterrupt:
+        note("Stopped. The same command goes on from here.")
+        raise typer.Exit(INTERRUPTED) from None
+    if not quick and len(table := paper.check_claims(chosen, folder, seeds)):
+        paper.save_claims(table, folder / "claims.csv")
+        print()
+        print_table([list(table), *table.astype(str).to_numpy().tolist()])
+
+
+@bench.command()
 def certainty(
     net: Net = "diabetes",
-    states: Annotated[
-        int | None, Option(help="States a round. Default: what suits the device.", min=1)
-    ] = None,
+    states: Annotated[int | None, flag("States a round. Default: what suits the device.", min=1)] = None,
     samples: Samples = 1000,
     repeats: Repeats = 3,
     kernel: Kernel = None,
@@ -46,14 +78,12 @@ def certainty(
         _print(bench_certainty(net, states, samples, repeats, kernel, torch), as_json, "states")
 
 
-@app.command()
+@bench.command()
 def train(
     net: Net = "diabetes",
-    envs: Annotated[
-        int | None, Option(help="Episodes a round. Default: what suits the device.", min=1)
-    ] = None,
+    envs: Annotated[int | None, flag("Episodes a round. Default: what suits the device.", min=1)] = None,
     samples: Samples = 1000,
-    devices: Annotated[int, Option(help="Devices to spread a round over.", min=1)] = 1,
+    devices: Annotated[int, flag("Devices to spread a round over.", min=1)] = 1,
     repeats: Repeats = 3,
     kernel: Kernel = None,
     torch: Torch = False,
@@ -67,7 +97,7 @@ def train(
     _print(result, as_json, "transitions")
 
 
-@app.command()
+@bench.command()
 def scaling(
     net: Net = "diabetes",
     envs: Values = None,
@@ -75,16 +105,13 @@ def scaling(
     devices: Values = None,
     seeds: Values = None,
     repeats: Repeats = 3,
-    plot: Annotated[Path | None, Option(help="Draw the curves: PNG, SVG or PDF.", metavar="FILE")] = None,
+    plot: options.Plot = None,
     as_json: options.Json = False,
 ) -> None:
     """Speed against each quantity that is given. Default: environments, samples, and devices if several."""
     given = options.given(envs=envs, samples=samples, devices=devices, seeds=seeds)
     values = {name: _counts(name, texts) for name, texts in given.items()}
-    if plot and (plot.suffix.lower() not in PICTURES or not plot.parent.is_dir()):
-        raise InputError(
-            f"--plot {plot} cannot be written. Name a .png, .svg or .pdf in a folder that exists."
-        )
+    options.check_outputs((), None, plot)
 
     from ol_jax.research.bench.plot import plot_scaling
     from ol_jax.research.bench.scaling import UNITS, bench_scaling, default_values
@@ -101,13 +128,11 @@ def scaling(
         plot_scaling(result, plot)
 
 
-@app.command()
+@bench.command()
 def live(
-    run: Annotated[
-        Path | None, Argument(metavar="RUN", help="Default: an untrained model of --net's size.")
-    ] = None,
+    run: Annotated[Path | None, Argument(metavar="RUN", help="Default: --net, untrained.")] = None,
     net: Net = "diabetes",
-    cases: Annotated[int, Option(help="Cases to work through.", min=1)] = 100,
+    cases: Annotated[int, flag("Cases to work through.", min=1)] = 100,
     as_json: options.Json = False,
 ) -> None:
     """One step of a live case: choosing the next feature, and taking in its value."""
@@ -120,10 +145,10 @@ def live(
         _print(bench_live(str(run or net), model, rows, cases), as_json)
 
 
-@app.command("compile")
+@bench.command("compile")
 def compile_(
     net: Net = "diabetes",
-    recipe: Annotated[Literal["paper", "tuned"], Option(help="Whose round.")] = "paper",
+    recipe: Annotated[Literal["paper", "tuned"], flag("Whose round.")] = "paper",
     set_: options.Set = None,
     as_json: options.Json = False,
 ) -> None:
@@ -145,12 +170,10 @@ def _cold(kernel: str | None = None) -> AbstractContextManager[None]:
     return without_compilation_cache()
 
 
-def _counts(flag: str, texts: list[str]) -> list[int]:
+def _counts(name: str, texts: list[str]) -> list[int]:
     items = options.listed(texts)
     if not all(item.isdecimal() and int(item) > 0 for item in items):
-        raise InputError(
-            f"--{flag} cannot be {','.join(items)!r}. Give whole numbers above 0, such as 1,2,4."
-        )
+        raise InputError(f"--{name} cannot be {','.join(items)!r}. Give whole numbers above 0, as in 1,2,4.")
     return [int(item) for item in items]
 
 
@@ -173,11 +196,11 @@ def _print(result: Any, as_json: bool, unit: str = "") -> None:
 
 
 def _print_rates(unit: str, rates: dict[str, Any]) -> None:
-    rows = [
-        (name, *map(_shown, (rate.median, rate.low, rate.high, rate.size, rate.compile_s, rate.memory_mb)))
-        for name, rate in rates.items()
-    ]
-    print_table([(f"{unit} a second", *RATE_TITLES), *rows], names_first=True)
+    rows = [[f"{unit} a second", "median", "low", "high", "a call", "compile s", "memory MB"]]
+    for name, rate in rates.items():
+        figures = rate.median, rate.low, rate.high, rate.size, rate.compile_s, rate.memory_mb
+        rows.append([name, *map(_shown, figures)])
+    print_table(rows, names_first=True)
     print()
 
 
