@@ -5,7 +5,7 @@ the name of the result. At least one operand is a `Tensor`.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,6 @@ from onnx import TensorProto
 
 from ol_jax.errors import InputError
 from ol_jax.export.onnx.graph import Graph, Shape, Tensor, Value, integers
-from ol_jax.export.onnx.products import product
 
 Rule = Callable[..., str]
 
@@ -56,17 +55,13 @@ def _convert(graph: Graph, shape: Shape, operand: Tensor, *, new_dtype: np.dtype
     return graph.cast(operand, new_dtype).name
 
 
-def _same(graph: Graph, shape: Shape, operand: Tensor, **_: Any) -> str:
-    return operand.name
-
-
 def _reshape(
     graph: Graph, shape: Shape, operand: Tensor, *, dimensions: Shape | None = None, **_: Any
 ) -> str:
     return graph.reshape(graph.transpose(operand, dimensions or ()), shape).name
 
 
-def _squeeze(graph: Graph, shape: Shape, operand: Tensor, **_: Any) -> str:
+def _same_elements(graph: Graph, shape: Shape, operand: Tensor, **_: Any) -> str:
     return graph.reshape(operand, shape).name
 
 
@@ -90,30 +85,30 @@ def _sum(graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, **_: Any) 
     return graph.node("ReduceSum", operand, integers(*axes) + 1, keepdims=0) if axes else operand.name
 
 
-def _running_sum(graph: Graph, shape: Shape, operand: Tensor, *, axis: int, reverse: bool) -> str:
+def _cumsum(graph: Graph, shape: Shape, operand: Tensor, *, axis: int, reverse: bool) -> str:
     return graph.node("CumSum", operand, np.array(axis + 1, np.int64), reverse=int(reverse))
 
 
-def _extreme(operator: str, graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, **_: Any) -> str:
+def _reduce(operator: str, graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, **_: Any) -> str:
     if not axes:
         return operand.name
     return graph.node(operator, operand, axes=[axis + 1 for axis in axes], keepdims=0)
 
 
-def _place_of(operator: str, graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, **_: Any) -> str:
+def _arg_reduce(operator: str, graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, **_: Any) -> str:
     """As in JAX, the first wins a tie."""
-    place = graph.node(operator, graph.cast(operand, np.float32), axis=axes[0] + 1, keepdims=0)
-    return graph.node("Cast", place, to=TensorProto.INT32)
+    index = graph.node(operator, graph.cast(operand, np.float32), axis=axes[0] + 1, keepdims=0)
+    return graph.node("Cast", index, to=TensorProto.INT32)
 
 
-def _take(graph: Graph, shape: Shape, operand: Value, places: Value) -> str:
-    """Reads `places` in the flattened `operand`."""
+def _take(graph: Graph, shape: Shape, operand: Value, indices: Value) -> str:
+    """Reads `indices` in the flattened `operand`."""
     if isinstance(operand, np.ndarray):
-        return graph.node("Gather", operand.ravel(), places)
+        return graph.node("Gather", operand.ravel(), indices)
     flat = graph.reshape(operand, (math.prod(operand.shape),))
-    if isinstance(places, np.ndarray):
-        return graph.node("Gather", flat, places, axis=1)
-    taken = graph.node("GatherElements", flat, graph.reshape(places, (math.prod(shape),)), axis=1)
+    if isinstance(indices, np.ndarray):
+        return graph.node("Gather", flat, indices, axis=1)
+    taken = graph.node("GatherElements", flat, graph.reshape(indices, (math.prod(shape),)), axis=1)
     return graph.node("Reshape", taken, integers(-1, *shape))
 
 
@@ -130,57 +125,87 @@ def _scatter_any(
     """Opset 17 can add while it scatters, but cannot take a maximum, so the true ones are counted."""
     if operand.dtype != bool or len(shape) != 1 or dimension_numbers.update_window_dims:
         raise untranslatable("`at[...].max` on anything but a vector of flags")
-    counts, places, ones = (
+    counts, flat_indices, ones = (
         graph.reshape(graph.cast(graph.each_row(value), np.int32), (math.prod(value.shape),))
         for value in (operand, indices, updates)
     )
-    total = graph.node("ScatterElements", counts, places, ones, axis=1, reduction="add")
+    total = graph.node("ScatterElements", counts, flat_indices, ones, axis=1, reduction="add")
     return graph.node("Cast", total, to=TensorProto.BOOL)
 
 
-ELEMENTWISE = {
-    "abs": "Abs",
-    "add": "Add",
-    "ceil": "Ceil",
-    "div": "Div",
-    "eq": "Equal",
-    "exp": "Exp",
-    "floor": "Floor",
-    "ge": "GreaterOrEqual",
-    "gt": "Greater",
-    "le": "LessOrEqual",
-    "log": "Log",
-    "lt": "Less",
-    "max": "Max",
-    "min": "Min",
-    "mul": "Mul",
-    "neg": "Neg",
-    "pow": "Pow",
-    "sign": "Sign",
-    "sqrt": "Sqrt",
-    "sub": "Sub",
-    "tanh": "Tanh",
-}
+def _dot_general(
+    graph: Graph, shape: Shape, left: Value, right: Value, *, dimension_numbers: Any, **_: Any
+) -> str:
+    """Axes get labels, as in `einsum`: summed and stacked ones share theirs between the two sides."""
+    (left_summed, right_summed), (left_stacked, right_stacked) = dimension_numbers
+    left_labels = list(range(len(left.shape)))
+    shared = dict(zip([*right_summed, *right_stacked], [*left_summed, *left_stacked], strict=True))
+    right_labels = [shared.get(axis, len(left_labels) + axis) for axis in range(len(right.shape))]
+    free = [label for label in left_labels + right_labels if label not in shared.values()]
+    if isinstance(left, np.ndarray):
+        left, left_labels, right, right_labels = right, right_labels, left, left_labels
+    assert isinstance(left, Tensor)
+    if isinstance(right, Tensor):
+        subscripts = [
+            "".join(chr(ord("a") + label) for label in labels)
+            for labels in (left_labels, right_labels, [*left_stacked, *free])
+        ]
+        return graph.node("Einsum", left, right, equation="z{},z{}->z{}".format(*subscripts))
+    return _matmul(graph, left, left_labels, right, right_labels, [*left_stacked, *free])
+
+
+def _matmul(
+    graph: Graph,
+    tensor: Tensor,
+    labels: list[int],
+    weights: np.ndarray,
+    weight_labels: list[int],
+    result: list[int],
+) -> str:
+    """The rows join the other free axes, so that each matrix of weights is read once for them all."""
+    rows = -1
+    sizes = {rows: -1} | dict(zip(labels + weight_labels, tensor.shape + weights.shape, strict=True))
+    stacked = [label for label in labels if label in weight_labels and label in result]
+    summed = [label for label in labels if label not in result]
+    own = [rows, *(label for label in labels if label not in weight_labels)]
+    new = [label for label in weight_labels if label not in labels]
+
+    def moved(name: str, old: Sequence[int], order: Sequence[int]) -> str:
+        return name if old == order else graph.node("Transpose", name, perm=list(map(old.index, order)))
+
+    stack, depth = [sizes[label] for label in stacked], math.prod(sizes[label] for label in summed)
+    matrices = weights.transpose(list(map(weight_labels.index, stacked + summed + new)))
+    name = moved(tensor.name, [rows, *labels], stacked + own + summed)
+    name = graph.node("Reshape", name, integers(*stack, -1, depth))
+    name = graph.node("MatMul", name, matrices.reshape(*stack, depth, -1))
+    name = graph.node("Reshape", name, integers(*(sizes[label] for label in stacked + own + new)))
+    return moved(name, stacked + own + new, [rows, *result])
+
+
+UNARY = ("abs", "ceil", "exp", "floor", "log", "neg", "sign", "sqrt", "tanh")
+BINARY = ("add", "div", "max", "min", "mul", "pow", "sub")
+COMPARISONS = {"eq": "Equal", "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less"}
 
 RULES: dict[str, Rule] = {
-    **{name: partial(_elementwise, operator) for name, operator in ELEMENTWISE.items()},
+    **{name: partial(_elementwise, name.title()) for name in UNARY + BINARY},
+    **{name: partial(_elementwise, operator) for name, operator in COMPARISONS.items()},
     **{name: partial(_logical, name.title()) for name in ("and", "not", "or", "xor")},
-    "argmax": partial(_place_of, "ArgMax"),
-    "argmin": partial(_place_of, "ArgMin"),
+    "argmax": partial(_arg_reduce, "ArgMax"),
+    "argmin": partial(_arg_reduce, "ArgMin"),
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,
     "convert_element_type": _convert,
-    "copy": _same,
-    "cumsum": _running_sum,
-    "dot_general": product,
-    "reduce_max": partial(_extreme, "ReduceMax"),
-    "reduce_min": partial(_extreme, "ReduceMin"),
+    "copy": _same_elements,
+    "cumsum": _cumsum,
+    "dot_general": _dot_general,
+    "reduce_max": partial(_reduce, "ReduceMax"),
+    "reduce_min": partial(_reduce, "ReduceMin"),
     "reduce_sum": _sum,
     "reshape": _reshape,
     "scatter-max": _scatter_any,
     "select_n": _where,
-    "squeeze": _squeeze,
-    "stop_gradient": _same,
+    "squeeze": _same_elements,
+    "stop_gradient": _same_elements,
     "take": _take,
     "transpose": _transpose,
 }

@@ -14,12 +14,12 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 from ol_jax.export.onnx.primitives import untranslatable
 
 _take = Primitive("take")
-"""Reads some places of a flattened array. Every kind of indexing becomes this."""
-_take.def_impl(lambda operand, places: np.asarray(operand).ravel()[np.asarray(places)])
-_take.def_abstract_eval(lambda operand, places: operand.update(shape=places.shape))
+"""Reads some elements of a flattened array. Every kind of indexing becomes this."""
+_take.def_impl(lambda operand, indices: np.asarray(operand).ravel()[np.asarray(indices)])
+_take.def_abstract_eval(lambda operand, indices: operand.update(shape=indices.shape))
 
 
-def _places(array: Shaped[Array, "..."]) -> Int[np.ndarray, "..."]:
+def _flat_indices(array: Shaped[Array, "..."]) -> Int[np.ndarray, "..."]:
     return np.arange(array.size, dtype=np.int32).reshape(array.shape)
 
 
@@ -31,13 +31,13 @@ def _slice(
     strides: Sequence[int] | None,
 ) -> Shaped[Array, "..."]:
     window = tuple(map(slice, start_indices, limit_indices, strides or [1] * operand.ndim))
-    return _take.bind(operand, _places(operand)[window])
+    return _take.bind(operand, _flat_indices(operand)[window])
 
 
 def _dynamic_slice(
     operand: Shaped[Array, "..."], *starts: Int[Array, ""], slice_sizes: Sequence[int]
 ) -> Shaped[Array, "..."]:
-    first = _places(operand)[tuple(map(slice, slice_sizes))]
+    first = _flat_indices(operand)[tuple(map(slice, slice_sizes))]
     return _take.bind(operand, first + _shift(operand, dict(enumerate(starts)), slice_sizes))
 
 
@@ -49,8 +49,10 @@ def _gather(
     slice_sizes: Sequence[int],
     **_: Any,
 ) -> Shaped[Array, "..."]:
-    """An index out of range reads the nearest place."""
-    first = lax.gather(_places(operand), jnp.zeros_like(indices), dimension_numbers, slice_sizes, mode="clip")
+    """An index out of range reads the nearest element."""
+    first = lax.gather(
+        _flat_indices(operand), jnp.zeros_like(indices), dimension_numbers, slice_sizes, mode="clip"
+    )
     starts = {axis: indices[..., column] for column, axis in enumerate(dimension_numbers.start_index_map)}
     shift = lax.expand_dims(_shift(operand, starts, slice_sizes), dimension_numbers.offset_dims)
     return _take.bind(operand, first + shift)

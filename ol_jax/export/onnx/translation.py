@@ -9,8 +9,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 from onnx import helper
 
-from ol_jax.export.onnx.constants import computed
-from ol_jax.export.onnx.graph import Graph, Tensor, Value
+from ol_jax.export.onnx.graph import Graph, Shape, Tensor, Value
 from ol_jax.export.onnx.primitives import RULES, untranslatable
 from ol_jax.export.onnx.rewrites import REWRITES
 from ol_jax.export.step import Arrays, Shapes
@@ -21,6 +20,19 @@ CALLS = {"closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "jit": "j
 
 
 def to_onnx(function: Callable[[Arrays], Arrays], inputs: Shapes, metadata: Mapping[str, str]) -> bytes:
+    """Translate a JAX function of one sample into an ONNX model for any number of rows.
+
+    Args:
+        function: from named arrays to named arrays.
+        inputs: the shape and type of each input, for one sample.
+        metadata: stored as the model's properties.
+
+    Returns:
+        The serialised model, whose inputs and outputs have the rows on a first axis.
+
+    Examples:
+        >>> model = to_onnx(lambda row: {"y": 2 * row["x"]}, {"x": jax.ShapeDtypeStruct((3,), "float32")}, {})
+    """
     tensors = {name: Tensor(name, one.shape, one.dtype) for name, one in inputs.items()}
     graph = Graph(list(tensors.values()))
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(inputs)
@@ -51,7 +63,7 @@ def _apply(graph: Graph, eqn: JaxprEqn, operands: Sequence[Value]) -> list[Value
     if name in CALLS:
         return _call(graph, eqn.params[CALLS[name]], operands)
     if not any(isinstance(operand, Tensor) for operand in operands):
-        return computed(eqn, operands)
+        return _fold_constants(eqn, operands)
     if name in REWRITES:
         shapes = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
         return _call(graph, jax.make_jaxpr(partial(REWRITES[name], **eqn.params))(*shapes), operands)
@@ -59,3 +71,36 @@ def _apply(graph: Graph, eqn: JaxprEqn, operands: Sequence[Value]) -> list[Value
         raise untranslatable(f"the JAX primitive `{name}`")
     result: Any = eqn.outvars[0].aval
     return [Tensor(RULES[name](graph, result.shape, *operands, **eqn.params), result.shape, result.dtype)]
+
+
+def _fold_constants(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Value]:
+    function = IN_NUMPY.get(eqn.primitive.name, eqn.primitive.bind)
+    with np.errstate(all="ignore"), jax.default_matmul_precision("float32"):
+        return list(map(np.asarray, jax.tree.leaves(function(*operands, **eqn.params))))
+
+
+def _broadcast(array: np.ndarray, *, shape: Shape, broadcast_dimensions: Shape, **_: Any) -> np.ndarray:
+    new = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    return np.broadcast_to(np.expand_dims(array, new), shape)
+
+
+def _without_params(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arrays, **_: function(*arrays)
+
+
+IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "add": _without_params(np.add),
+    "broadcast_in_dim": _broadcast,
+    "lt": _without_params(np.less),
+    "max": _without_params(np.maximum),
+    "min": _without_params(np.minimum),
+    "mul": _without_params(np.multiply),
+    "ne": _without_params(np.not_equal),
+    "reshape": lambda array, *, new_sizes, dimensions, **_: array.transpose(
+        dimensions or range(array.ndim)
+    ).reshape(new_sizes),
+    "select_n": lambda which, *cases: np.choose(which, cases),
+    "squeeze": lambda array, *, dimensions: array.squeeze(dimensions),
+    "transpose": lambda array, *, permutation: array.transpose(permutation),
+}
+"""JAX would compile each primitive that it folds, so NumPy takes the commonest."""

@@ -21,7 +21,7 @@ from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.tuning import Variant
-from ol_jax.inference.model import agent_of, in_tiles
+from ol_jax.inference.model import agent_of, map_rows
 from ol_jax.inference.trace import Trace
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.research.baselines.trade_offs import Method, Scalar, cosine, sweep
@@ -64,14 +64,11 @@ def radin(comparison: Comparison) -> list[Variant]:
     agent = agent_of(comparison.model)
 
     def run(network: Radin, rows: Rows) -> Trace:
-        tiles = in_tiles(partial(_predict, agent, network), rows.cells)
-        probs, read = map(np.concatenate, zip(*tiles, strict=True))
+        probs, read = map_rows(partial(_predict, agent, network), rows.cells)
         return comparison.trace(rows, read, comparison.unweighted(probs))
 
-    fixed, trade_offs = (
-        Fixed(agent, jnp.float32(comparison.action_costs)),
-        comparison.effort.grid(3e-4, 0.3, 10),
-    )
+    fixed = Fixed(agent, jnp.float32(comparison.action_costs))
+    trade_offs = comparison.effort.grid(3e-4, 0.3, 10)
     states = sweep(comparison, Method(_init, _step), fixed, trade_offs, UPDATES, BATCH)
     return [comparison.variant(partial(run, network)) for _, (network, _) in states]
 

@@ -1,6 +1,7 @@
 """Every baseline by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from ol_jax.data.names import did_you_mean
 from ol_jax.data.schema import Schema
@@ -8,25 +9,23 @@ from ol_jax.errors import InputError
 from ol_jax.evaluation.baselines.comparison import Comparison, Traces
 from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, Baseline
 from ol_jax.evaluation.baselines.tuning import Variant
-from ol_jax.research.baselines.adapt import adapt_gbrt
-from ol_jax.research.baselines.early_exit import early_exit
+from ol_jax.research.baselines.boosted import adapt_gbrt, early_exit, greedy_miser
 from ol_jax.research.baselines.exhaustive import exhaustive
-from ol_jax.research.baselines.miser import greedy_miser
 from ol_jax.research.baselines.radin import radin
 from ol_jax.research.baselines.rl_based import rl_based
-from ol_jax.research.baselines.routed import cronus, cstc
+from ol_jax.research.baselines.routed import CASCADE, TREE, routed
 
 
-def _tuned(variants: Callable[[Comparison], list[Variant]]) -> Callable[[Comparison], Traces]:
-    return lambda comparison: comparison.tuned(variants(comparison))
+def _tuned(variants: Callable[[Comparison], Iterable[Variant]]) -> Callable[[Comparison], Traces]:
+    return lambda comparison: comparison.tuned(list(variants(comparison)))
 
 
 BASELINES = DEFAULT_BASELINES | {
     "radin": Baseline("RADIN", _tuned(radin), "noise added", True),
     "greedy-miser": Baseline("GreedyMiser", _tuned(greedy_miser), "LightGBM's trees"),
     "rl-based": Baseline("RL-Based", _tuned(rl_based), "one-step targets", True),
-    "cstc": Baseline("CSTC", _tuned(cstc), "hard routing"),
-    "cronus": Baseline("Cronus", _tuned(cronus), "hard routing"),
+    "cstc": Baseline("CSTC", _tuned(partial(routed, TREE)), "hard routing"),
+    "cronus": Baseline("Cronus", _tuned(partial(routed, CASCADE)), "hard routing"),
     "early-exit": Baseline("Early Exit", _tuned(early_exit), "one threshold"),
     "exhaustive": Baseline("Exhaustive", _tuned(exhaustive), "marginal values", True),
     "adapt-gbrt": Baseline("Adapt-GBRT", _tuned(adapt_gbrt), "boosted dear model"),
@@ -36,7 +35,19 @@ FOR_NUMBERS = (*DEFAULT_BASELINES, "greedy-miser")
 
 
 def find_baselines(wanted: bool | str | Sequence[str], schema: Schema | None = None) -> list[Baseline]:
-    """True stands for the usual four, and "all" for all that suit the `schema`."""
+    """Look baselines up by name.
+
+    Args:
+        wanted: names, True for the usual four, or "all" for all that suit the `schema`.
+        schema: of the table. If its target is a number, baselines that need classes are refused.
+
+    Returns:
+        The baselines, in the order of `BASELINES`.
+
+    Examples:
+        >>> [baseline.title for baseline in find_baselines(["cstc", "rl_based"])]
+        ['RL-Based', 'CSTC']
+    """
     if isinstance(wanted, bool):
         return list(DEFAULT_BASELINES.values()) if wanted else []
     names = [name.lower().replace("_", "-") for name in ([wanted] if isinstance(wanted, str) else wanted)]

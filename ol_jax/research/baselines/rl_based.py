@@ -25,7 +25,7 @@ from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.tuning import Variant
-from ol_jax.inference.model import agent_of, in_tiles
+from ol_jax.inference.model import agent_of, map_rows
 from ol_jax.inference.trace import Purchases, Trace
 from ol_jax.methods.opportunistic.agent import Agent, new_networks
 from ol_jax.methods.opportunistic.networks import Networks
@@ -49,10 +49,9 @@ def rl_based(comparison: Comparison) -> list[Variant]:
     model, agent = comparison.model, agent_of(comparison.model)
 
     def run(networks: Networks, trade_off: float, budget: int, rows: Rows) -> Trace:
-        tiles = in_tiles(partial(_predict, agent, networks, trade_off, np.int32(budget)), rows.cells)
-        purchases, paid, probs = map(np.concatenate, zip(*tiles, strict=True))
-        bought, probs = Purchases(purchases, paid).trimmed(), comparison.unweighted(probs)
-        return Trace(bought.purchases, model.prices.money(paid.sum(1)), probs, model.decide(probs))
+        predict = partial(_predict, agent, networks, trade_off, np.int32(budget))
+        purchases, paid, probs = map_rows(predict, rows.cells)
+        return model.trace_of(Purchases(purchases, paid).trimmed(), comparison.unweighted(probs))
 
     states = sweep(
         comparison, Method(_init, _round), agent, comparison.effort.grid(3e-4, 0.3, 9), ROUNDS, ENVS

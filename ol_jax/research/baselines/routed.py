@@ -1,6 +1,6 @@
 """Cronus (Chen et al., AISTATS 2012) and CSTC (Xu et al., JMLR 2014): a cascade, and a tree, of classifiers.
 
-Every node is a linear model over one pool of boosted trees, and sends each row on by its own output. All
+Every node is a linear model over one ensemble of boosted trees, and sends each row on by its own output. All
 nodes minimise their squared loss plus a mixed norm, which charges a feature once along each path. The norm is
 minimised as in the papers, by reweighted least squares, a node at a time. Unlike there, routing is hard, and
 each threshold passes on a fixed share of the rows.
@@ -30,78 +30,63 @@ CYCLES, REWEIGHTINGS = 4, 6
 RIDGE, NEGLIGIBLE, TIE = 0.05, 1e-3, 1e-9
 
 
-def cronus(comparison: Comparison) -> list[Variant]:
-    return list(_variants(comparison, CASCADE))
-
-
-def cstc(comparison: Comparison) -> list[Variant]:
-    return list(_variants(comparison, TREE))
-
-
-def _variants(comparison: Comparison, layout: Layout) -> Iterator[Variant]:
-    """The pool is plain, as in the papers, or a miser's, whose trees make far cheaper nodes possible."""
+def routed(layout: Layout, comparison: Comparison) -> Iterator[Variant]:
+    """The trees are plain, as in the papers, or the Greedy Miser's, which make far cheaper nodes possible."""
     depths = np.unique(_paths(layout).sum(1))  # Under a hard budget, a row may have to stop on its way.
     for settings in (SHALLOW, coupled(comparison, 1e-3), coupled(comparison, 1e-2)):
-        pool = Pool(comparison, boost(comparison, settings))
-        views = [pool.view(part) for part in comparison.parts]
+        ensemble = TreeInputs(comparison, boost(comparison, settings))
+        parts = [ensemble.encode(part) for part in comparison.parts]
         for trade_off in comparison.effort.grid(1e-4, 0.1, 8):
             for share in PASSED_SHARES:
-                nodes, variant = _fit(pool, layout, trade_off, share), None
+                nodes, variant = _fit(ensemble, layout, trade_off, share), None
                 for depth in depths if comparison.budgets else depths[-1:]:
-                    validation, test = (_run(pool, layout, nodes, depth, view) for view in views)
+                    validation, test = (_run(ensemble, layout, nodes, depth, part) for part in parts)
                     variant = Variant(validation, test, variant)
                 assert variant
                 yield variant
 
 
-class View(NamedTuple):
+class EncodedRows(NamedTuple):
     rows: Rows
     leaves: np.ndarray
     inputs: Float[np.ndarray, "rows trees"]
 
 
-class Pool:
+class TreeInputs:
     """Each tree's output, standardised, is an input to the linear models of its own class."""
 
     def __init__(self, comparison: Comparison, booster: Trees) -> None:
         self.comparison, self._booster = comparison, booster
         self.trees, rows = booster.trees[:MAX_TREES], comparison.train.sample(MAX_ROWS)
         self.features = booster.features[:MAX_TREES]
-        self.serves = np.eye(booster.outputs)[np.arange(len(self.trees)) % booster.outputs]
+        self.output_of = np.eye(booster.outputs)[np.arange(len(self.trees)) % booster.outputs]
         self._centre, self._scale = 0.0, 1.0
-        values = self.view(rows).inputs
+        values = self.encode(rows).inputs
         self._centre, self._scale = values.mean(0), values.std(0) + 1e-9
         self.inputs, weights = (values - self._centre) / self._scale, comparison.weights(rows)
         self.weights = weights / weights.sum()
         classes = np.eye(len(comparison.model.schema.classes))[rows.labels][:, -booster.outputs :]
         self.targets = comparison.grades[rows.labels, None] if comparison.ndcg_at else classes
 
-    def view(self, rows: Rows) -> View:
+    def encode(self, rows: Rows) -> EncodedRows:
         leaves = self._booster.leaves(rows)[: len(self.trees)]
         values = np.stack([tree.values[own] for tree, own in zip(self.trees, leaves, strict=True)], axis=1)
-        return View(rows, leaves, (values - self._centre) / self._scale)
-
-    def raw(self, means: Float[np.ndarray, "rows outputs"]) -> Raw:
-        if self.comparison.ndcg_at:
-            return means
-        chances = means.clip(1e-3, 1 - 1e-3)
-        return np.log(chances / (1 - chances) if means.shape[1] == 1 else chances)
+        return EncodedRows(rows, leaves, (values - self._centre) / self._scale)
 
 
-class Squares:
+class LeastSquares:
     """The weighted least-squares problem of the rows that reach one node."""
 
-    def __init__(self, pool: Pool, reached: Bool[np.ndarray, " rows"]) -> None:
-        self.share = pool.weights[reached].sum()
+    def __init__(self, ensemble: TreeInputs, reached: Bool[np.ndarray, " rows"]) -> None:
+        self.share = ensemble.weights[reached].sum()
         reached = reached if reached.any() else ~reached  # No training row came here, but a new one may.
-        weights, inputs, self._serves = pool.weights[reached], pool.inputs[reached], pool.serves
-        self._inputs, self._targets = (
-            np.average(each, 0, weights) for each in (inputs, pool.targets[reached])
-        )
+        weights, self._output_of = ensemble.weights[reached], ensemble.output_of
+        inputs, targets = ensemble.inputs[reached], ensemble.targets[reached]
+        self._inputs, self._targets = np.average(inputs, 0, weights), np.average(targets, 0, weights)
         roots = np.sqrt(weights)[:, None]
         centred = roots * (inputs - self._inputs)
-        self._gram = centred.T @ centred * (pool.serves @ pool.serves.T)
-        self._moments = np.sum(centred.T @ (roots * (pool.targets[reached] - self._targets)) * pool.serves, 1)
+        self._gram = centred.T @ centred * (self._output_of @ self._output_of.T)
+        self._moments = np.sum(centred.T @ (roots * (targets - self._targets)) * self._output_of, 1)
         self._ridge = RIDGE * weights.sum()
 
     def solve(self, penalties: Float[np.ndarray, " trees"]) -> "Node":
@@ -109,7 +94,7 @@ class Squares:
         free, weights = np.isfinite(penalties), np.zeros(len(penalties))
         system = self._gram[np.ix_(free, free)] + np.diag(penalties[free] + self._ridge)
         weights[free] = np.linalg.solve(system, self._moments[free])
-        return Node(weights, self._targets - (self._inputs * weights) @ self._serves)
+        return Node(weights, self._targets - (self._inputs * weights) @ self._output_of)
 
 
 @dataclass
@@ -118,21 +103,22 @@ class Node:
     bias: Float[np.ndarray, " outputs"]
     threshold: float = 0.0
 
-    def raw(self, pool: Pool, inputs: Float[np.ndarray, "rows trees"]) -> Raw:
-        return pool.raw(inputs @ (self.weights[:, None] * pool.serves) + self.bias)
+    def raw(self, ensemble: TreeInputs, inputs: Float[np.ndarray, "rows trees"]) -> Raw:
+        means = inputs @ (self.weights[:, None] * ensemble.output_of) + self.bias
+        if ensemble.comparison.ndcg_at:
+            return means
+        probs = means.clip(1e-3, 1 - 1e-3)
+        return np.log(probs / (1 - probs) if means.shape[1] == 1 else probs)
 
 
-def _fit(pool: Pool, layout: Layout, trade_off: float, passed: float) -> list[Node]:
-    paths, uses, costs = _paths(layout), pool.features.astype(float), pool.comparison.feature_costs
-    start = np.full(len(pool.trees), 0.1)
-    nodes, reaching = [Node(start, np.zeros(1)) for _ in layout], np.ones(len(layout))
+def _fit(ensemble: TreeInputs, layout: Layout, trade_off: float, passed: float) -> list[Node]:
+    paths, uses, costs = _paths(layout), ensemble.features.astype(float), ensemble.comparison.feature_costs
+    nodes = [Node(np.full(len(ensemble.trees), 0.1), np.zeros(1)) for _ in layout]
+    reaching = np.ones(len(layout))
 
     def mixed_norm(number: int) -> Float[np.ndarray, " trees"]:
         """The quadratic that bounds the norm from above, and touches it at the present weights."""
-        leaving = [
-            max(reaching[end] - sum(reaching[child] for child in layout[end] if child), 0)
-            for end in range(len(layout))
-        ]
+        leaving = np.maximum(reaching - [sum(reaching[child] for child in own if child) for own in layout], 0)
         norms = np.sqrt(paths @ np.array([node.weights for node in nodes]) ** 2 @ uses) + 1e-6
         return trade_off / 2 * uses @ (costs * ((leaving * paths[:, number]) @ (1 / norms)))
 
@@ -142,19 +128,19 @@ def _fit(pool: Pool, layout: Layout, trade_off: float, passed: float) -> list[No
         return np.where(uses @ (~bought & (costs > 0)), np.inf, 0)
 
     for cycle in range(CYCLES + 1):
-        reached = {0: np.ones(len(pool.inputs), bool)}
+        reached = {0: np.ones(len(ensemble.inputs), bool)}
         for number, children in enumerate(layout):
-            squares = Squares(pool, reached[number])
+            squares = LeastSquares(ensemble, reached[number])
             reaching[number] = squares.share
             for _ in range(REWEIGHTINGS if cycle < CYCLES else 1):
                 nodes[number] = squares.solve(mixed_norm(number) if cycle < CYCLES else paid_for(number))
-            doubt = pool.comparison.doubt(nodes[number].raw(pool, pool.inputs))
+            doubt = ensemble.comparison.doubt(nodes[number].raw(ensemble, ensemble.inputs))
             if reached[number].any():
                 nodes[number].threshold = np.quantile(doubt[reached[number]], 1 - passed) - TIE
             for child, side in zip(children, (False, True), strict=True):
                 if child:
                     reached[child] = reached[number] & ((doubt >= nodes[number].threshold) == side)
-                    reaching[child] = pool.weights[reached[child]].sum()
+                    reaching[child] = ensemble.weights[reached[child]].sum()
     return nodes
 
 
@@ -167,17 +153,19 @@ def _paths(layout: Layout) -> Float[np.ndarray, "ends nodes"]:
     return paths
 
 
-def _run(pool: Pool, layout: Layout, nodes: list[Node], depth: int, view: View) -> Trace:
-    place, read = np.zeros(len(view.rows), int), np.zeros(view.rows.cells.shape, bool)
-    raw = np.zeros((len(view.rows), pool.serves.shape[1]))
+def _run(ensemble: TreeInputs, layout: Layout, nodes: list[Node], depth: int, part: EncodedRows) -> Trace:
+    node_of, read = np.zeros(len(part.rows), int), np.zeros(part.rows.cells.shape, bool)
+    raw = np.zeros((len(part.rows), ensemble.output_of.shape[1]))
     depths = _paths(layout).sum(1)
     for number, (node, (low, high)) in enumerate(zip(nodes, layout, strict=True)):
         if depths[number] > depth:
             break
-        here = np.flatnonzero(place == number)
-        raw[here], met = node.raw(pool, view.inputs[here]), read[here]
+        here = np.flatnonzero(node_of == number)
+        raw[here], met = node.raw(ensemble, part.inputs[here]), read[here]
         for tree in np.flatnonzero(node.weights):
-            met |= pool.trees[tree].reads[view.leaves[tree, here]]
+            met |= ensemble.trees[tree].reads[part.leaves[tree, here]]
         read[here] = met
-        place[here] = np.where(pool.comparison.doubt(raw[here]) >= node.threshold, high or -1, low or -1)
-    return pool.comparison.trace(view.rows, read, pool.comparison.probs(raw))
+        node_of[here] = np.where(
+            ensemble.comparison.doubt(raw[here]) >= node.threshold, high or -1, low or -1
+        )
+    return ensemble.comparison.trace(part.rows, read, ensemble.comparison.probs(raw))

@@ -57,10 +57,8 @@ def fast(
     kernel: Kernel = "xla",
 ) -> Beliefs:
     """A round's whole work: draw the bank, gather the weights, and evaluate every state."""
-    task, bank = (
-        Classification(p_network.rest[-1].out_features),
-        draw_bank(key, p_network.widths, DROPOUT, samples),
-    )
+    task = Classification(p_network.rest[-1].out_features)
+    bank = draw_bank(key, p_network.widths, DROPOUT, samples)
     estimate = dropout_certainty(task, p_network, bank, precision, kernel)
     return map_tiles(lambda tile: estimate(jax.vmap(p_network.first)(tile)), inputs, tiling().path_states)
 
@@ -116,14 +114,8 @@ def bench_certainty(
     kernel = kernel or _chosen(net, states, samples)
     ours, memory = our_rate(net, states, samples, repeats, kernel), peak_memory_mb()
     sizes = sorted({min(size, states) for size in _baseline_sizes(net)})
-    plain = best(
-        [
-            measure_program(
-                jax.jit(partial(naive, samples=samples)), random_problem(net, size), size, repeats
-            )
-            for size in sizes
-        ]
-    )
+    obvious = jax.jit(partial(naive, samples=samples))
+    plain = best([measure_program(obvious, random_problem(net, size), size, repeats) for size in sizes])
 
     def compiled(device: str) -> Rate:
         from ol_jax.research.bench.torch_certainty import compiled_rate

@@ -56,14 +56,10 @@ def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
         trainer, plain = (
             Trainer(dataset, own, devices=[card]) for own in (settings, replace(settings, kernel="xla"))
         )
-        round, xla, fused = (
-            _round(trainer),
-            _certainty(net, settings, "xla"),
-            _certainty(net, settings, "fused"),
-        )
+        xla, fused = _certainty(net, settings, "xla"), _certainty(net, settings, "fused")
         # The fused kernel's own products are padded, so those of XLA's version are counted.
         programs = {
-            "round": (round, _round(plain)),
+            "round": (_round(trainer), _round(plain)),
             "certainty, XLA": (xla, xla),
             "certainty, fused": (fused, xla),
         }

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator
 
-from ol_jax.files import replacing
+from ol_jax.report.plots import save_plot
 from ol_jax.research.bench.scaling import UNITS, Scaling
 from ol_jax.research.bench.timing import Rate
 
@@ -30,8 +30,7 @@ def plot_scaling(scaling: Scaling, path: Path) -> None:
         figure.subplots(1, panels, squeeze=False)[0], scaling.curves.items(), strict=True
     ):
         _draw(axes, quantity, curve)
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:], dpi=130)
+    save_plot(figure, path)
 
 
 def _draw(axes: Axes, quantity: str, curve: dict[int, Rate]) -> None:
@@ -51,6 +50,4 @@ def _draw(axes: Axes, quantity: str, curve: dict[int, Rate]) -> None:
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter(EngFormatter())
     axes.minorticks_off()
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)

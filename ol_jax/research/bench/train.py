@@ -62,9 +62,8 @@ def bench_train(
     rates, skipped = parted({"ol_jax": ours, "sequential PyTorch": try_torch(sequential, torch)})
     replayed = settings.updates * settings.batch / ours.size
     flops = ours.median * training_flops(TABLE_1[net], settings.samples, replayed)
-    peak = peak_flops_per_s(settings.precision) * (
-        1 if on_cpu() else devices
-    )  # CPU devices share their cores.
+    # CPU devices share their cores.
+    peak = peak_flops_per_s(settings.precision) * (1 if on_cpu() else devices)
     return TrainSpeed(
         net=net,
         precision=settings.precision,

@@ -138,7 +138,7 @@ class Problem:
         return (
             f"{self.name} is reduced to {100 * self.share:g}% of the effort. `paper` plays {self.episodes:,} "
             f"episodes, with {cuts}. `tuned` has one learner and no planner. It and the baselines' networks "
-            f"make {effort.updates:.0%} of their updates. Baselines get at count {effort.rows:,} rows, "
+            f"make {effort.updates:.0%} of their updates. Baselines get at most {effort.rows:,} rows, "
             f"{effort.trees} rounds of boosting and {effort.trade_offs:.0%} of their trade-offs, or three. "
             f"{len(self.dataset.test):,} of {len(self.whole.test):,} test rows are scored, "
             f"at {len(self.limits)} costs."

@@ -14,7 +14,7 @@ from ol_jax.files import PARTIAL, remove, replacing
 from ol_jax.inference.user_code import NO_CODE, UserCode
 from ol_jax.io.costs import read_prices
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
-from ol_jax.research.sweep.grid import Grid, Point
+from ol_jax.research.sweep.grid import Grid, GridPoint
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
 from ol_jax.training.balancing import with_ratio
@@ -23,7 +23,7 @@ from ol_jax.training.resolve import resolve, shape_of
 
 
 class Job(NamedTuple):
-    point: Point
+    point: GridPoint
     run: RunFolder
     dataset: Dataset
     settings: OpportunisticSettings
@@ -46,9 +46,7 @@ class SweepFolder:
                 f"{self.path} already holds a sweep. Go on with --resume, replace it with --overwrite, "
                 "or choose another folder with --out."
             )
-        others = (
-            entry for entry in self.path.glob("*") if entry.name != runs.LOCK and entry.suffix != PARTIAL
-        )
+        others = (own for own in self.path.glob("*") if own.name != runs.LOCK and own.suffix != PARTIAL)
         if self.path.is_file() or (not self.holds_sweep and any(others)):
             raise InputError(
                 f"{self.path} is not empty, and is not a sweep. Choose another folder with --out."

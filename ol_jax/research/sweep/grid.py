@@ -1,6 +1,7 @@
 """What a sweep varies, and the runs that this makes."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -16,9 +17,10 @@ from ol_jax.training.resolve import parse_assignments
 
 FORMAT = 1
 MAX_RUNS = 10_000
+CONFIG_FIELDS = {"costs": Path, "recipe": str}
 
 
-class Point(NamedTuple):
+class GridPoint(NamedTuple):
     """One run of a sweep."""
 
     name: str
@@ -29,12 +31,21 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """The contents of a sweep's `sweep.json`."""
+    """What a sweep varies: the contents of its `sweep.json`.
+
+    Args:
+        base: what all runs share.
+        seeds: each variant is trained once with each.
+        vary: settings, `recipe` or `costs`, each with its values. The first of each make the reference.
+
+    Examples:
+        >>> [point.name for point in Grid(Config("digits"), [0], {"budget": [4, 8]}).points()]
+        ['v0-seed0', 'v1-seed0']
+    """
 
     base: Config
     seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
     vary: dict[str, list[Any]] = field(default_factory=dict)
-    """Settings, `recipe` or `costs`, each with its values. The first values together are the reference."""
     format: int = FORMAT
 
     def __post_init__(self) -> None:
@@ -46,32 +57,25 @@ class Grid:
             raise InputError("A sweep cannot vary functions of your own. Run one for each, named with --set.")
         if "costs" in self.vary and self.base.pruning.select:
             raise InputError("A selection depends on the prices, so they cannot vary. Run a sweep for each.")
-        count = 1
         for key, values in (self.vary | {"seeds": self.seeds}).items():
             if not values or len({json.dumps(value) for value in values}) < len(values):
                 raise InputError(f"The values of {key} are {values}. Give at least one, and each only once.")
-            count *= len(values)
-        if count > MAX_RUNS:
+        if (count := len(self.seeds) * math.prod(map(len, self.vary.values()))) > MAX_RUNS:
             raise InputError(f"That makes {count:,} runs, and the limit is {MAX_RUNS:,}. Vary less.")
 
-    def points(self) -> Iterator[Point]:
+    def points(self) -> Iterator[GridPoint]:
         for number, values in enumerate(product(*self.vary.values())):
             variant = dict(zip(self.vary, values, strict=True))
-            settings = {key: value for key, value in variant.items() if key not in ("costs", "recipe")}
-            fields = {
-                key: kind(variant[key]) for key, kind in (("costs", Path), ("recipe", str)) if key in variant
-            }
+            settings = {key: value for key, value in variant.items() if key not in CONFIG_FIELDS}
+            fields = {key: kind(variant[key]) for key, kind in CONFIG_FIELDS.items() if key in variant}
             for seed in self.seeds:
                 config = self.base.overridden(fields, {}, settings | {"seed": seed})
-                yield Point(f"v{number}-seed{seed}", variant, seed, config)
+                yield GridPoint(f"v{number}-seed{seed}", variant, seed, config)
 
     def anchored(self) -> "Grid":
-        files = (
-            {"costs": [str(Path(str(file)).resolve()) for file in self.vary["costs"]]}
-            if "costs" in self.vary
-            else {}
-        )
-        return replace(self, base=self.base.anchored(), vary=self.vary | files)
+        """With absolute paths."""
+        files = [str(Path(str(file)).resolve()) for file in self.vary.get("costs", ())]
+        return replace(self, base=self.base.anchored(), vary=self.vary | ({"costs": files} if files else {}))
 
     def to_json(self) -> bytes:
         return TypeAdapter(Grid).dump_json(self, indent=1)
@@ -81,16 +85,14 @@ def read_grid(path: Path) -> Grid:
     """What `train --config` takes, with `seeds` and `vary` beside its keys; or a sweep's own `sweep.json`."""
     if path.is_dir():
         run = read_config(path)
-        return Grid(
-            replace(run, settings={key: value for key, value in run.settings.items() if key != "seed"})
-        )
+        settings = {key: value for key, value in run.settings.items() if key != "seed"}
+        return Grid(replace(run, settings=settings))
     fields = read_fields(path)
     if isinstance(version := fields.pop("format", FORMAT), int) and version > FORMAT:
         raise InputError(f"{path} has format {version}, from a later ol_jax than this. Upgrade ol_jax.")
-    own = {key: fields.pop(key) for key in ("seeds", "vary") if key in fields}
     try:
-        seeds = TypeAdapter(int | list[Count]).validate_python(own.get("seeds", 3))
-        vary = TypeAdapter(dict[str, list[Any]]).validate_python(own.get("vary", {}))
+        seeds = TypeAdapter(int | list[Count]).validate_python(fields.pop("seeds", 3))
+        vary = TypeAdapter(dict[str, list[Any]]).validate_python(fields.pop("vary", {}))
     except ValidationError:
         raise InputError(
             f"{path}: `seeds` must be a count or a list, and `vary` must give a list for each key."
