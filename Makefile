@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint check-gpu install constraints
+.PHONY: demo test lint docs check-gpu install constraints
 
 demo: .venv/installed
 	$(BIN)/ol-jax train digits --out runs/digits --overwrite
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # Compiles for an H100, with or without one. The CUDA plugin gets an environment of its own.
 check-gpu: .venv-gpu/installed

@@ -131,7 +131,7 @@ class PolicyFlags:
         from ol_jax.data import roles
         from ol_jax.inference.operating import Constraints
         from ol_jax.inference.user_code import with_rule
-        from ol_jax.io.error_costs import read_error_costs
+        from ol_jax.io.costs import read_error_costs
         from ol_jax.io.price_files import read_prices
 
         model = with_rule(run.model(), self.stop)
@@ -146,7 +146,7 @@ class PolicyFlags:
 
 
 def _min_recall(model: "Model", assignment: str) -> tuple[int, float]:
-    from ol_jax.io.error_costs import find_class
+    from ol_jax.io.costs import find_class
 
     model.schema.require_classes("--min-recall")
     classes = model.schema.classes

@@ -53,8 +53,8 @@ def stream(
     """Buy, predict and then learn, row by row. Predictions go to standard output as they are made."""
     from ol_jax.data.schema import TableOptions
     from ol_jax.inference.user_code import user_code
-    from ol_jax.io.feed import read_feed
-    from ol_jax.io.request import Request
+    from ol_jax.io.files import Request
+    from ol_jax.io.formats import read_feed
     from ol_jax.online.stream import opening
     from ol_jax.online.stream.folder import CHECKPOINT, HEADER, StreamFolder
     from ol_jax.online.stream.process import StreamLoop

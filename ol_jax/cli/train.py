@@ -278,8 +278,7 @@ def _watch(jobs: Sequence["Job"], batch: "Batch") -> AbstractContextManager[Call
 
 
 def _report_sweep(folder: "SweepFolder", jobs: list["Job"], budgets: list[float], code: "UserCode") -> None:
-    from ol_jax.research.sweep.plots import plot_summary
-    from ol_jax.research.sweep.results import results, summary, write_table
+    from ol_jax.research.sweep.results import plot_summary, results, summary, write_table
 
     if not any(job.run.finished for job in jobs):
         raise InputError("Every run diverged. Sweep again with a lower --set learning_rate.")

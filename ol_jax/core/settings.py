@@ -1,4 +1,4 @@
-"""The settings that every method has. `docs/settings.md` says what each does.
+"""The settings that every method has. `docs/training.md` says what each does.
 
 Static settings fix shapes or the program. The others are traced: changing them compiles nothing, and a
 batch of them can be vmapped over.

@@ -43,7 +43,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         drop_outliers: the share of the training rows to drop, the strangest by `outlier_method`.
         reward: the name of a built-in reward, or a function of (probs before, probs after, label).
         stop: a function of (state, probs) that says when to stop.
-        settings: any of `docs/settings.md`.
+        settings: any of `docs/training.md`.
         random_state: seeds the training and the choice of validation rows.
 
     Example:

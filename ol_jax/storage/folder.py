@@ -1,4 +1,4 @@
-"""The run folder: JSON and arrays only, so that loading one runs no code. `docs/runs.md` gives the format."""
+"""The run folder: JSON and arrays only, so loading one runs no code. `docs/training.md` gives the format."""
 
 import zipfile
 import zlib

@@ -95,7 +95,7 @@ def test_a_config_file_takes_settings_at_either_level(write):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
     assert {field.name for field in fields(OpportunisticSettings)} <= set(re.findall(r"`(\w+)`", page))
 
 

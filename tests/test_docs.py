@@ -1,0 +1,64 @@
+"""The manual's code, run as it stands."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ol_jax.cli import main
+from tests import probes
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+QUICKLY = [f"--set={key}={json.dumps(value)}" for key, value in (probes.QUICK | {"folds": 1}).items()]
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_tutorial_ends_with_an_exported_model_that_agrees(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in blocks("tutorial.md"):
+        if language == "csv":
+            Path("prices.csv").write_text(code)
+        elif language == "python":
+            exec(blocks("export.md")[0][1] + code if Path("model.onnx").exists() else code, names)
+        else:
+            for _, *arguments in map(shlex.split, code.splitlines()):
+                with pytest.raises(SystemExit, match=r"^0$"):
+                    main(arguments + QUICKLY * (arguments[0] == "train"))
+    case, capped = names["case"], pd.read_csv("capped.csv")
+    assert (names["prediction"], names["cost"]) == (case.prediction, pytest.approx(case.cost))
+    assert capped.cost.max() <= 10 < pd.read_csv("average.csv").cost.max()
+    assert np.mean(capped.prediction.to_numpy() == names["table"].diagnosis[-20:]) > 0.7
+    assert Path("runs/biopsies/report.html").exists()
+
+
+def test_a_value_model_of_30_lines_gets_budgets_a_mean_cost_live_cases_and_evaluation(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    method, use = (code for _, code in blocks("python.md") if "naive_bayes" in code)
+    assert len(method.splitlines()) <= 30
+    assert "ol_jax" not in method
+    exec(method + use, names := {})
+    capped, average, case = names["capped"], names["average"], names["case"]
+    assert capped.cost.max() <= 5 < average.cost.max()
+    assert capped.acquired.map(tuple).nunique() > 1
+    assert average.cost.mean() == pytest.approx(5, abs=1.5)
+    first = capped.iloc[0]
+    assert (case.prediction, case.cost) == (first.prediction, first.cost)
+    assert "|".join(case.acquired) == first.acquired
+    assert names["accuracy"] > 0.85 > names["model"].score(names["X_test"], names["y_test"], budget=0)
+    assert "worst" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_the_pure_core_trains_seeds_side_by_side():
+    exec(blocks("python.md")[-1][1], names := {})
+    losses = names["history"].losses.p
+    assert (losses[:, -1] < losses[:, 0]).all()
+    assert names["purchases"].shape == (4, 269, 5)
+    assert len(np.unique(names["purchases"], axis=0)) == 4
