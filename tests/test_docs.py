@@ -51,7 +51,7 @@ def test_a_value_model_of_30_lines_gets_budgets_a_mean_cost_live_cases_and_evalu
     assert average.cost.mean() == pytest.approx(5, abs=1.5)
     first = capped.iloc[0]
     assert (case.prediction, case.cost) == (first.prediction, first.cost)
-    assert "|".join(case.acquired) == first.acquired
+    assert case.acquired == first.acquired
     assert names["accuracy"] > 0.85 > names["model"].score(names["X_test"], names["y_test"], budget=0)
     assert "worst" in Path("report.html").read_text(encoding="utf-8")
 

@@ -131,8 +131,7 @@ class PolicyFlags:
         from ol_jax.data import roles
         from ol_jax.inference.operating import Constraints
         from ol_jax.inference.user_code import with_rule
-        from ol_jax.io.costs import read_error_costs
-        from ol_jax.io.price_files import read_prices
+        from ol_jax.io.costs import read_error_costs, read_prices
 
         model = with_rule(run.model(), self.stop)
         schema = model.schema

@@ -11,7 +11,8 @@ from ol_jax.core.ranges import COVERAGE
 from ol_jax.core.settings import Balance
 from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
-from ol_jax.estimators.serving import OWN, Limit
+from ol_jax.estimators.serving import OWN, Limit, Recalls
+from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.user_code import Named
 from ol_jax.io.frames import Costs
 from ol_jax.training.methods import Method
@@ -84,9 +85,10 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         mean_cost: Limit = OWN,
         width: Limit = OWN,
         costs: Costs = None,
+        **for_classes: Any,
     ) -> Any:
         """Each row is predicted from the cells that it buys. With `return_std`, a pair: also the spreads."""
-        trace = self._run(self._point(budget, mean_cost, None, width, None, None, costs), X, ids)
+        trace = self._run(self._own_point(budget, mean_cost, width, costs, **for_classes), X, ids)
         value, spread, _, _ = self.model_.forecast(trace.probs)
         return (value, spread) if return_std else value
 
@@ -100,11 +102,12 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         mean_cost: Limit = OWN,
         width: Limit = OWN,
         costs: Costs = None,
+        **for_classes: Any,
     ) -> np.ndarray:
         """A low and a high value for each row."""
         if not 0 < coverage < 1:
             raise InputError(f"No interval covers a share of {coverage}. Give a number between 0 and 1.")
-        trace = self._run(self._point(budget, mean_cost, None, width, None, None, costs), X, ids)
+        trace = self._run(self._own_point(budget, mean_cost, width, costs, **for_classes), X, ids)
         _, _, low, high = self.model_.forecast(trace.probs, coverage)
         return np.stack([low, high], axis=1)
 
@@ -119,7 +122,23 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         mean_cost: Limit = OWN,
         width: Limit = OWN,
         costs: Costs = None,
+        **for_classes: Any,
     ) -> float:
         """The R² of `predict`."""
-        predictions = self.predict(X, ids=ids, budget=budget, mean_cost=mean_cost, width=width, costs=costs)
+        predictions = self.predict(
+            X, ids=ids, budget=budget, mean_cost=mean_cost, width=width, costs=costs, **for_classes
+        )
         return float(r2_score(y, predictions, sample_weight=sample_weight))
+
+    def _own_point(
+        self,
+        budget: Limit,
+        mean_cost: Limit,
+        width: Limit,
+        costs: Costs,
+        confidence: Limit = None,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+    ) -> OperatingPoint:
+        """The classifier's limits may be None, as in code that serves both. Anything else is refused."""
+        return self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs)

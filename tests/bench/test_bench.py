@@ -76,7 +76,7 @@ def test_scaling_is_plotted(bench, tmp_path, monkeypatch):
         ("scaling --envs 4,0", "whole numbers above 0"),
         ("scaling --seeds many", "whole numbers above 0"),
         ("scaling --devices 1,999", "--devices 999 cannot be had"),
-        ("scaling --plot scaling.txt", "Name a .png"),
+        ("scaling --plot scaling.txt", "names no format"),
         ("scaling --plot nowhere/scaling.png", "folder that exists"),
     ],
 )

@@ -73,14 +73,15 @@ def test_a_killed_pipe_resumes_from_a_replay_or_from_an_overlap(ol_jax, unbroken
     [
         ("_apply", 5, 0),
         ("_apply", 5, 99),
-        ("_line", 333, 0),
-        ("_line", 333, 99),
+        ("csv_lines", 4, 0),
+        ("csv_lines", 4, 99),
         ("checkpoint", 7, 0),
         ("checkpoint", 1, 99),
     ],
 )
 def test_a_crash_at_any_step_loses_and_repeats_nothing(ol_jax, unbroken, monkeypatch, step, call, every):
-    real, calls = getattr(StreamFolder, step), iter(range(call))
+    owner = StreamFolder if hasattr(StreamFolder, step) else sys.modules[StreamFolder.__module__]
+    real, calls = getattr(owner, step), iter(range(call))
 
     def crashing(*arguments):
         if next(calls, None) is None:
@@ -88,7 +89,7 @@ def test_a_crash_at_any_step_loses_and_repeats_nothing(ol_jax, unbroken, monkeyp
         return real(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(StreamFolder, step, crashing)
+        patch.setattr(owner, step, crashing)
         with pytest.raises(RuntimeError):
             ol_jax(LINES, f"{FLAGS} --checkpoint-every {every}")
     with next(Path("run").glob("journal-*")).open("a") as journal:

@@ -1,5 +1,7 @@
 """On heart, every way of running one trained model buys the same features."""
 
+import inspect
+
 import pandas as pd
 import pytest
 
@@ -52,7 +54,7 @@ def test_predict_a_case_acquire_and_onnx_agree(heart, driver, limits):
 
     acquired = model.acquire(values, lambda name, ids: [values[id][name] for id in ids], **limits)
     pd.testing.assert_frame_equal(acquired, predicted, atol=1e-5)
-    onnx = driver(model._point(limits))
+    onnx = driver(model._point(*(limits.get(key) for key in inspect.signature(model._point).parameters)))
     for id, expected in predicted.iterrows():
         case, asked = model.start(id=id, **limits), []
         while (name := case.next()) is not None:
@@ -62,6 +64,6 @@ def test_predict_a_case_acquire_and_onnx_agree(heart, driver, limits):
         ].tolist()
         label, _, cost = onnx["run"](
             lambda name: asked.append(name) or values[id][name],  # noqa: B023
-            min_gain_per_cost=onnx["least_worth"](id),
+            least_worth=onnx["least_worth"](id),
         )
         assert (asked, label, cost) == (case.acquired, str(case.prediction), pytest.approx(case.cost))

@@ -51,7 +51,7 @@ def assert_agrees(names, point, rows, **limits):
         label, certainty, cost = names["run"](
             lambda name: asked.append(name) or values[name],  # noqa: B023
             empty if model.settings.gaps == "unavailable" else (),
-            **{"min_gain_per_cost": names["least_worth"](id)} | limits,
+            **{"least_worth": names["least_worth"](id)} | limits,
         )
         assert asked == free + model.acquired(trace.purchases[row])
         assert label == model.schema.classes[trace.prediction[row]]
@@ -70,7 +70,7 @@ def assert_agrees_under_each_rule(driver, model, data, budget, mean_cost):
         limits = {
             "budget": model.prices.budget(constraints.budget),
             "confidence": constraints.confidence,
-            "min_gain_per_cost": 0,
+            "least_worth": 0,
         }
         traces.append(assert_agrees(names, OperatingPoint(model, constraints), data.test, **limits))
     for trace in traces:
