@@ -21,7 +21,7 @@ def enough(state, probs):
 @pytest.fixture(scope="module")
 def heart(data_dir, tmp_path_factory):
     data, run = load_dataset("heart", data_dir=data_dir), RunFolder(tmp_path_factory.mktemp("heart"))
-    runs.save(run, fit(data, probes.quick(data, rounds=10)), data)
+    runs.save(run, fit(data, probes.quick(data, rounds=10)), data, "tuned")
     return run.path, Rows.concatenate([data.validation, data.test])
 
 
