@@ -40,7 +40,7 @@ Unusual = Annotated[bool, switch("--unusual", "Flag samples that are unlike the 
 Json = Annotated[bool, switch("--json", "Print JSON in place of a table.")]
 Plot = Annotated[Path | None, flag("Draw it as PNG, PDF or SVG.", "FILE")]
 Output = Annotated[Path | None, flag("Default: standard output.", "FILE")]
-Recipe = Annotated[Literal["tuned", "paper"] | None, flag("Default: tuned.")]
+Recipe = Annotated[Literal["tuned", "paper"] | None, flag("Train the networks P and Q by this recipe.")]
 Set = Annotated[list[str] | None, flag("Override a setting.", "KEY=VALUE", "--set")]
 CheckpointEvery = Annotated[float, flag("Time between checkpoints.", "SECONDS", min=0)]
 Keep = Annotated[int | None, flag("How many to keep. Default: as validation rows advise.", "K", min=1)]

@@ -82,14 +82,24 @@ def _print_classes(limit: str, learned: Curve, sizes: dict[str, int]) -> None:
         return
     rarest = sorted(points[0].pr_auc, key=sizes.__getitem__)[:MAX_CLASSES]
 
-    def cell(point: ClassPoint, name: str) -> str:
+    def hits(point: ClassPoint, name: str) -> str:
         precision = f"{100 * point.precision[name].value:.1f}" if name in point.precision else "-"
         return f"{100 * point.recall[name].value:5.1f} / {precision:>5} / {100 * point.pr_auc[name]:5.1f}"
 
+    def calibration(point: ClassPoint, name: str) -> str:
+        risk = (point.risks or {})[name]
+        slope = "-" if risk.slope is None else f"{risk.slope:.2f}"
+        return f"{100 * risk.predicted:5.1f} / {100 * risk.observed:5.1f} / {slope:>5}"
+
     which = "each class" if len(rarest) == len(sizes) else "the rarest classes"
-    print(f"\nRecall / precision / PR-AUC of {which}:")
-    rows = [[f"{point.limit:.10g}", *(cell(point, name) for name in rarest)] for point in points]
-    print_table([[limit, *(f"{name} ({sizes[name]:,} rows)" for name in rarest)], *rows])
+    tables = {
+        "Recall / precision / PR-AUC": hits,
+        "Mean risk / observed rate / calibration slope": calibration,
+    }
+    for title, cell in tables.items():
+        print(f"\n{title} of {which}:")
+        rows = [[f"{point.limit:.10g}", *(cell(point, name) for name in rarest)] for point in points]
+        print_table([[limit, *(f"{name} ({sizes[name]:,} rows)" for name in rarest)], *rows])
 
 
 def _lead(baseline: Curve) -> str:

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -14,16 +14,18 @@ import typer
 from ol_jax.cli import options
 from ol_jax.cli.console import INTERRUPTED, note, print_table
 from ol_jax.cli.options import device_flag, flag, given, switch
-from ol_jax.cli.progress import watching
+from ol_jax.cli.progress import on_interrupt, watching
 from ol_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from ol_jax.core.settings import Settings
     from ol_jax.data.dataset import Dataset
     from ol_jax.inference.user_code import UserCode
     from ol_jax.methods.opportunistic.settings import OpportunisticSettings
     from ol_jax.research.sweep.folder import Job, SweepFolder
     from ol_jax.storage.folder import RunFolder
     from ol_jax.training.batch import Batch
+    from ol_jax.training.clock import Clock
 
 Data = Annotated[str | None, typer.Argument(metavar="DATA", help="A table, or a named set such as digits.")]
 Balance = Annotated[
@@ -68,13 +70,14 @@ def train(
     pruning_flags: PruningFlags,
     cluster: DeviceFlags,
     data: Data = None,
+    method: Annotated[str | None, flag("auto, mixture or opportunistic. Default: auto.", "NAME")] = None,
     recipe: options.Recipe = None,
     balance: Balance = None,
     gaps: Annotated[Literal["charged", "unavailable"] | None, flag("Whether empty cells sell.")] = None,
     config: Annotated[Path | None, flag("JSON, TOML, or a run to repeat.", "FILE")] = None,
     set_: options.Set = None,
     folds: Annotated[int | None, flag("Validate across K folds. Default: from the data.", "K")] = None,
-    time_limit: Annotated[float | None, flag("Train less, so as to end in time.", "SECONDS", min=0)] = None,
+    time_limit: Annotated[float | None, flag("Train for at most this long.", "SECONDS", min=0)] = None,
     seed: Annotated[int | None, flag("Seeds training. Default: 0.", "N")] = None,
     out: Annotated[Path | None, flag("The run folder. Default: runs/DATA.", "RUN")] = None,
     resume: Annotated[bool, switch("--resume", "Go on from the run's last checkpoint.")] = False,
@@ -85,14 +88,12 @@ def train(
     """Learn what to buy from a table and a price list."""
     began = time.monotonic()
     from ol_jax.inference.user_code import check, require, user_code
+    from ol_jax.methods.opportunistic.settings import OpportunisticSettings
     from ol_jax.storage.folder import RunFolder
-    from ol_jax.training import driver, hosts, runs
-    from ol_jax.training.balancing import ratios_to_try, with_ratio
-    from ol_jax.training.checkpoints import restore
+    from ol_jax.training import hosts, runs
+    from ol_jax.training.clock import Clock
     from ol_jax.training.config import Config, read_config
-    from ol_jax.training.resolve import parse_assignments, resolve, shape_of
-    from ol_jax.training.time_limit import within
-    from ol_jax.training.trainer import Trainer
+    from ol_jax.training.resolve import parse_assignments
 
     if resume and overwrite:
         raise InputError("--resume keeps a run and --overwrite replaces it. Give one of them.")
@@ -106,30 +107,33 @@ def train(
     resuming = hosts.from_leader(lambda: resume and runs.holds_run(run))
     if resuming and not config:
         base = read_config(run.config_file)
-    fields = sources | given(recipe=recipe, pruning=replace(base.pruning, **pruning))
+    if recipe or profile or cluster != DeviceFlags():
+        if method not in (None, "auto", "opportunistic"):
+            raise InputError(
+                f"--recipe, --profile and the flags for devices do not go with --method {method}."
+            )
+        method = "opportunistic"
+    fields = sources | given(method=method, recipe=recipe, pruning=replace(base.pruning, **pruning))
     wanted = base.overridden(fields, table, overrides)
 
     if resuming:
         dataset = wanted.load() if config or table or pruning or sources else run.dataset()
-        settings = resolve(wanted.recipe, shape_of(dataset), wanted.settings)
-        runs.check_unchanged(run, dataset, settings := with_ratio(dataset, settings, code))
     elif resume and wanted.data is None:
         raise InputError(f"{run.path} holds no run to resume. Give its folder with --out, or give DATA.")
     else:
         hosts.from_leader(lambda: runs.check_free(run, overwrite))
         dataset = wanted.load()
-        settings = resolve(wanted.recipe, shape_of(dataset), wanted.settings)
-    require(code, settings.reward, settings.stop)
+    clock = Clock(time_limit, began)
+    settings = wanted.resolved(dataset, time_limit)
+    require(code, getattr(settings, "reward", None), settings.stop)
     check(code, dataset.prices.arrays(), len(dataset.schema.classes))
     _describe(dataset)
-    if time_limit is not None and not resuming:
-        settings = within(time_limit, dataset, settings, began, code, mesh)
-    if tried := ratios_to_try(dataset, settings):
-        note(f"Trying to undersample at ratios of {', '.join(map('{:g}'.format, tried))} to 1.")
-        settings = with_ratio(dataset, settings, code)
-        note(f"The validation rows prefer {settings.ratio:g}.")
+    if isinstance(settings, OpportunisticSettings):
+        settings = _measured(settings, dataset, code, mesh, Clock(None if resuming else time_limit, began))
+    if resuming:
+        runs.check_unchanged(run, dataset, settings)
 
-    def begin() -> tuple["OpportunisticSettings", bool]:
+    def begin() -> tuple["Settings", bool]:
         if resuming:
             runs.resume(run, settings)
         else:
@@ -139,20 +143,70 @@ def train(
 
     with _claimed(run.path):
         settings, finished = hosts.from_leader(begin)
-        if not finished:
-            trainer = Trainer(dataset, settings, code, mesh)
-            if resuming:
-                restore(run, trainer)
-            if trainer.rounds_done:
-                note(f"Resuming after round {trainer.rounds_done}.")
-            with watching(trainer) as go_on:
-                finished = driver.train(trainer, [run], go_on, checkpoint_every, profile)
-        if not finished:
-            command = f"ol-jax train --out {run.path} --resume"
-            note(f"Stopped after round {trainer.rounds_done}. Go on with `{command}`.")
-            raise typer.Exit(INTERRUPTED)
+        if not finished and isinstance(settings, OpportunisticSettings):
+            _take_rounds(run, dataset, settings, code, mesh, checkpoint_every, profile)
+        elif not finished:
+            _fit_whole(run, dataset, settings, clock)
         if hosts.is_leader():
             _report(run, dataset)
+
+
+def _measured(
+    settings: "OpportunisticSettings", dataset: "Dataset", code: "UserCode", mesh: Any, clock: "Clock"
+) -> "OpportunisticSettings":
+    """With what only a trial can settle: the rounds that fit in the time, and the ratio of undersampling."""
+    from ol_jax.training.balancing import ratios_to_try, with_ratio
+    from ol_jax.training.time_limit import within
+
+    if clock.limit is not None:
+        settings = within(clock.limit, dataset, settings, clock.began, code, mesh)
+    if tried := ratios_to_try(dataset, settings):
+        note(f"Trying to undersample at ratios of {', '.join(map('{:g}'.format, tried))} to 1.")
+        settings = with_ratio(dataset, settings, code)
+        note(f"The validation rows prefer {settings.ratio:g}.")
+    return settings
+
+
+def _take_rounds(
+    run: "RunFolder",
+    dataset: "Dataset",
+    settings: "OpportunisticSettings",
+    code: "UserCode",
+    mesh: Any,
+    checkpoint_every: float,
+    profile: bool,
+) -> None:
+    from ol_jax.training import driver
+    from ol_jax.training.checkpoints import restore
+    from ol_jax.training.trainer import Trainer
+
+    restore(run, trainer := Trainer(dataset, settings, code, mesh))
+    if trainer.rounds_done:
+        note(f"Resuming after round {trainer.rounds_done}.")
+    with watching(trainer) as go_on:
+        finished = driver.train(trainer, [run], go_on, checkpoint_every, profile)
+    if not finished:
+        command = f"ol-jax train --out {run.path} --resume"
+        note(f"Stopped after round {trainer.rounds_done}. Go on with `{command}`.")
+        raise typer.Exit(INTERRUPTED)
+
+
+def _fit_whole(run: "RunFolder", dataset: "Dataset", settings: "Settings", clock: "Clock") -> None:
+    from ol_jax.training import runs
+    from ol_jax.training.logs import TrainingLog, Watcher
+    from ol_jax.training.methods import fit_whole
+
+    def stop() -> None:
+        raise KeyboardInterrupt
+
+    try:
+        with on_interrupt(stop), closing(TrainingLog(run, 0)) as log:
+            model = fit_whole(dataset, settings, clock, Watcher(note, log.add))
+    except KeyboardInterrupt:
+        note(f"Stopped. `ol-jax train --out {run.path} --resume` begins this fit again.")
+        raise typer.Exit(INTERRUPTED) from None
+    runs.record(run, model.settings)
+    run.write_model(model)
 
 
 @contextmanager

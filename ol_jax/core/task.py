@@ -68,7 +68,11 @@ class Regression:
     def is_labelled(self, label: Int[Array, ""]) -> Bool[Array, ""]:
         return label != NO_LABEL
 
-    def _logits(self, outputs: Outputs) -> Outputs:
+    @property
+    def readout(self) -> Float[np.ndarray, "outputs outputs"]:
         apart = np.subtract.outer(*[np.linspace(0, 1, self.outputs)] * 2)
         bumps = sum(height * np.exp(-((apart / reach) ** 2) / 2) for height, reach in BUMPS)
-        return jnp.asarray(bumps / np.sqrt(self.outputs), jnp.float32) @ outputs
+        return np.asarray(bumps / np.sqrt(self.outputs), np.float32)
+
+    def _logits(self, outputs: Outputs) -> Outputs:
+        return jnp.asarray(self.readout) @ outputs

@@ -15,12 +15,14 @@ GainUnit = Literal["nats", "per_cost", "other"]
 class ValueModel(Protocol):
     """What a method learns. It is a pytree of arrays, and its functions are written for one sample.
 
-    Policies, stopping, calibration, live cases, evaluation and export need nothing else. Two more members
+    Policies, stopping, calibration, live cases, evaluation and export need nothing else. Three more members
     are optional:
 
     - `gain_unit`: "nats" if a gain is a fall in the entropy of `probs`, which lets the policy weigh it
       against the cost of errors; "per_cost" if it is already divided by the price.
     - `output(state)`: both results as an `Output`, where one pass gives them sooner than two.
+    - `reads_budget`: true if its gains depend on the budget. Otherwise, at one price for everything, a curve
+      over many budgets is read from one run.
 
     Example:
         >>> class Prior(NamedTuple):

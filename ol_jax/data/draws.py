@@ -55,11 +55,11 @@ class StoredDraws:
 
     def __call__(self, round: int, count: int) -> Batch:
         coming = self._coming.get((round, count))
-        batch = coming.result() if coming else self._read(round, count)
-        self._coming = {(round + 1, count): _reader.submit(self._read, round + 1, count)}
+        batch = coming.result() if coming else self.read(round, count)
+        self._coming = {(round + 1, count): _reader.submit(self.read, round + 1, count)}
         return batch
 
-    def _read(self, round: int, count: int) -> Batch:
+    def read(self, round: int, count: int) -> Batch:
         kinds, sizes = self._kinds(round, count), self._store.sizes
         places = np.random.default_rng([*self._seed, round, 1]).integers(sizes[kinds])
         return self._store.read(kinds, places), np.where(kinds < len(sizes) - 1, kinds, NO_LABEL).astype(

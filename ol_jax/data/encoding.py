@@ -147,11 +147,17 @@ def _edges(values: Column, bins: int) -> Column:
 
 def _steps(values: Column, labels: Int[np.ndarray, " rows"], weights: Column, cuts: int) -> Iterator[Input]:
     """A network is slow to learn a sharp threshold, such as a lab's limit, that a tree finds at once."""
+    for sides in label_cuts(values, labels, weights, cuts):
+        yield from _ramps(values, sides)
+
+
+def label_cuts(values: Column, labels: Int[np.ndarray, " rows"], weights: Column, cuts: int) -> list[Column]:
+    """The two values on either side of each cut that a tree makes, of at most `cuts`, to part the classes."""
     from sklearn.tree import DecisionTreeClassifier
 
     used = np.flatnonzero(labels != NO_LABEL)[:: len(values) // CUT_ROWS + 1]
     if not len(used):
-        return
+        return []
     distinct, ranks = np.unique(values[used], return_inverse=True)
     effective_rows = weights[used].sum() ** 2 / np.sum(weights[used] ** 2)
     least = CUT_BITS / effective_rows
@@ -159,8 +165,7 @@ def _steps(values: Column, labels: Int[np.ndarray, " rows"], weights: Column, cu
         criterion="entropy", max_leaf_nodes=cuts + 1, min_impurity_decrease=least, random_state=0
     )
     nodes = tree.fit(ranks[:, None], labels[used], weights[used]).tree_
-    for rank in np.sort(nodes.threshold[nodes.feature == 0]).astype(int):
-        yield from _ramps(values, distinct[rank : rank + 2])
+    return [distinct[rank : rank + 2] for rank in np.sort(nodes.threshold[nodes.feature == 0]).astype(int)]
 
 
 def _slope(span: float) -> float:

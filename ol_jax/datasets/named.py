@@ -16,6 +16,7 @@ from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
 from ol_jax.datasets import nhanes, tfds
 from ol_jax.datasets.source import Source, cache_folder, find, locate
+from ol_jax.datasets.synthetic import SYNTHETIC_SETS
 from ol_jax.errors import InputError
 from ol_jax.io.files import read_bytes, read_text
 from ol_jax.io.formats import open_table, read_table
@@ -161,6 +162,7 @@ NAMED_SETS: dict[str, Callable[[Path | None], Source]] = {
     "ltrc": ltrc,
     "ltrc-stand-in": ltrc_stand_in,
     "mq2008": mq2008,
+    **SYNTHETIC_SETS,
 }
 
 

@@ -28,6 +28,7 @@ from ol_jax.io.frames import Costs, as_prices
 from ol_jax.online.acquire import Bought, Fetch, Fetcher, acquire
 from ol_jax.online.case import Case
 from ol_jax.online.stream.process import StreamLoop
+from ol_jax.training.clock import Clock
 from ol_jax.training.methods import Method, fit
 from ol_jax.training.pruning import Pruning, prune
 
@@ -40,6 +41,7 @@ class BaseOpportunistic(TableEstimator):
 
     costs: Costs
     method: Method = "auto"
+    time_limit: float | None = None
     recipe: str
     balance: Balance | None
     gaps: str | None
@@ -69,6 +71,7 @@ class BaseOpportunistic(TableEstimator):
         Returns:
             This estimator.
         """
+        clock = Clock.start(self.time_limit)
         table, overrides, code = self._first_table(X), self._overrides(), self._code()
         options = inputs.table_options(table, y, self.categorical, is_regressor(self))
         dataset, classes = inputs.dataset_of(
@@ -78,7 +81,7 @@ class BaseOpportunistic(TableEstimator):
         dataset = prune(
             dataset, Pruning(**{field.name: getattr(self, field.name) for field in fields(Pruning)})
         )
-        model = fit(dataset, self.method, self.recipe, overrides, code, grouped=groups is not None)
+        model = fit(dataset, self.method, self.recipe, overrides, code, groups is not None, clock)
         self._adopt(replace(model, rule=code.stop), dataset, classes)
         return self
 

@@ -33,8 +33,10 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         mean_cost: what to spend on average.
         confidence: stop once the prediction is this probable. One fit serves every value of these three,
             and each method takes them too.
-        method: "auto", "opportunistic", or a function of (key, data, settings) that gives a `ValueModel`.
-        recipe: "tuned" or "paper".
+        method: "auto", "mixture", "opportunistic", or a function of (key, data, settings) that gives a
+            `ValueModel`.
+        time_limit: the seconds that `fit` may take. More than a minute buys more than the usual effort.
+        recipe: of the method "opportunistic": "tuned" or "paper".
         balance: "weights", "undersample" or "smote" aim for balanced accuracy.
         gaps: whether an empty cell is "charged" like any other, or "unavailable".
         categorical: columns of numbers that are codes, by name or position. Text needs no mention.
@@ -61,6 +63,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         mean_cost: float | None = None,
         confidence: float | None = None,
         method: Method = "auto",
+        time_limit: float | None = None,
         recipe: Literal["tuned", "paper"] = "tuned",
         balance: Balance | None = None,
         gaps: Literal["charged", "unavailable"] | None = None,
@@ -80,6 +83,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         self.mean_cost = mean_cost
         self.confidence = confidence
         self.method = method
+        self.time_limit = time_limit
         self.recipe = recipe
         self.balance = balance
         self.gaps = gaps
@@ -109,7 +113,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
             )
             threshold = self._served.threshold(Constraints(self.budget, mean_cost=self.mean_cost))
             terms = replace(terms, recency=False, mean_cost=self.mean_cost)
-            self._process = StreamLoop.begin(terms, model, self._code(), threshold)
+            self._process = StreamLoop.begin(terms, model, self._served.rows, self._code(), threshold)
         assert self._process is not None
         names = self._process.terms.classes
         labels = [None if label == NO_LABEL else names[label] for label in inputs.read_labels(column, names)]

@@ -42,6 +42,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         mean_cost: float | None = None,
         width: float | None = None,
         method: Method = "auto",
+        time_limit: float | None = None,
         recipe: Literal["tuned", "paper"] = "tuned",
         balance: Balance | None = None,
         gaps: Literal["charged", "unavailable"] | None = None,
@@ -61,6 +62,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         self.mean_cost = mean_cost
         self.width = width
         self.method = method
+        self.time_limit = time_limit
         self.recipe = recipe
         self.balance = balance
         self.gaps = gaps

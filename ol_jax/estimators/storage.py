@@ -16,11 +16,13 @@ from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import user_code
 from ol_jax.io.frames import LabelKind, kind_of_text, label_kind, typed_label
+from ol_jax.methods.registry import method_of
 from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
 from ol_jax.storage.folder import PARTS, RunFolder
 from ol_jax.storage.packing import pack, unpack
 from ol_jax.training import runs
 from ol_jax.training.config import read_config
+from ol_jax.training.methods import default_settings
 from ol_jax.training.pruning import Pruning
 from ol_jax.training.resolve import resolve, shape_of
 
@@ -80,15 +82,19 @@ def read(path: Path) -> tuple[Model, Dataset | None, EstimatorInfo]:
     recipe = info.parameters.get("recipe") or (
         read_config(run.path).recipe if run.config_file.exists() else "tuned"
     )
-    found = {"recipe": recipe, "settings": _overrides(model, dataset, recipe) or None}
+    method = method_of(model.settings)
+    found = {"method": method, "recipe": recipe, "settings": _overrides(model, dataset, recipe) or None}
     return model, dataset, replace(info, parameters=info.parameters | found)
 
 
 def _overrides(model: Model, dataset: Dataset | None, recipe: str) -> dict[str, Any]:
-    """The settings that the recipe would not choose, less those that are parameters or name code."""
-    stored = asdict(model.settings)
-    usual = asdict(resolve(recipe, shape_of(dataset), {"kernel": stored["kernel"]})) if dataset else {}
-    hidden = {"seed", "balance", "gaps", "stop", *(["reward", "trials"] if ":" in stored["reward"] else [])}
+    """The settings that the method would not choose, less those that are parameters or name code."""
+    stored, usual, method = asdict(model.settings), {}, method_of(model.settings)
+    if method != "opportunistic":
+        usual = asdict(default_settings(method, {}))
+    elif dataset:
+        usual = asdict(resolve(recipe, shape_of(dataset), {"kernel": stored["kernel"]}))
+    hidden = {"seed", "balance", "gaps", "stop", *(["reward", "trials"] * (":" in stored.get("reward", "")))}
     return {key: value for key, value in stored.items() if key not in hidden and value != usual.get(key)}
 
 

@@ -102,7 +102,12 @@ class Stream:
         terms = StreamConfig(
             prices, options, budget, confidence, names, recipe, given, memory, warm_up, frozen, recency
         )
-        self._process = StreamLoop.begin(replace(terms, mean_cost=mean_cost), start, code, threshold)
+        terms = replace(terms, mean_cost=mean_cost)
+        self._process = (
+            StreamLoop(terms, code=code)
+            if model is None
+            else StreamLoop.begin(terms, start, model._served.rows, code, threshold)
+        )
         self._columns = terms.names if model is None else model._columns
         self._kind: LabelKind | None = label_kind(classes) if names else None
 
@@ -153,7 +158,7 @@ class Stream:
 
     @property
     def model(self) -> OpportunisticClassifier:
-        """The networks as they stand, as an estimator to predict with, save or export."""
+        """The model as it stands, as an estimator to predict with, save or export."""
         terms = self._process.terms
         parameters = {
             key: value for key in OpportunisticClassifier.LIMITS if (value := getattr(terms, key)) is not None

@@ -11,7 +11,7 @@ from ol_jax.core.ranges import COVERAGE, interval
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation import metrics
-from ol_jax.evaluation.metrics import METRICS, Bin, Estimate, Labels, mean_of
+from ol_jax.evaluation.metrics import METRICS, Bin, Estimate, Labels, Risk, mean_of
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 
@@ -43,6 +43,8 @@ class ClassPoint:
     learned_lead: Estimate | None = None
     """For a baseline: the learned policy's lead in the cost of errors if priced, or else in the headline."""
     ndcg: Estimate | None = None
+    risks: dict[str, Risk] | None = None
+    """For the learned policy: each class's calibration."""
 
     def headline(self, balanced: bool) -> Estimate:
         return self.ndcg or (self.balanced_accuracy if balanced else self.accuracy)

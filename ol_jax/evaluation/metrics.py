@@ -15,7 +15,7 @@ Labels = Int[np.ndarray, " rows"]
 
 Z = 1.959964
 CALIBRATION_BINS = 10
-MAX_PR_AUCS = 20
+MAX_RAREST = 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,16 @@ class Bin:
     rows: int
     certainty: float
     accuracy: float
+
+
+@dataclass(frozen=True)
+class Risk:
+    """Whether one class's probabilities can be read as risks."""
+
+    predicted: float
+    observed: float
+    slope: float | None
+    """Of the outcome's log odds on the predicted ones (Cox, 1958). Below 1, predictions are too extreme."""
 
 
 def proportion(hits: Bool[np.ndarray, " rows"]) -> Estimate:
@@ -103,9 +113,33 @@ def pr_aucs(trace: Trace, labels: Labels, classes: Sequence[str]) -> dict[str, f
     """Each class's average precision against the rest; of many classes, only the rarest ones'."""
     from sklearn.metrics import average_precision_score
 
+    return {
+        classes[at]: float(average_precision_score(labels == at, trace.probs[:, at]))
+        for at in _rarest(labels)
+    }
+
+
+def risks(trace: Trace, labels: Labels, classes: Sequence[str]) -> dict[str, Risk]:
+    """Of many classes, only the rarest ones'."""
+    return {classes[at]: risk(trace.probs[:, at].astype(np.float64), labels == at) for at in _rarest(labels)}
+
+
+def risk(probs: Float[np.ndarray, " rows"], outcomes: Bool[np.ndarray, " rows"]) -> Risk:
+    """There is no slope unless the probabilities of rows with and without the outcome overlap."""
+    from scipy.special import logit
+    from sklearn.linear_model import LogisticRegression
+
+    odds, slope = logit(probs.clip(1e-6, 1 - 1e-6)), None
+    with_it, without = odds[outcomes], odds[~outcomes]
+    if with_it.min(initial=np.inf) < without.max(initial=-np.inf) and without.min() < with_it.max():
+        fitted = LogisticRegression(C=1e4, solver="newton-cholesky").fit(odds[:, None], outcomes)
+        slope = float(fitted.coef_[0, 0])
+    return Risk(float(probs.mean()), float(outcomes.mean()), slope)
+
+
+def _rarest(labels: Labels) -> Labels:
     present, sizes = np.unique(labels, return_counts=True)
-    rarest = np.sort(present[np.argsort(sizes, kind="stable")[:MAX_PR_AUCS]])
-    return {classes[at]: float(average_precision_score(labels == at, trace.probs[:, at])) for at in rarest}
+    return np.sort(present[np.argsort(sizes, kind="stable")[:MAX_RAREST]])
 
 
 def auroc(trace: Trace, labels: Labels) -> float | None:

@@ -13,9 +13,9 @@ from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.evaluation import curves
 from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces, run_budgets
-from ol_jax.evaluation.baselines.suite import Baseline, random_order
+from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, Baseline, best_orders, random_order
 from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
-from ol_jax.evaluation.metrics import Estimate, mean_of, paired_lead
+from ol_jax.evaluation.metrics import Estimate, mean_of, paired_lead, risks
 from ol_jax.evaluation.ranking import Ndcg
 from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.model import Model
@@ -100,6 +100,12 @@ class Study:
         by_budget = run_budgets(own.model, own.rows, own.budgets, own.confidence, priorities)
         return replace(self, traces={**self.traces, policy: Traces(by_budget, [])})
 
+    def with_fixed_order(self) -> Self:
+        """With the best fixed order under each budget, unless that is here already."""
+        if (title := DEFAULT_BASELINES["fixed"].title) in self.traces:
+            return self
+        return replace(self, traces={**self.traces, title: Traces(best_orders(self.comparison), [])})
+
 
 def run_study(
     model: Model,
@@ -111,7 +117,9 @@ def run_study(
     ndcg_at: int | None = None,
     constraints: Constraints | None = None,
 ) -> Study:
-    """Run `model` on `rows`, beside a random order and any `baselines`. Every choice is made on `dataset`.
+    """Run `model` on `rows`, beside a random order, and `baselines` or else the best fixed order.
+
+    Every choice is made on `dataset`.
 
     Args:
         budgets: each is a point of a curve. With no limits at all, round amounts up to the full price.
@@ -143,7 +151,8 @@ def run_study(
 
     comparison = Comparison(model, dataset, rows, budgets, mean_costs, ndcg_at, confidence=confidence)
     traces = {LEARNED: learned_traces(comparison)} | {each.title: each.run(comparison) for each in baselines}
-    return Study(comparison, traces, chosen).with_order("random order", random_order(model, rows))
+    study = Study(comparison, traces, chosen).with_order("random order", random_order(model, rows))
+    return study if baselines else study.with_fixed_order()
 
 
 def learned_traces(comparison: Comparison) -> Traces:
@@ -186,7 +195,11 @@ def _curves(
         point = curves.scored(limit, trace, rows, model)
         if ndcg and isinstance(point, ClassPoint):
             point = replace(point, ndcg=mean_of(ndcg(trace.probs)))
-        return point if policy == LEARNED else replace(point, learned_lead=lead(learned, trace))
+        if policy != LEARNED:
+            return replace(point, learned_lead=lead(learned, trace))
+        if isinstance(point, ClassPoint):
+            point = replace(point, risks=risks(trace, rows.labels, model.schema.classes))
+        return point
 
     return tuple(
         curves.curve(

@@ -10,7 +10,7 @@ from jaxtyping import Float, Shaped
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model
-from ol_jax.inference.trace import Trace
+from ol_jax.inference.trace import Purchases, Trace
 
 OCTAVES = (-24.0, 12.0)
 """The range searched, in powers of two of the dearest error's cost."""
@@ -68,13 +68,7 @@ class CostCurve:
         return math.inf if octave >= OCTAVES[1] else 2**octave * float(self.model.error_costs.max())
 
     def run(self, octave: float) -> Trace:
-        min_gain_per_cost = self.min_gain_per_cost(octave)
-        return self.model.run(
-            self.rows.cells,
-            budget=self._budget,
-            confidence=self._confidence,
-            min_gain_per_cost=min_gain_per_cost,
-        )
+        return self.model.trace(self.rows.cells, self._buy(octave))
 
     def threshold(self, mean_cost: float) -> Threshold:
         """The threshold under which these rows cost `mean_cost` on average, or all that they can."""
@@ -104,9 +98,12 @@ class CostCurve:
             (mean_cost - below) / (above - below),
         )
 
+    def _buy(self, octave: float) -> Purchases:
+        return self.model.buy(self.rows.cells, self._budget, self._confidence, self.min_gain_per_cost(octave))
+
     def _cost(self, octave: float) -> float:
         if octave not in self._costs:
-            self._costs[octave] = float(self.run(octave).cost.mean())
+            self._costs[octave] = float(self.model.prices.money(self._buy(octave).paid.sum(1)).mean())
         return self._costs[octave]
 
 

@@ -28,6 +28,7 @@ from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference import policy
 from ol_jax.inference.policy import PolicyParams
 from ol_jax.inference.trace import Purchases, Trace
+from ol_jax.methods.auto.pooled import Pooled
 from ol_jax.methods.lookahead import Planner
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.ensemble import Ensemble
@@ -115,13 +116,22 @@ class Model:
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
     ) -> Iterator[Trace]:
         """`run` under each budget."""
-        plans = self.planner is not None and priorities is None
+        return (self.trace(cells, bought) for bought in self.buy_budgets(cells, budgets, priorities))
+
+    def buy_budgets(
+        self,
+        cells: Cells,
+        budgets: Sequence[float],
+        priorities: Float[ArrayLike, "#rows actions"] | None = None,
+    ) -> Iterator[Purchases]:
+        """`buy` under each budget."""
+        reads_budget = self.planner is not None or getattr(self.value_model, "reads_budget", False)
+        plans = reads_budget and priorities is None
         if not budgets or not self.prices.is_flat or plans or self.rule or self.settings.overshoot:
-            yield from (self.run(cells, budget=budget, priorities=priorities) for budget in budgets)
-            return
+            return (self.buy(cells, budget, priorities=priorities) for budget in budgets)
         # At one price for everything, a smaller budget makes the same purchases and only stops sooner.
         bought = self.buy(cells, max(budgets), priorities=priorities)
-        yield from (self.trace(cells, bought.within(self.prices.budget(budget))) for budget in budgets)
+        return (bought.within(self.prices.budget(budget)) for budget in budgets)
 
     def trace(self, cells: Cells, bought: Purchases) -> Trace:
         """The predicting half of `run`."""
@@ -207,14 +217,17 @@ class Model:
                 f"The model never learned the value of {listing(unvalued)}, which cost nothing in training. "
                 "Keep the price at 0, or train again."
             )
-        if self.planner:
+        value_model, has_planned = self.value_model, self.planner is not None
+        if isinstance(value_model, Pooled) and (plans := value_model.plans):
+            value_model, has_planned = value_model._replace(plans=None), bool(np.any(plans.chosen))
+        if has_planned:
             warnings.warn(
                 "This model planned ahead for the prices it was trained on. Under new ones it looks only "
                 "one purchase ahead; train again to restore that.",
                 InputWarning,
                 stacklevel=2,
             )
-        return replace(self, prices=prices, planner=None)
+        return replace(self, prices=prices, value_model=value_model, planner=None)
 
     def with_error_costs(self, costs: Float[np.ndarray, "truth prediction"]) -> Self:
         """The same model, predicting and buying so as to lower these costs."""

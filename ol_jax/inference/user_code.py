@@ -74,7 +74,7 @@ def with_rule(model: Model, stop: Named) -> Model:
     return model if code.stop is model.rule else replace(model, rule=code.stop)
 
 
-def require(code: UserCode, reward: str, stop: str | None) -> None:
+def require(code: UserCode, reward: str | None, stop: str | None) -> None:
     """Settings only name code. To train with it, the user must name it too."""
     for key, name, function in (("reward", reward, code.reward), ("stop", stop, code.stop)):
         if name is not None and name not in REWARDS and function is None:

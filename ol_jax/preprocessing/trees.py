@@ -1,6 +1,6 @@
-"""LightGBM on rows of cells, for the baselines and for selection."""
+"""LightGBM on rows of cells, for the default method, the baselines and selection."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -18,12 +18,12 @@ class Examples(NamedTuple):
     weights: Float[np.ndarray, " rows"] | None = None
 
 
-def import_extra(name: str, extras: str) -> Any:
+def import_package(name: str) -> Any:
     try:
         return import_module(name)
-    except (ImportError, OSError):
+    except (ImportError, OSError) as error:
         raise InputError(
-            f"This needs {name}. Install it with the {extras} extra, or `pip install {name}`."
+            f"This needs {name}, which cannot be imported: {error}. `pip install {name}`."
         ) from None
 
 
@@ -34,9 +34,10 @@ def fit_trees(
     classes: int | None,
     max_rounds: int,
     settings: dict[str, Any],
+    callbacks: Sequence[Callable[[Any], None]] = (),
 ) -> Any:
     """A booster, grown for as long as that helps on `validation`. With no `classes`, it predicts a number."""
-    lightgbm = import_extra("lightgbm", "`baselines` or `select`")
+    lightgbm = import_package("lightgbm")
     settings = {
         "objective": "regression" if classes is None else "binary" if classes == 2 else "multiclass",
         "min_data_in_leaf": min(20, max(len(training.cells) // 40, 2)),
@@ -55,4 +56,6 @@ def fit_trees(
         )
 
     first, stop = table(training), lightgbm.early_stopping(PATIENCE, verbose=False)
-    return lightgbm.train(settings, first, max_rounds, [table(validation, first)], callbacks=[stop])
+    return lightgbm.train(
+        settings, first, max_rounds, [table(validation, first)], callbacks=[stop, *callbacks]
+    )

@@ -121,7 +121,7 @@ def _detail(comparison: Comparison, point: ClassPoint | RegressionPoint, trace: 
 def _confusion(point: ClassPoint, labels: Labels, prediction: Labels, names: Sequence[str]) -> list[tuple]:
     """Every class in order or, where they are many, the hardest first.
 
-    Each has its number, rows, recall, precision and PR-AUC, and each predicted class with its count.
+    Each has its number, rows, recall, precision and PR-AUC, each answer with its count, and its risk.
     """
     few = len(names) <= MATRIX_CLASSES
 
@@ -131,7 +131,15 @@ def _confusion(point: ClassPoint, labels: Labels, prediction: Labels, names: Seq
         commonest = np.argsort(-counts, kind="stable")[: None if few else MAX_MISTAKES]
         pairs = np.c_[answers, counts][commonest].tolist()
         recall, precision = _percent(point.recall[name]), _percent(point.precision.get(name))
-        return truth, len(given), recall, precision, point.pr_auc.get(name), pairs
+        return (
+            truth,
+            len(given),
+            recall,
+            precision,
+            point.pr_auc.get(name),
+            pairs,
+            (point.risks or {}).get(name),
+        )
 
     present = np.unique(labels).tolist()
     hardest = sorted(present, key=lambda truth: point.recall[names[truth]].value)[:MAX_CLASSES]

@@ -59,7 +59,7 @@ def write_page(
     study: Study, path: Path, title: str, *, source: str | None = None, cases: bool = True
 ) -> None:
     """The page for a study that has been run. `source` names its rows, unless they are the test rows."""
-    study = study.with_order("cheapest first", cheapest_first(study.comparison.model))
+    study = study.with_fixed_order().with_order("cheapest first", cheapest_first(study.comparison.model))
     data = json.dumps(content_of(study, source, cases), default=vars, separators=(",", ":"), allow_nan=False)
     style, script = ("\n".join(map(_asset, names)) for names in (STYLES, SCRIPTS))
     page = Template(_asset("page.html")).substitute(

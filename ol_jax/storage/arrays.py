@@ -4,7 +4,8 @@ import hashlib
 import os
 import zipfile
 from pathlib import Path
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ Tree = TypeVar("Tree")
 Arrays = dict[str, np.ndarray]
 
 FILE, CHECKSUM = "arrays.npz", "sha256"
+UNIONS = (Union, UnionType)
 STORED_AS = {"p_network": "predictor", "q_network": "valuer"}
 """An array is named by its path in a pytree. The formats fix these names, whatever Python calls them."""
 
@@ -38,6 +40,21 @@ def unflatten(arrays: Arrays, like: Tree) -> Tree:
         return jax.device_put(found)
 
     return jax.tree.map_with_path(fill, like)
+
+
+def rebuilt(kind: type[Tree], arrays: Arrays, name: str) -> Tree:
+    """A tree of named tuples, by their annotations. A part that may be None is so if it has no arrays."""
+    parts: dict[str, Any] = {}
+    for field, annotation in get_type_hints(kind).items():
+        own = f"{name}-{field}"
+        part, *others = get_args(annotation) if get_origin(annotation) in UNIONS else [annotation]
+        if NoneType in others and not any(key == own or key.startswith(f"{own}-") for key in arrays):
+            parts[field] = None
+        else:
+            parts[field] = (
+                rebuilt(part, arrays, own) if hasattr(part, "_fields") else jax.device_put(arrays[own])
+            )
+    return kind(**parts)
 
 
 def save_arrays(folder: Path, arrays: Arrays) -> None:

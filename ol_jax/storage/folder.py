@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows, Schema
@@ -18,9 +19,8 @@ from ol_jax.data.store import Store
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
 from ol_jax.inference.model import Model
-from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.storage.arrays import DamagedArrays, load_arrays, save_arrays
-from ol_jax.storage.packing import FORMAT, Manifest, TooNew, arrays_of, model_from
+from ol_jax.storage.packing import Manifest, TooNew, arrays_of, model_from
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
@@ -55,15 +55,15 @@ class RunFolder:
         return [path for path in (self.store_file, self.pruned_file, self.rows_file) if path.exists()]
 
     @cached_property
-    def manifest(self) -> Manifest:
+    def manifest(self) -> Manifest[Any]:
         if not self.manifest_file.is_file():
             found = "has no run.json" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {found}. Give a folder that `ol-jax train` wrote.")
         with self.reading(self.manifest_file):
             return Manifest.from_json(self.manifest_file.read_bytes(), str(self.path))
 
-    def write_manifest(self, settings: OpportunisticSettings, schema: Schema, prices: PriceList) -> None:
-        self.manifest = Manifest(FORMAT, settings, schema, prices)
+    def write_manifest(self, settings: Settings, schema: Schema, prices: PriceList) -> None:
+        self.manifest = Manifest.of(settings, schema, prices)
         with replacing(self.manifest_file) as file:
             file.write(self.manifest.to_json())
 

@@ -2,28 +2,31 @@
 
 import json
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, Generic, TypeVar
 
-import jax
 import numpy as np
 from pydantic import TypeAdapter
 
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
+from ol_jax.core.settings import Settings
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError
-from ol_jax.inference.model import Model, agent_of, new_agent
+from ol_jax.inference.model import Model, new_agent
+from ol_jax.methods.auto.pooled import Pooled
 from ol_jax.methods.lookahead import Planner, PlannerNetwork
 from ol_jax.methods.opportunistic.agent import Agent, blank_networks
 from ol_jax.methods.opportunistic.dropout import kept_units
 from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
-from ol_jax.methods.opportunistic.settings import OpportunisticSettings
-from ol_jax.storage.arrays import Arrays, flatten, unflatten
+from ol_jax.methods.registry import METHODS, method_of
+from ol_jax.storage.arrays import Arrays, DamagedArrays, flatten, rebuilt, unflatten
 
 FORMAT = 2
-"""Of run folders. The manifest is as in format 1, and so are the arrays' names."""
+"""Of run folders. Format 1 has no `method`, and holds the same arrays in another kind of file."""
+
+Kind = TypeVar("Kind", bound=Settings)
 
 
 class TooNew(InputError):
@@ -31,35 +34,60 @@ class TooNew(InputError):
 
 
 @dataclass(frozen=True)
-class Manifest:
+class Manifest(Generic[Kind]):
     format: int
-    settings: OpportunisticSettings
+    settings: Kind
     schema: Schema
     prices: PriceList
-
-    def to_json(self) -> bytes:
-        return TypeAdapter(Manifest).dump_json(self, indent=1, exclude_defaults=True)
+    method: str = "opportunistic"
 
     @staticmethod
-    def from_json(text: bytes, source: str) -> "Manifest":
-        if (version := json.loads(text)["format"]) > FORMAT:
+    def of(settings: Settings, schema: Schema, prices: PriceList) -> "Manifest[Any]":
+        return Manifest(FORMAT, settings, schema, prices, method_of(settings))
+
+    def to_json(self) -> bytes:
+        return _adapter(self.method).dump_json(self, indent=1, exclude_defaults=True)
+
+    @staticmethod
+    def from_json(text: bytes, source: str) -> "Manifest[Any]":
+        fields = json.loads(text)
+        if (version := fields["format"]) > FORMAT:
             raise TooNew(f"{source} has format {version}, from a later ol_jax than this. Upgrade ol_jax.")
-        return TypeAdapter(Manifest).validate_json(text)
+        if (method := fields.get("method", "opportunistic")) not in METHODS:
+            raise TooNew(
+                f"{source} has the method {method!r}, from a later ol_jax than this. Upgrade ol_jax."
+            )
+        return _adapter(method).validate_json(text)
+
+
+@cache
+def _adapter(method: str) -> TypeAdapter[Manifest[Any]]:
+    return TypeAdapter(Manifest[METHODS[method]])  # type: ignore[valid-type]
 
 
 def arrays_of(model: Model) -> Arrays:
-    if not isinstance(ensemble := model.value_model, Ensemble):
+    if type(model.settings) not in METHODS.values():
         raise InputError(
             "A run folder holds no code, so it cannot hold a value model of your own. Pickle it."
         )
-    parts = {"encoder": model.encoder, "members": ensemble.members, "bank": ensemble.bank}
+    parts: dict[str, Any] = {"encoder": model.encoder, "calibration": model.calibration}
+    if not isinstance(ensemble := model.value_model, Ensemble):
+        return flatten(parts | {"model": model.value_model})
     planner = model.planner and model.planner._replace(encoder=None)  # type: ignore[arg-type]
-    return flatten(parts | {"calibration": model.calibration, "planner": planner})
+    return flatten(parts | {"members": ensemble.members, "bank": ensemble.bank, "planner": planner})
 
 
-def model_from(manifest: Manifest, arrays: Arrays) -> Model:
+def model_from(manifest: Manifest[Any], arrays: Arrays) -> Model:
     settings, schema, prices = manifest.settings, manifest.schema, manifest.prices
-    encoder = Encoder(*(jax.device_put(arrays[f"encoder-{name}"]) for name in Encoder._fields))
+    encoder = rebuilt(Encoder, arrays, "encoder")
+    if manifest.method != "opportunistic":
+        value_model, calibration = (
+            rebuilt(Pooled, arrays, "model"),
+            rebuilt(Calibration, arrays, "calibration"),
+        )
+        if value_model.mixture.table.shape[::2] != (len(schema.classes), len(schema.features)):
+            raise DamagedArrays("its arrays do not fit the features and classes")
+        return Model(schema, prices, settings, encoder, value_model, calibration)
     agent = new_agent(schema, prices, settings, encoder)
     parts = unflatten(arrays, _learned_parts(agent, arrays))
     ensemble = Ensemble.of(agent, parts["members"], parts["bank"])
@@ -69,10 +97,7 @@ def model_from(manifest: Manifest, arrays: Arrays) -> Model:
 
 def pack(model: Model) -> Arrays:
     """With the manifest as one more array."""
-    arrays, manifest = (
-        arrays_of(model),
-        Manifest(1, agent_of(model).settings, model.schema, model.prices).to_json(),
-    )
+    arrays, manifest = arrays_of(model), Manifest.of(model.settings, model.schema, model.prices).to_json()
     return arrays | flatten({"manifest": np.frombuffer(manifest, np.uint8), "errors": model.own_error_costs})
 
 

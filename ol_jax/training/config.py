@@ -1,24 +1,29 @@
 """What to train on and how: the contents of `--config` and of a run's config.json."""
 
-import dataclasses
 import json
 import tomllib
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
+from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import TableOptions
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.datasets.named import is_named
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
-from ol_jax.methods.opportunistic.settings import OpportunisticSettings, Trial
+from ol_jax.methods.opportunistic.settings import Trial
+from ol_jax.methods.registry import METHODS, method_of, setting_names
+from ol_jax.training.methods import default_settings, method_for
 from ol_jax.training.pruning import Pruning, prune
+from ol_jax.training.resolve import resolve, shape_of
 
-SETTINGS = {field.name for field in dataclasses.fields(OpportunisticSettings)}
+SETTINGS = {key for method in METHODS for key in setting_names(method)}
+KEPT = ("gaps", "balance", "seed", "stop")
+"""These say what the user wants, so they hold when a run is repeated by another method."""
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -32,22 +37,38 @@ class Config:
     split_seed: int = 0
     table: TableOptions = field(default_factory=TableOptions)
     pruning: Pruning = field(default_factory=Pruning)
+    method: str = "auto"
     recipe: str = "tuned"
     settings: dict[str, Any] = field(default_factory=dict)
-    """Those that override the recipe. A run stores all of them."""
+    """Those that override the method or its recipe. A run stores all of them."""
 
     def overridden(self, fields: dict[str, Any], table: dict[str, Any], settings: dict[str, Any]) -> Self:
-        if fields.get("recipe", self.recipe) != self.recipe and set(self.settings) == SETTINGS:
-            raise InputError(
-                f"The stored settings are those of the recipe {self.recipe}. Leave --recipe out."
-            )
         stored = self.settings
+        if method := next((each for each in METHODS if stored.keys() == setting_names(each)), None):
+            asked = method_for("auto", fields.get("recipe", "tuned"), settings)
+            wanted = fields.get("method", method if asked == "auto" else asked)
+            fields = {"method": wanted} | fields
+            if wanted != method:
+                stored, fields = {key: stored[key] for key in KEPT}, {"recipe": "tuned"} | fields
+            elif fields.get("recipe", self.recipe) != self.recipe:
+                raise InputError(
+                    f"The stored settings are those of the recipe {self.recipe}. Leave --recipe out."
+                )
         if stored.get("trials") and settings.keys() & Trial._fields:
             # The stored trials would overrule the new setting, so the recipe makes them anew around it.
             stored = {key: value for key, value in stored.items() if key not in ("trials", *Trial._fields)}
         if settings.get("balance", "undersample") != "undersample" and "ratio" in stored:
             stored = stored | {"ratio": None}
         return replace(self, **fields, table=replace(self.table, **table), settings=stored | settings)
+
+    def resolved(self, dataset: Dataset, time_limit: float | None = None) -> Settings:
+        if (method := method_for(self.method, self.recipe, self.settings)) == "opportunistic":
+            return resolve(self.recipe, shape_of(dataset), self.settings)
+        return default_settings(method, self.settings, time_limit)
+
+    def holding(self, settings: Settings) -> Self:
+        """As a run stores it."""
+        return replace(self, method=method_of(settings), settings=asdict(settings))
 
     def anchored(self) -> Self:
         """With absolute paths, so that it can be repeated from any folder."""

@@ -20,7 +20,7 @@ from ol_jax.storage.folder import RunFolder
 from ol_jax.training import hosts
 from ol_jax.training.batch import Batch
 from ol_jax.training.checkpoints import Checkpointer
-from ol_jax.training.logs import TrainingLog
+from ol_jax.training.logs import TrainingLog, figures_of
 from ol_jax.training.trainer import Diverged, Trainer
 
 SECONDS_A_FLUSH = 5
@@ -90,7 +90,7 @@ def take_rounds(
         while not first.done:
             infos = [step()] if batch is first else step()
             for log, trainer, info in zip(logs, trainers, infos, strict=False):
-                log.add(first.rounds_done, info, trainer.best_losses)
+                log.add(first.rounds_done, *map(figures_of, info, trainer.best_losses))
             is_due = bool(own) and time.monotonic() - saved_at >= checkpoint_every
             facts = not go_on(), is_due and not checkpointer.is_busy()
             stopping, is_due = hosts.anywhere(*facts) if is_shared else facts

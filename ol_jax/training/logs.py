@@ -3,7 +3,8 @@
 import json
 import math
 import time
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 
@@ -11,13 +12,25 @@ from ol_jax.files import replacing
 from ol_jax.methods.opportunistic.learner import RoundInfo
 from ol_jax.storage.folder import RunFolder
 
+Figures = Mapping[str, Any]
+
+
+class Watcher(NamedTuple):
+    """Is told how a fit goes: each step as it begins, and each round's figures."""
+
+    step: Callable[[str], None] = lambda text: None
+    round: Callable[[int, Figures], None] = lambda number, figures: None
+
+
+UNWATCHED = Watcher()
+
 
 class TrainingLog:
     """Figures stay on the device until `flush`, so that logging does not hold a round up."""
 
     def __init__(self, run: RunFolder, rounds_done: int) -> None:
         self._run, self._from = run, rounds_done + 1
-        self._waiting: list[tuple[int, float, list[RoundInfo], list[Any]]] = []
+        self._waiting: list[tuple[int, float, tuple[Figures, ...]]] = []
         self._board: Any = None
         if run.log_file.exists():  # Rounds after the checkpoint are played again.
             lines = run.log_file.read_bytes().splitlines(keepends=True)
@@ -28,15 +41,15 @@ class TrainingLog:
                     if line.endswith(b"\n") and json.loads(line)["round"] <= rounds_done
                 )
 
-    def add(self, round: int, infos: list[RoundInfo], best_losses: list[Any]) -> None:
-        self._waiting.append((round, time.time(), infos, best_losses))
+    def add(self, round: int, *members: Figures) -> None:
+        self._waiting.append((round, time.time(), members))
 
     def flush(self) -> None:
         waiting, self._waiting, steps = jax.device_get(self._waiting), [], []
         with self._run.log_file.open("a") as file:
-            for round, clock, infos, best_losses in waiting:
+            for round, clock, members in waiting:
                 tagged: dict[str, float] = {}
-                for member, figures in enumerate(map(_figures, infos, best_losses)):
+                for member, figures in enumerate(map(_finite, members)):
                     file.write(json.dumps({"round": round, "member": member, "time": clock} | figures) + "\n")
                     tagged |= {f"{name}/member_{member}": figure for name, figure in figures.items()}
                 steps.append((round, clock, tagged))
@@ -49,8 +62,11 @@ class TrainingLog:
     close = flush
 
 
-def _figures(info: RoundInfo, best_loss: Any) -> dict[str, float]:
-    """Without those that are not finite, which JSON cannot hold."""
+def figures_of(info: RoundInfo, best_loss: Any) -> Figures:
     figures = {"p_loss": info.losses.p, "q_loss": info.losses.q, "epsilon": info.epsilon}
-    figures |= {"purchases": info.purchases, "best_held_out_loss": best_loss}
+    return figures | {"purchases": info.purchases, "best_held_out_loss": best_loss}
+
+
+def _finite(figures: Figures) -> dict[str, float]:
+    """JSON cannot hold the others."""
     return {name: float(f"{figure:.6g}") for name, figure in figures.items() if math.isfinite(figure)}

@@ -1,6 +1,8 @@
 """Fitting a model in memory, by a built-in method or by the user's own."""
 
+import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -14,18 +16,25 @@ from ol_jax.core.value_model import ValueModel
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.encoding import fit_encoder
 from ol_jax.data.names import listing
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Model, env_params
 from ol_jax.inference.user_code import NO_CODE, UserCode, check
+from ol_jax.methods.auto.settings import MixtureSettings
+from ol_jax.methods.opportunistic.ensemble import Ensemble
+from ol_jax.methods.registry import METHODS, setting_names
 from ol_jax.training import driver
+from ol_jax.training.auto.fitting import fit_pooled
+from ol_jax.training.auto.problem import Problem
 from ol_jax.training.balancing import with_ratio
 from ol_jax.training.calibrate import KNOTS, calibrate
+from ol_jax.training.clock import NO_CLOCK, Clock
+from ol_jax.training.logs import UNWATCHED, Watcher
 from ol_jax.training.resolve import checked, resolve, shape_of
+from ol_jax.training.time_limit import within
 
 Fit = Callable[[PRNGKeyArray, Dataset, Settings], ValueModel]
 Method = str | Fit
 
-METHODS = ("auto", "opportunistic")
 DEFAULTS: dict[str, Any] = {
     "gaps": "charged",
     "overshoot": False,
@@ -36,7 +45,35 @@ DEFAULTS: dict[str, Any] = {
     "calibrate": True,
     "seed": 0,
 }
-"""For a method of the user's."""
+"""Of the settings that all methods share."""
+USUAL_SECONDS = 60
+"""A longer time limit than this raises the effort, and a shorter one lowers it."""
+
+
+def method_for(method: str, recipe: str, overrides: Mapping[str, Any], code: UserCode = NO_CODE) -> str:
+    """`auto` gives way to `opportunistic` when it is asked for something that only P and Q have."""
+    if method not in METHODS:
+        raise InputError(f"There is no method {method!r}. Choose from {listing(list(METHODS))}.")
+    theirs = setting_names("opportunistic") - setting_names(method)
+    asked = [f"The setting {key}" for key in overrides if key in theirs]
+    asked += [f"The recipe {recipe}"] * (recipe != "tuned") + ["A reward"] * (code.reward is not None)
+    asked += [f"Balancing by {way}" for way in ("undersample", "smote") if overrides.get("balance") == way]
+    if asked and method not in ("auto", "opportunistic"):
+        raise InputError(f"{asked[0]} is for the method opportunistic. Leave it out, or choose that method.")
+    return "opportunistic" if asked else method
+
+
+def default_settings(method: str, overrides: Mapping[str, Any], time_limit: float | None = None) -> Settings:
+    """Of a method that has no recipes."""
+    kind, defaults = METHODS[method], dict[str, Any](DEFAULTS, overhead=1.0, stakes=True)
+    if time_limit is not None:
+        defaults["effort"] = round(float(np.clip(time_limit / USUAL_SECONDS, 0.1, 1000)), 2)
+    if misplaced := [key for key in overrides if key in setting_names("auto") - setting_names(method)]:
+        raise InputError(f"The setting {misplaced[0]} is for the method auto. Leave it out, or choose that.")
+    settings = kind(**defaults | checked(kind, overrides))
+    if settings.ratio is not None:
+        raise InputError("A ratio is for --balance undersample alone. Add that, or leave the ratio out.")
+    return settings
 
 
 def fit(
@@ -46,16 +83,42 @@ def fit(
     overrides: Mapping[str, Any] | None = None,
     code: UserCode = NO_CODE,
     grouped: bool = False,
+    clock: Clock = NO_CLOCK,
 ) -> Model:
     """`grouped` says that rows belong together, so that folds must not part them."""
+    overrides = overrides or {}
     if callable(method):
+        if clock.limit is not None:
+            raise InputError("time_limit is for the built-in methods. Watch the clock inside your own.")
         return _fit_own(method, dataset, Settings(**DEFAULTS | checked(Settings, overrides)), code)
-    if method not in METHODS:
-        raise InputError(
-            f"There is no method {method!r}. Choose from {listing(METHODS)}, or give a function."
-        )
+    if (method := method_for(method, recipe, overrides, code)) != "opportunistic":
+        check(code, dataset.prices.arrays(), len(dataset.schema.classes))
+        return fit_whole(dataset, default_settings(method, overrides, clock.limit), clock)
     settings = resolve(recipe, shape_of(dataset)._replace(grouped=grouped), overrides)
+    if clock.limit is not None:
+        settings = within(clock.limit, dataset, settings, clock.began, code)
     return driver.fit(dataset, with_ratio(dataset, settings, code), code)
+
+
+def fit_whole(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher = UNWATCHED) -> Model:
+    """By a method that has no checkpoints. Under a time limit, the model's settings say how far it got."""
+    assert isinstance(settings, MixtureSettings)
+    return fit_pooled(Problem(dataset, settings, clock, watcher))
+
+
+def with_networks(model: Model, rows: Callable[[], Dataset], user: str) -> Model:
+    """The model itself if it has P and Q, or else one that has, trained on the same rows and terms."""
+    if isinstance(model.value_model, Ensemble):
+        return model
+    dataset = replace(rows(), prices=model.prices)
+    warnings.warn(
+        f"{user} needs the networks P and Q, so they are trained first. The method opportunistic has them.",
+        InputWarning,
+        stacklevel=2,
+    )
+    terms = {key: getattr(model.settings, key) for key in ("gaps", "overshoot", "balance", "seed")}
+    trained = replace(fit(dataset, "opportunistic", overrides=terms), rule=model.rule, width=model.width)
+    return trained if model.own_error_costs is None else trained.with_error_costs(model.own_error_costs)
 
 
 def _fit_own(method: Fit, dataset: Dataset, settings: Settings, code: UserCode) -> Model:

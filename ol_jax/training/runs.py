@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
+from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.files import PARTIAL, remove
-from ol_jax.inference.model import Model, agent_of
-from ol_jax.methods.opportunistic.settings import OpportunisticSettings
+from ol_jax.inference.model import Model
 from ol_jax.storage.folder import PARTS, RunFolder
 from ol_jax.storage.packing import FORMAT
 from ol_jax.training.config import Config, read_config, write_config
@@ -52,11 +52,11 @@ def claimed(path: Path) -> Iterator[None]:
         raise InputError(f"Another process is writing to {path}. Wait for it, or stop it.") from None
 
 
-def start(run: RunFolder, config: Config, dataset: Dataset, settings: OpportunisticSettings) -> None:
+def start(run: RunFolder, config: Config, dataset: Dataset, settings: Settings) -> None:
     """Write all that training needs, over any run that is there. Files that are not a run's own stay."""
     clear(run)
     run.write_manifest(settings, dataset.schema, dataset.prices)
-    write_config(run.config_file, replace(config, settings=asdict(settings)))
+    write_config(run.config_file, config.holding(settings))
     run.write_rows(dataset)
 
 
@@ -69,10 +69,9 @@ def save(
     draft.path.mkdir()
     try:
         draft.write_model(model)
-        draft.write_manifest(agent_of(model).settings, model.schema, model.prices)
+        draft.write_manifest(model.settings, model.schema, model.prices)
         write_config(
-            draft.config_file,
-            Config(table=model.schema.options, recipe=recipe, settings=asdict(model.settings)),
+            draft.config_file, Config(table=model.schema.options, recipe=recipe).holding(model.settings)
         )
         if estimator is not None:
             draft.estimator_file.write_bytes(estimator)
@@ -89,18 +88,23 @@ def save(
     draft.path.rmdir()
 
 
-def resume(run: RunFolder, settings: OpportunisticSettings) -> None:
+def resume(run: RunFolder, settings: Settings) -> None:
     """Record what may change on resuming: the device's settings, and the format of what is written next."""
-    stored = run.manifest
-    if not run.finished and (stored.settings, stored.format) != (settings, FORMAT):
-        write_config(run.config_file, replace(read_config(run.config_file), settings=asdict(settings)))
-        run.write_manifest(settings, stored.schema, stored.prices)
+    if not run.finished and (run.manifest.settings, run.manifest.format) != (settings, FORMAT):
+        record(run, settings)
 
 
-def check_unchanged(run: RunFolder, dataset: Dataset, settings: OpportunisticSettings) -> None:
+def record(run: RunFolder, settings: Settings) -> None:
+    write_config(run.config_file, read_config(run.config_file).holding(settings))
+    run.write_manifest(settings, run.manifest.schema, run.manifest.prices)
+
+
+def check_unchanged(run: RunFolder, dataset: Dataset, settings: Settings) -> None:
     """Refuse to resume a run with other data or settings than it began with."""
     stored = run.manifest
-    changed = [key for key, value in asdict(settings).items() if getattr(stored.settings, key) != value]
+    changed = ["method"]
+    if type(settings) is type(stored.settings):
+        changed = [key for key, value in asdict(settings).items() if getattr(stored.settings, key) != value]
     if moved := [key for key in changed if key in OF_THE_DEVICE]:
         message = (
             f"{run.path} goes on with another {' and '.join(moved)}, so it will not equal an unbroken run."

@@ -59,7 +59,7 @@ def test_a_program_multiplies_in_float32_unless_it_says_otherwise():
 def test_all_learning_follows_the_precision(clinic, model, monkeypatch):
     settings = replace(model.settings, precision="bfloat16", planner_updates=2)
     model, member = replace(model, settings=settings), Trainer(clinic, settings).members[0]
-    stream = online.OnlineLearner(model, None, None, NO_CODE)
+    stream = online.QLearner(model, None, None, NO_CODE)
     cells, labels = member.batch(0)
     purchases = np.zeros((len(cells), settings.horizon), np.int32)
     traced = [

@@ -12,14 +12,16 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ol_jax.data.draws import Draws, row_weights
+from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.evaluation.baselines.boosting import cegb, limited_to
 from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces, run_budgets
 from ol_jax.evaluation.baselines.tuning import Variant
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
+from ol_jax.methods.auto.pooled import Pooled
 
-SEARCH_ROWS = 512
+SEARCH_ROWS, JUDGED_ROWS = 512, 2048
 MAX_CANDIDATES, MAX_SEARCHED = 12, 50
 """The search for a fixed order tries this many actions at each place, for this many places."""
 
@@ -45,31 +47,83 @@ def cheapest_first(model: Model, seed: int = 0) -> Float[np.ndarray, " actions"]
 
 
 def greedy_order(model: Model, rows: Rows, price_power: float) -> Float[np.ndarray, " actions"]:
-    """Forward selection on `rows`, by fall in log loss over price to `price_power`.
-
-    Only the actions that looked best when last tried are tried again (lazy greedy, after Minoux, 1978).
-    """
+    """`forward_selection` by the model's log loss on `rows`."""
     weights = row_weights(rows.labels, model.class_weights) * (rows.labels != NO_LABEL)
-    rows, prices = rows.take(Draws(weights, (0,))(0, SEARCH_ROWS)), model.prices.on_host
+    rows, action_of = rows.take(Draws(weights, (0,))(0, SEARCH_ROWS)), model.prices.on_host.action_of
 
     def loss(owned: Bool[np.ndarray, " actions"]) -> float:
-        probs = model.probs(rows.cells, np.broadcast_to(owned[prices.action_of], rows.cells.shape))
+        probs = model.probs(rows.cells, np.broadcast_to(owned[action_of], rows.cells.shape))
         return model.log_loss(probs, rows.labels).mean()
 
-    owned, gains = (prices.full == 0) | prices.required, np.zeros(len(prices.full))
+    return forward_selection(model.prices, loss, price_power, MAX_SEARCHED)
+
+
+def price_powers(prices: PriceList) -> tuple[float, ...]:
+    return (1.0,) if prices.is_flat else (0.0, 0.5, 1.0)
+
+
+def forward_selection(
+    prices: PriceList,
+    loss: Callable[[Bool[np.ndarray, " actions"]], float],
+    price_power: float,
+    places: int,
+    guess: Float[np.ndarray, " actions"] | None = None,
+    candidates: int = MAX_CANDIDATES,
+) -> Float[np.ndarray, " actions"]:
+    """Priorities by the fall in `loss` over the price to `price_power`, searched for the first `places`.
+
+    Only the `candidates` that looked best when last tried are tried again (lazy greedy, after Minoux, 1978).
+    With no `guess` of the first falls, all are tried at first.
+    """
+    owned = (prices.on_host.full == 0) | prices.on_host.required
+    gains = np.zeros(len(owned)) if guess is None else np.array(guess, float)
     order: list[int] = []
     while not owned.all():
-        asking = model.prices.asking(owned).clip(min=1e-3) ** price_power
-        candidates = np.flatnonzero(~owned)
-        if len(order) < MAX_SEARCHED:
-            candidates = candidates[np.argsort(-(gains / asking)[candidates])]
-            candidates, now = candidates[: MAX_CANDIDATES if order else None], loss(owned)
-            gains[candidates] = [now - loss(owned | (np.arange(len(owned)) == each)) for each in candidates]
-        order.append(int(candidates[np.argmax((gains / asking)[candidates])]))
+        asking = prices.asking(owned).clip(min=1e-3) ** price_power
+        tried = np.flatnonzero(~owned)
+        if len(order) < places:
+            tried = tried[np.argsort(-(gains / asking)[tried])]
+            tried, now = tried[: candidates if order or guess is not None else None], loss(owned)
+            gains[tried] = [now - loss(owned | (np.arange(len(owned)) == each)) for each in tried]
+        order.append(int(tried[np.argmax((gains / asking)[tried])]))
         owned[order[-1]] = True
-    priorities = np.zeros(len(owned), np.float32)
+    priorities = np.arange(1, len(owned) + 1, dtype=np.float32)
     priorities[order] = -np.arange(len(order))
     return priorities
+
+
+def best_orders(comparison: Comparison) -> list[Trace]:
+    """Under each budget, the order with the least loss on some validation rows. This is `_fixed` in haste."""
+    model, budgets, rows = (
+        comparison.model,
+        comparison.budgets,
+        comparison.dataset.validation.sample(JUDGED_ROWS),
+    )
+    if not budgets:
+        return []
+    powers = price_powers(model.prices)
+    orders = _own_orders(model) or [greedy_order(model, comparison.dataset.train, power) for power in powers]
+
+    def losses(order: Priorities) -> list[float]:
+        traces = run_budgets(model, rows, budgets, comparison.confidence, order)
+        return [model.log_loss(trace.probs, rows.labels) @ comparison.weights(rows) for trace in traces]
+
+    best = np.argmin([*map(losses, orders)], 0) if len(orders) > 1 else np.zeros(len(budgets), int)
+    traces: dict[float, Trace] = {}
+    for number in np.unique(best):
+        own = np.array(budgets)[best == number].tolist()
+        traces |= zip(
+            own, run_budgets(model, comparison.rows, own, comparison.confidence, orders[number]), strict=True
+        )
+    return [traces[budget] for budget in budgets]
+
+
+def _own_orders(model: Model) -> list[Priorities]:
+    """Those that the method tried itself."""
+    plans = model.value_model.plans if isinstance(model.value_model, Pooled) else None
+    return (
+        [order for order in map(plans.order, range(len(plans.ranks))) if order is not None] if plans else []
+    )
 
 
 def _under_each_budget(comparison: Comparison, order: Priorities | None) -> list[Variant]:
@@ -99,9 +153,9 @@ def _fixed(comparison: Comparison) -> Traces:
 
 @lru_cache(maxsize=1)
 def _fixed_orders(comparison: Comparison) -> list[list[Variant]]:
-    powers = (1.0,) if comparison.model.prices.is_flat else (0.0, 0.5, 1.0)
+    powers = price_powers(comparison.model.prices)
     orders = (greedy_order(comparison.model, comparison.dataset.train, power) for power in powers)
-    return [_under_each_budget(comparison, order) for order in orders]
+    return [_under_each_budget(comparison, order) for order in (*orders, *_own_orders(comparison.model))]
 
 
 def _cegb(comparison: Comparison) -> Traces:

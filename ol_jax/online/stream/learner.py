@@ -1,5 +1,6 @@
 """The pure learner, driven a few samples at a time. It is given only the cells that were bought."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -43,7 +44,7 @@ class Draw(NamedTuple):
 
 
 class Actor(NamedTuple):
-    """The policy as it stands: ε-greedy on `members` or, during the warm-up, random."""
+    """The policy as it stands: ε-greedy or, during the warm-up, random. Any `members` replace P and Q."""
 
     env: EnvParams
     key: PRNGKeyArray
@@ -80,7 +81,7 @@ def advise(actor: Actor, states: env.State, draws: Draw) -> Advice:
 
 def _current(actor: Actor) -> PolicyParams | None:
     if actor.params is None or actor.members is None:
-        return None
+        return actor.params
     return replace(
         actor.params, value_model=cast(Ensemble, actor.params.value_model).with_members(actor.members)
     )
@@ -94,19 +95,57 @@ def _policy(actor: Actor, params: PolicyParams | None, draw: Draw) -> tuple[Poli
     return epsilon_greedy(key, policy, actor.epsilon, actions), stop
 
 
-class OnlineLearner:
-    """Every member of the model goes on learning from the same episodes."""
+class OnlineLearner(ABC):
+    """A model that goes on learning, in rounds of `round_size` labelled samples."""
+
+    states: Any
+    """The arrays that learning needs beside the model."""
+
+    def __init__(
+        self, model: Model, confidence: float | None, code: UserCode, round_size: int, epsilon: float
+    ) -> None:
+        self.schema, self.decide, self.settings = model.schema, model.decide, model.settings
+        self.round_size, self.epsilon = round_size, epsilon
+        self._start, self._key = replace(model, rule=code.stop), jax.random.key(model.settings.seed)
+        self._params = jax.device_put(self._start.stopping_at(confidence))
+
+    @property
+    @abstractmethod
+    def model(self) -> Model: ...
+
+    @abstractmethod
+    def actor(self, epsilon: float) -> Actor: ...
+
+    @abstractmethod
+    def learn(self, samples: Sequence[HeldSample]) -> None: ...
+
+    def class_weight(self, label: str) -> float:
+        return float(self._start.class_weights[self.schema.classes.index(label)])
+
+    def _arrays(
+        self, samples: Sequence[HeldSample], steps: int
+    ) -> tuple[Float[np.ndarray, "rows features"], Int[np.ndarray, "rows steps"], Int[np.ndarray, " rows"]]:
+        """The cells that were bought, the first purchases, and the labels."""
+        cells = np.full((len(samples), len(self.schema.features)), np.nan, np.float32)
+        purchases = np.full((len(samples), steps), NO_ACTION, np.int32)
+        for row, sample in enumerate(samples):
+            cells[row, list(sample.values)] = np.array(list(sample.values.values()), float)
+            purchases[row, : len(sample.purchases)] = sample.purchases[:steps]
+        labels = [self.schema.classes.index(str(sample.label)) for sample in samples]
+        return cells, purchases, np.array(labels, np.int32)
+
+
+class QLearner(OnlineLearner):
+    """Every member's P and Q go on learning from the same episodes."""
 
     def __init__(self, model: Model, budget: float | None, confidence: float | None, code: UserCode) -> None:
-        self._start, agent = replace(model, rule=code.stop), agent_of(model)
-        self.schema, self.decide, self.settings = model.schema, model.decide, agent.settings
-        self._params = jax.device_put(self._start.stopping_at(confidence))
-        units, key = jnp.int32(model.prices.budget(budget)), jax.random.key(model.settings.seed)
-        inputs_of = inputs_of_actions(model.encoder, agent.prices)
+        agent, units = agent_of(model), jnp.int32(model.prices.budget(budget))
+        super().__init__(model, confidence, code, agent.settings.envs, agent.settings.epsilon)
+        inputs_of, self._horizon = inputs_of_actions(model.encoder, agent.prices), agent.settings.horizon
         self._learner = jax.device_put(
-            Learner(with_code(agent, code, model.class_weights), inputs_of, units, key)
+            Learner(with_code(agent, code, model.class_weights), inputs_of, units, self._key)
         )
-        self.states: LearnerState = _init(self._learner, ensemble_of(model).members)
+        self.states = _init(self._learner, ensemble_of(model).members)
 
     @property
     def model(self) -> Model:
@@ -115,23 +154,10 @@ class OnlineLearner:
         return replace(self._start, value_model=ensemble)
 
     def actor(self, epsilon: float) -> Actor:
-        return Actor(
-            self._params.env, self._learner.key, np.float32(epsilon), self._params, self.states.target
-        )
-
-    def class_weight(self, label: str) -> float:
-        return float(self._start.class_weights[self.schema.classes.index(label)])
+        return Actor(self._params.env, self._key, np.float32(epsilon), self._params, self.states.target)
 
     def learn(self, samples: Sequence[HeldSample]) -> None:
-        """One round, from `settings.envs` labelled samples."""
-        schema, horizon = self._start.schema, self.settings.horizon
-        cells = np.full((len(samples), len(schema.features)), np.nan, np.float32)
-        purchases = np.full((len(samples), horizon), NO_ACTION, np.int32)
-        for row, sample in enumerate(samples):
-            cells[row, list(sample.values)] = np.array(list(sample.values.values()), float)
-            purchases[row, : len(sample.purchases)] = sample.purchases[:horizon]
-        labels = np.array([schema.classes.index(str(sample.label)) for sample in samples], np.int32)
-        self.states = _learn(self._learner, self.states, cells, purchases, labels)
+        self.states = _learn(self._learner, self.states, *self._arrays(samples, self._horizon))
 
 
 @Program

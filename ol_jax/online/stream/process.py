@@ -3,7 +3,7 @@
 import warnings
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -13,6 +13,8 @@ import numpy as np
 
 from ol_jax.core.env import State
 from ol_jax.core.rollout import NO_ACTION
+from ol_jax.core.settings import Settings
+from ol_jax.data.dataset import Dataset
 from ol_jax.data.names import listing, match
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError, InputWarning
@@ -21,12 +23,14 @@ from ol_jax.inference.model import Cells, Model, env_params, map_rows
 from ol_jax.inference.policy import Advice
 from ol_jax.inference.predictions import Columns
 from ol_jax.inference.user_code import NO_CODE, UserCode, check, require
+from ol_jax.methods.auto.pooled import Pooled
 from ol_jax.online.session import Ledger, Session, Supply
 from ol_jax.online.stream import warm_up
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.control import Exploration, Pacing
-from ol_jax.online.stream.learner import Actor, Draw, OnlineLearner, Played, advise, play
+from ol_jax.online.stream.learner import Actor, Draw, OnlineLearner, Played, QLearner, advise, play
 from ol_jax.online.stream.memory import HeldSample, Memory, Tally
+from ol_jax.online.stream.pooled import PooledLearner
 from ol_jax.online.stream.recency import Recency
 from ol_jax.online.stream.settings import ROUND, adapted, new_settings
 from ol_jax.online.stream.terms import StreamConfig
@@ -55,29 +59,38 @@ class Progress:
 
 
 class StreamLoop:
+    settings: Settings
+
     def __init__(self, terms: StreamConfig, model: Model | None = None, code: UserCode = NO_CODE) -> None:
         self.terms, self.code, self.progress = terms, code, Progress()
         self.learner: OnlineLearner | None = None
         self.rounds = 0
         self._warned: set[str] = set()
-        if model is not None:
-            self._adopt(OnlineLearner(model, terms.budget, terms.confidence, code))
+        if model is not None and isinstance(model.value_model, Pooled):
+            self._adopt(PooledLearner(model, terms.confidence, code))
+        elif model is not None:
+            self._adopt(QLearner(model, terms.budget, terms.confidence, code))
         elif terms.frozen:
             raise InputError("A frozen stream learns nothing, so it needs a trained model to start from.")
         else:
-            self.settings = new_settings(terms)
-            require(code, self.settings.reward, self.settings.stop)
+            self.settings = settings = new_settings(terms)
+            require(code, settings.reward, settings.stop)
             check(code, terms.prices.arrays(), max(len(terms.classes), 2))
 
     @classmethod
     def begin(
-        cls, terms: StreamConfig, trained: Model | None, code: UserCode, threshold: Threshold | None = None
+        cls,
+        terms: StreamConfig,
+        trained: Model | None,
+        rows: Callable[[], Dataset],
+        code: UserCode,
+        threshold: Threshold | None = None,
     ) -> Self:
         """A new stream, which may go on from a model that was not trained as one.
 
-        `threshold` is the one under which that model meets the mean cost, if it is known.
+        `rows` gives those that it was trained on, and `threshold` the one under which it meets the mean cost.
         """
-        process = cls(terms, trained and adapted(trained, terms), code)
+        process = cls(terms, trained and adapted(trained, rows, terms), code)
         if threshold is not None:  # JSON cannot spell infinity.
             process.progress.pacing.start = replace(threshold, low_cost=min(threshold.low_cost, 1e20))
         return process
@@ -268,7 +281,7 @@ class StreamLoop:
         """A class weight is the number of times that a sample is expected to be studied."""
         weight = learner.class_weight(str(sample.label))
         ready += [sample] * int(weight if weight == 1 else weight + self._chance(sample.number, "weight"))
-        while len(ready) >= (size := learner.settings.envs):
+        while len(ready) >= (size := learner.round_size):
             learner.learn(ready[:size])
             del ready[:size]
             self.rounds += 1
@@ -287,7 +300,7 @@ class StreamLoop:
 
     def _warmed_up(self) -> tuple[OnlineLearner, list[HeldSample]]:
         model, samples = warm_up.first_model(self.terms, list(self.progress.memory.held.values()))
-        learner = OnlineLearner(model, self.terms.budget, self.terms.confidence, self.code)
+        learner = QLearner(model, self.terms.budget, self.terms.confidence, self.code)
         labelled = [sample for sample in samples if sample.label in model.schema.classes]
         order = np.random.default_rng(0).permutation(len(labelled))
         ready: list[HeldSample] = []
@@ -302,7 +315,8 @@ class StreamLoop:
         self.rounds += 1
 
     def _epsilon(self) -> float:
-        return 0.0 if self.terms.frozen else self.progress.exploration.epsilon(self.settings.epsilon)
+        assert self.learner is not None
+        return 0.0 if self.terms.frozen else self.progress.exploration.epsilon(self.learner.epsilon)
 
     @property
     def _classes(self) -> tuple[str, ...]:

@@ -1,16 +1,21 @@
 """What a recipe changes on a stream."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+from ol_jax.core.settings import Settings
+from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model, agent_of, ensemble_of
+from ol_jax.methods.auto.pooled import Pooled
 from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.online.stream.terms import StreamConfig
+from ol_jax.training.methods import method_for, with_networks
 from ol_jax.training.recipes import Shape
-from ol_jax.training.resolve import resolve
+from ol_jax.training.resolve import checked, resolve
 
 NOMINAL_ROWS = 10_000
 """A stream has no length, so its networks are sized as for a table of this many rows."""
@@ -49,9 +54,15 @@ def new_settings(terms: StreamConfig, classes: int = 2) -> OpportunisticSettings
     return resolve(terms.recipe, shape, asdict(recipe) | _changes(recipe, terms))
 
 
-def adapted(model: Model, terms: StreamConfig) -> Model:
+def adapted(model: Model, rows: Callable[[], Dataset], terms: StreamConfig) -> Model:
     """A trained model, set to go on learning."""
     model.schema.require_classes("A stream", "Use `predict`, or live cases.")
+    if isinstance(model.value_model, Pooled) and method_for("auto", "tuned", terms.settings) == "auto":
+        given = checked(Settings, terms.settings)
+        if given.get("balance", model.settings.balance) != model.settings.balance:
+            raise InputError("A trained model cannot change its balance. Leave that setting out.")
+        return replace(model, settings=replace(model.settings, **given))
+    model = with_networks(model, rows, "This stream")
     if model.settings.balance in ("undersample", "smote"):  # Its class weights carry on the same tilt.
         model = replace(model, settings=replace(model.settings, balance="weights", ratio=None))
     agent, ensemble = agent_of(model), ensemble_of(model)

@@ -18,7 +18,7 @@ from sklearn.metrics import mutual_info_score
 from ol_jax.data.names import did_you_mean
 from ol_jax.errors import InputError
 from ol_jax.preprocessing.selection.candidates import Candidates, Subset, SubsetScore
-from ol_jax.preprocessing.trees import import_extra
+from ol_jax.preprocessing.trees import import_package
 
 Importance = Float[np.ndarray, " actions"]
 """Higher for an action that is better to keep, and not above 0 for one that the method rejects."""
@@ -62,7 +62,7 @@ def _binned(column: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
 
 def communities(candidates: Candidates) -> Importance:
     """Louvain's, in the graph of high correlations. Each keeps its feature with the most information."""
-    networkx = import_extra("networkx", "`select`")
+    networkx = import_package("networkx")
     # Tests that are ordered together share their gaps, but are not thereby alike.
     points = candidates.points * ~candidates.standardiser.is_flag
     alike = candidates.max_by_action(candidates.max_by_action(np.abs(points.T @ points) / len(points)).T)

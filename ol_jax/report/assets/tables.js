@@ -199,14 +199,18 @@ function showHardest({ classes }) {
 }
 
 function showClasses({ classes }) {
-  const rows = classes.map(([truth, count, recall, precision, area]) => [
+  const rows = classes.map(([truth, count, recall, precision, area, , risk]) => [
     className(truth),
     exact(count),
     estimate(recall),
     precision ? estimate(precision) : muted("never given"),
     area !== null && threePlaces(area),
+    risk && percent([100 * risk.predicted]),
+    risk && percent([100 * risk.observed]),
+    risk && risk.slope !== null && risk.slope.toFixed(2),
   ]);
-  fill("classes", table(["Class", "Samples", "Recall", "Precision", "PR-AUC"], rows));
+  const risks = ["Mean risk", "Observed rate", "Calibration slope"];
+  fill("classes", table(["Class", "Samples", "Recall", "Precision", "PR-AUC", ...risks], rows));
 }
 
 function showErrors({ errors }) {

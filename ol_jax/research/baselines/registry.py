@@ -1,7 +1,8 @@
 """Every baseline by name."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 
 from ol_jax.data.names import did_you_mean
 from ol_jax.data.schema import Schema
@@ -14,20 +15,32 @@ from ol_jax.research.baselines.exhaustive import exhaustive
 from ol_jax.research.baselines.radin import radin
 from ol_jax.research.baselines.rl_based import rl_based
 from ol_jax.research.baselines.routed import CASCADE, TREE, routed
+from ol_jax.training.methods import with_networks
 
 
 def _tuned(variants: Callable[[Comparison], Iterable[Variant]]) -> Callable[[Comparison], Traces]:
     return lambda comparison: comparison.tuned(list(variants(comparison)))
 
 
+def _on_networks(variants: Callable[[Comparison], Iterable[Variant]]) -> Callable[[Comparison], Traces]:
+    return _tuned(lambda comparison: variants(_with_networks(comparison)))
+
+
+@lru_cache(maxsize=1)
+def _with_networks(comparison: Comparison) -> Comparison:
+    return replace(
+        comparison, model=with_networks(comparison.model, lambda: comparison.dataset, "A baseline")
+    )
+
+
 BASELINES = DEFAULT_BASELINES | {
-    "radin": Baseline("RADIN", _tuned(radin), "noise added", True),
+    "radin": Baseline("RADIN", _on_networks(radin), "noise added", True),
     "greedy-miser": Baseline("GreedyMiser", _tuned(greedy_miser), "LightGBM's trees"),
-    "rl-based": Baseline("RL-Based", _tuned(rl_based), "one-step targets", True),
+    "rl-based": Baseline("RL-Based", _on_networks(rl_based), "one-step targets", True),
     "cstc": Baseline("CSTC", _tuned(partial(routed, TREE)), "hard routing"),
     "cronus": Baseline("Cronus", _tuned(partial(routed, CASCADE)), "hard routing"),
     "early-exit": Baseline("Early Exit", _tuned(early_exit), "one threshold"),
-    "exhaustive": Baseline("Exhaustive", _tuned(exhaustive), "marginal values", True),
+    "exhaustive": Baseline("Exhaustive", _on_networks(exhaustive), "marginal values", True),
     "adapt-gbrt": Baseline("Adapt-GBRT", _tuned(adapt_gbrt), "boosted dear model"),
 }
 FOR_NUMBERS = (*DEFAULT_BASELINES, "greedy-miser")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ol_jax.data.schema import Rows
-from ol_jax.inference.model import Model, ensemble_of
+from ol_jax.inference.model import Model
+from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.online.case import Case
 from ol_jax.research.bench.machine import device
 
@@ -44,5 +45,5 @@ def bench_live(name: str, model: Model, rows: Rows, cases: int) -> LiveSpeed:
     first = sum(steps(rows.cells[0]))
     seconds = np.concatenate([steps(rows.cells[case % len(rows)]) for case in range(cases)])
     median, worst = 1000 * np.percentile(seconds, [50, 99])
-    members = len(ensemble_of(model).members.q_network.head[...])
+    members = len(own.members.q_network.head[...]) if isinstance(own := model.value_model, Ensemble) else 1
     return LiveSpeed(name, device(), len(schema.features), members, len(seconds), 1000 * first, median, worst)

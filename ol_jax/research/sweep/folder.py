@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,7 +89,7 @@ class SweepFolder:
                 runs.start(run, point.config, dataset, settings)
                 continue
             run.write_manifest(settings, dataset.schema, dataset.prices)
-            write_config(run.config_file, replace(point.config, settings=asdict(settings)))
+            write_config(run.config_file, point.config.holding(settings))
             for path in first.row_files:
                 _link(path, run.path / path.name)
 

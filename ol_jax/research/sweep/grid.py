@@ -84,7 +84,7 @@ class Grid:
 def read_grid(path: Path) -> Grid:
     """What `train --config` takes, with `seeds` and `vary` beside its keys; or a sweep's own `sweep.json`."""
     if path.is_dir():
-        run = read_config(path)
+        run = read_config(path).overridden({"method": "opportunistic"}, {}, {})
         settings = {key: value for key, value in run.settings.items() if key != "seed"}
         return Grid(replace(run, settings=settings))
     fields = read_fields(path)

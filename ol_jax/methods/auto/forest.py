@@ -1,0 +1,45 @@
+"""Boosted trees as arrays, so that they vmap, store and export like a network."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ol_jax.core.prices import array_module
+from ol_jax.core.tiles import take
+
+DEPTH = 10
+GAP = -1e30
+"""Trees see a cell that was bought and found empty as this value, and one that was not bought as missing."""
+
+
+class Forest(NamedTuple):
+    """The nodes of all trees. A leaf is its own child, under a threshold that nothing passes."""
+
+    roots: Int[Any, "outputs trees"]
+    column: Int[Any, " nodes"]
+    """Of `columns`, taken twice: in the first copy a missing value goes left, and in the second right."""
+    threshold: Float[Any, " nodes"]
+    left: Int[Any, " nodes"]
+    """The right child is the next node."""
+    output: Float[Any, " nodes"]
+
+    def outputs(
+        self, values: Float[Array, " features"], known: Bool[Array, " features"]
+    ) -> Float[Array, " outputs"]:
+        own = columns(values, known)
+        both = jnp.concatenate([jnp.where(jnp.isnan(own), missing, own) for missing in (-jnp.inf, jnp.inf)])
+        nodes = self.roots
+        for _ in range(DEPTH):
+            goes_right = take(both, take(self.column, nodes)) > take(self.threshold, nodes)
+            nodes = take(self.left, nodes) + goes_right
+        return take(self.output, nodes).sum(1)
+
+
+def columns(
+    values: Float[Any, "*rows features"], known: Bool[Any, "*rows features"]
+) -> Float[Any, "*rows columns"]:
+    """What the trees read: the known values, and how many they are."""
+    xp = array_module(values, known)
+    seen = xp.where(known, xp.where(xp.isnan(values), GAP, values), xp.nan)
+    return xp.concatenate([seen, xp.sum(known, -1, xp.float32, keepdims=True)], -1)

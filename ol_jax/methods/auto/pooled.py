@@ -1,0 +1,107 @@
+"""The value model of the methods `auto` and `mixture`."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ol_jax.core.bins import ordered
+from ol_jax.core.calibration import knot_shares
+from ol_jax.core.env import State
+from ol_jax.core.task import Probs
+from ol_jax.core.value_model import Gains, GainUnit, Output, entropy
+from ol_jax.methods.auto.forest import GAP, Forest
+from ol_jax.methods.auto.network import Network
+from ol_jax.methods.auto.plans import Plans
+from ol_jax.methods.mixture import Mixture
+
+LogProbs = Float[Array, " classes"]
+
+SUREST = 1e-5
+"""No member of a pool can rule a class out more firmly than this."""
+
+
+class Pool(NamedTuple):
+    """A logarithmic opinion pool. Its weights change with the number of known features.
+
+    They need not sum to 1, so they are a temperature too.
+    """
+
+    weights: Float[Any, "knots members"]
+    bias: Float[Any, "knots classes"]
+
+    def __call__(self, members: Float[Array, "members classes"], state: State) -> LogProbs:
+        shares = knot_shares(state.known, len(self.weights))
+        return jax.nn.log_softmax(shares @ self.weights @ members + shares @ self.bias)
+
+
+class Pooled(NamedTuple):
+    """The mixture and the network estimate the gains. The slower forest joins them only to predict."""
+
+    mixture: Mixture
+    pool: Pool
+    network: Network | None = None
+    plans: Plans | None = None
+    forest: Forest | None = None
+    forest_pool: Pool | None = None
+
+    @property
+    def gain_unit(self) -> GainUnit:
+        return "nats"
+
+    @property
+    def reads_budget(self) -> bool:
+        return self.plans is not None and len(np.unique(self.plans.chosen)) > 1
+
+    def opinions(self, state: State) -> Float[Array, "members classes"]:
+        members = [self.mixture.posterior(state)[0]]
+        if self.network is not None:
+            members.append(self.network.log_probs(state.cells, state.known))
+        return jnp.concatenate([softened(member)[None] for member in members])
+
+    def forest_opinion(self, state: State) -> Float[Array, " outputs"]:
+        """The log probability of each class or, in regression, the standardised target."""
+        assert self.forest is not None
+        outputs = self.forest.outputs(ordered(self.mixture.bins, state.cells), state.known)
+        if self.mixture.values is not None:
+            return outputs
+        return softened(jax.nn.log_softmax(outputs if len(outputs) > 1 else outputs * jnp.arange(2)))
+
+    def probs(self, state: State) -> Probs:
+        pooled, values = self.pool(self.opinions(state), state), self.mixture.values
+        if self.forest_pool is None:
+            return jnp.exp(pooled)
+        if values is None:
+            return jnp.exp(
+                self.forest_pool(jnp.concatenate([pooled[None], self.forest_opinion(state)[None]]), state)
+            )
+        share = knot_shares(state.known, len(self.forest_pool.weights)) @ self.forest_pool.weights[:, 1]
+        probs = jnp.exp(pooled)
+        return shifted(probs, values, share * (self.forest_opinion(state)[0] - probs @ values))
+
+    def gains(self, state: State) -> Gains:
+        return self.output(state).gains
+
+    def output(self, state: State) -> Output:
+        probs = jnp.exp(self.pool(self.opinions(state), state))
+        gains = self.mixture.gains_given(probs, self.mixture.posterior(state)[1])
+        if self.plans is None:
+            return Output(probs, gains)
+        values = ordered(self.mixture.bins, state.cells)
+        node = self.plans.tree.node(jnp.where(jnp.isnan(values), GAP, values), state.known)
+        return Output(probs, self.plans.gains(state, node, gains, entropy(probs)))
+
+
+def softened(log_probs: LogProbs) -> LogProbs:
+    return jnp.log(jnp.exp(log_probs) + SUREST)
+
+
+def shifted(probs: Probs, values: Float[Array, " classes"], by: Float[Array, ""]) -> Probs:
+    """The distribution moved along `values`. What lands between two is shared so as to keep its mean."""
+    passed = jnp.clip(
+        (values[:, None] + by - values[:-1]) / jnp.maximum(values[1:] - values[:-1], 1e-12), 0, 1
+    )
+    beyond = probs @ passed
+    return jnp.maximum(jnp.concatenate([jnp.ones(1), beyond]) - jnp.concatenate([beyond, jnp.zeros(1)]), 0)

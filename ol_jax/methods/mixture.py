@@ -1,0 +1,178 @@
+"""A latent-class model: each class is a mixture of components, in which the binned features are independent.
+
+The joint distribution of the class and any one feature is then one matrix product, so the mutual information
+of every feature with the label is exact, and there is no Q to learn.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ol_jax.core.backend import Program
+from ol_jax.core.bins import Bins, binned
+from ol_jax.core.env import State
+from ol_jax.core.task import Probs
+from ol_jax.core.value_model import Gains, GainUnit, entropy
+
+Table = Float[Any, "classes components features bins"]
+
+TINY = 1e-12
+NEVER = -1e30
+"""The log weight of a component that has no rows."""
+BLURRED_ROWS = 30
+"""A component of this many rows takes half of its histogram from a blurred copy; a larger one takes less."""
+
+
+class Mixture(NamedTuple):
+    bins: Bins
+    log_weights: Float[Any, "classes components"]
+    table: Table
+    """The probability of each bin in each component."""
+    evidence: Table
+    """The logarithm of `table` over the bin's overall probability: what seeing it adds to a log weight."""
+    bundles: Float[Any, "classes components bundles outcomes"] | None
+    """A bundle has too many outcomes to list, so this is `table` for a sample of them."""
+    source: Int[Any, " actions"]
+    """Each action's place among the features, which the bundles follow."""
+    values: Float[Any, " classes"] | None
+    """In regression, the standardised mean of each range of the target."""
+
+    @property
+    def gain_unit(self) -> GainUnit:
+        return "nats"
+
+    def seen(self, state: State) -> Float[Array, "features bins"]:
+        return one_hot(binned(self.bins, state.cells), self.bins.width) * state.known[:, None]
+
+    def posterior(self, state: State) -> tuple[Float[Array, " classes"], Float[Array, "classes components"]]:
+        """The log probability of each class, and the probability of each component given its class."""
+        logits = self.log_weights + jnp.tensordot(self.evidence, self.seen(state), 2)
+        top = logits.max(1, keepdims=True)
+        odds = jnp.exp(logits - top)
+        total = odds.sum(1, keepdims=True)
+        return jax.nn.log_softmax((top + jnp.log(total))[:, 0]), odds / total
+
+    def probs(self, state: State) -> Probs:
+        return jnp.exp(self.posterior(state)[0])
+
+    def gains(self, state: State) -> Gains:
+        log_probs, components = self.posterior(state)
+        return self.gains_given(jnp.exp(log_probs), components)
+
+    def gains_given(self, probs: Probs, components: Float[Array, "classes components"]) -> Gains:
+        """The probabilities of the classes may come from a better predictor than this."""
+        tables = [self.table] if self.bundles is None else [self.table, self.bundles]
+        likelihoods = (jnp.einsum("ck,ckfb->cfb", components, table) for table in tables)
+        gains = [
+            information(probs, each) if self.values is None else explained(probs, each, self.values)
+            for each in likelihoods
+        ]
+        return jnp.maximum(jnp.concatenate(gains), 0)[self.source]
+
+
+def one_hot(codes: Int[Array, "*shape"], bins: int) -> Float[Array, "*shape bins"]:
+    return (codes[..., None] == jnp.arange(bins)).astype(jnp.float32)
+
+
+def information(probs: Probs, likelihood: Float[Array, "classes features bins"]) -> Float[Array, " features"]:
+    """I(y; x) = Σ p(y) p(x | y) log(p(x | y) / p(x)), for each feature x."""
+    joint = probs[:, None, None] * likelihood
+    return jnp.sum(joint * jnp.log((likelihood + TINY) / (joint.sum(0) + TINY)), (0, 2))
+
+
+def explained(
+    probs: Probs, likelihood: Float[Array, "classes features bins"], values: Float[Array, " classes"]
+) -> Float[Array, " features"]:
+    """The share of the target's variance that each feature explains, as that share of the entropy."""
+    errors = values - probs @ values
+    shifts = jnp.tensordot(probs * errors, likelihood, 1)
+    between = jnp.sum(shifts**2 / (jnp.tensordot(probs, likelihood, 1) + TINY), 1)
+    return between / (probs @ errors**2 + TINY) * entropy(probs)
+
+
+class Tiles(NamedTuple):
+    """Binned rows, in tiles of one class each. Padding has a weight of 0."""
+
+    codes: Int[Any, "tiles rows features"]
+    weights: Float[Any, "tiles rows"]
+    label: Int[Any, " tiles"]
+
+
+class Smoothing(NamedTuple):
+    marginal: Float[Any, "features bins"]
+    """One row's worth of this is added to every component."""
+    blur: Float[Any, "features bins bins"]
+    """Spreads a count to the bins next to it."""
+
+
+class Components(NamedTuple):
+    sizes: Float[Any, "classes components"]
+    table: Table
+
+
+def evidence_of(table: Table, marginal: Float[Array, "features bins"]) -> Table:
+    return jnp.log((table + TINY) / (marginal + TINY))
+
+
+def maximise(counts: Table, smoothing: Smoothing) -> Table:
+    """The M-step: from the weighted counts of each bin to its probability."""
+    rows = counts.sum(-1, keepdims=True)
+    blurred = jnp.sum(counts[..., None] * smoothing.blur, -2)
+    share = BLURRED_ROWS / (BLURRED_ROWS + rows)
+    return (counts + share * (blurred - counts) + smoothing.marginal) / (rows + 1)
+
+
+def expect(components: Components, tiles: Tiles, smoothing: Smoothing) -> tuple[Array, Table]:
+    """The E-step: each row is shared among the components of its class, and counted there."""
+    classes, size, _, bins = components.table.shape
+    evidence = evidence_of(components.table, smoothing.marginal).reshape(classes, size, -1)
+    log_weights = jnp.where(components.sizes > 0, jnp.log(components.sizes), NEVER)
+
+    def count(totals: tuple[Array, Array], tile: Tiles) -> tuple[tuple[Array, Array], None]:
+        seen = one_hot(tile.codes, bins).reshape(len(tile.codes), -1)
+        shares = tile.weights * jax.nn.softmax(
+            log_weights[tile.label, :, None] + evidence[tile.label] @ seen.T, 0
+        )
+        return (
+            totals[0].at[tile.label].add(shares.sum(1)),
+            totals[1].at[tile.label].add(shares @ seen),
+        ), None
+
+    sizes, counts = jax.lax.scan(count, (jnp.zeros_like(log_weights), jnp.zeros_like(evidence)), tiles)[0]
+    return sizes, counts.reshape(components.table.shape)
+
+
+@Program
+def fit_components(
+    first: Int[Array, "classes components features"],
+    is_used: Bool[Array, "classes components"],
+    tiles: Tiles,
+    smoothing: Smoothing,
+    steps: Int[Array, ""],
+) -> Components:
+    """EM, from components that each hold one of the `first` rows. Fewer components need no new program."""
+
+    def step(_: Array, fitted: tuple[Array, Table]) -> tuple[Array, Table]:
+        return expect(Components(fitted[0], maximise(fitted[1], smoothing)), tiles, smoothing)
+
+    start = is_used.astype(jnp.float32), one_hot(first, smoothing.marginal.shape[1])
+    sizes, counts = jax.lax.fori_loop(0, steps, step, start)
+    return Components(sizes, maximise(counts, smoothing))
+
+
+def counted(mixture: Mixture, states: State, labels: Int[Array, " rows"], memory: float) -> Mixture:
+    """A step of online EM (Cappé and Moulines, 2009), in which the past weighs as much as `memory` rows."""
+    classes = one_hot(labels, len(mixture.log_weights))
+    shares = classes[:, :, None] * jax.vmap(mixture.posterior)(states)[1]
+    counts = jnp.einsum("rck,rfb->ckfb", shares, jax.vmap(mixture.seen)(states))
+    sizes = memory * jnp.exp(mixture.log_weights)
+    past = sizes[:, :, None, None] + 1
+    table = (past * mixture.table + counts) / (past + counts.sum(-1, keepdims=True))
+    sizes += shares.sum(0)
+    return mixture._replace(
+        log_weights=jnp.where(sizes > 0, jnp.log(sizes / sizes.sum()), NEVER),
+        table=table,
+        evidence=mixture.evidence + evidence_of(table, mixture.table),
+    )

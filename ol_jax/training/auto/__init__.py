@@ -1,0 +1,1 @@
+"""Fitting the methods `mixture` and `auto`. `fitting.py` has the steps in order."""

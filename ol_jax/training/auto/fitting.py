@@ -1,0 +1,166 @@
+"""The steps of a fit. `docs/methods.md` gives the reasons."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from ol_jax.core.backend import Program
+from ol_jax.core.bins import Bins
+from ol_jax.core.value_model import Gains
+from ol_jax.inference.model import Model
+from ol_jax.methods.auto.forest import Forest
+from ol_jax.methods.auto.pooled import Pooled
+from ol_jax.methods.auto.settings import AutoSettings
+from ol_jax.methods.mixture import Mixture
+from ol_jax.training.auto import forests
+from ol_jax.training.auto.choosing import (
+    GREEDY,
+    MIN_ROWS,
+    Ends,
+    Losses,
+    choose,
+    ends_of,
+    losses_of,
+    model_losses,
+    play,
+    validation_rows,
+)
+from ol_jax.training.auto.mixtures import fit_mixture
+from ol_jax.training.auto.networks import NetworkTrainer, network_losses
+from ol_jax.training.auto.planning import propose
+from ol_jax.training.auto.pooling import equal_pool, with_pools
+from ol_jax.training.auto.problem import Problem
+from ol_jax.training.auto.states import Episodes, States, whole
+
+FIRST_SHARE = 0.4
+"""Of the network's rounds, before there are plans."""
+FIRST_DEADLINE, PLANNING_DEADLINE, LAST_DEADLINE = 0.45, 0.55, 0.82
+"""As shares of a time limit."""
+NEAR = 0.05
+
+
+def fit_pooled(problem: Problem) -> Model:
+    """Under a time limit, the model's settings hold the counts reached, which repeat the fit without one."""
+    problem.watcher.step("Fitting the mixture.")
+    mixture, components, mixtures = fit_mixture(problem)
+    reached: dict[str, Any] = {"components": components, "mixtures": mixtures}
+    model = Pooled(mixture, equal_pool(1, problem.classes))
+    if isinstance(settings := problem.settings, AutoSettings):
+        model = _with_predictors(problem, settings, model, reached)
+    else:
+        ends = ends_of(problem, model, GREEDY, validation_rows(problem, model))
+        model = with_pools(problem, model, _states(problem, ends))
+    fitted = problem.model(model)
+    return fitted if problem.clock.limit is None else replace(fitted, settings=replace(settings, **reached))
+
+
+def _with_predictors(
+    problem: Problem,
+    settings: AutoSettings,
+    model: Pooled,
+    reached: dict[str, Any],
+) -> Pooled:
+    problem.watcher.step("Training the network.")
+    trainer, rows = NetworkTrainer(problem, settings.network_width), validation_rows(problem, model)
+    episodes = play(problem, model, GREEDY)
+    states = _states(problem, ends_of(problem, model, GREEDY, rows.sample(max(len(rows) // 4, MIN_ROWS))))
+    most = settings.first_rounds or int(FIRST_SHARE * trainer.affordable_rounds + 1)
+    reached["first_rounds"] = trainer.train(episodes, states, most, FIRST_DEADLINE)
+    model = model._replace(network=trainer.best, pool=equal_pool(2, problem.classes))
+
+    ends: dict[int, Ends] = {}
+    if settings.plans != "none" and problem.clock.before(PLANNING_DEADLINE):
+        problem.watcher.step("Trying fixed orders and looking ahead.")
+        plans = propose(
+            problem,
+            model.mixture.bins,
+            trainer.best,
+            np.asarray(_first_gains(model.mixture)),
+            settings.plans == "all",
+        )
+        model = with_pools(problem, model._replace(plans=plans), states)
+        ends = {plan: ends_of(problem, model, plan, rows) for plan in range(len(plans.ranks))}
+        shares = _shares(losses_of(problem, ends.values(), partial(network_losses, problem, trainer.best)))
+        ends = {plan: ends[plan] for plan in shares}
+        played = {
+            plan: episodes if plan == GREEDY else play(problem, model, plan, share)
+            for plan, share in shares.items()
+        }
+        episodes = Episodes.mixed([*played.values()], [*shares.values()])
+        states = States.concatenate(
+            [_states(problem, ends[plan]).share(share) for plan, share in shares.items()]
+        )
+    else:
+        reached["plans"] = "none"
+
+    problem.watcher.step("Training the predictors on what the policy buys.")
+    forest = _train_predictors(problem, settings, trainer, model.mixture.bins, episodes, states, reached)
+
+    problem.watcher.step("Pooling and calibrating.")
+    model = with_pools(problem, model._replace(network=trainer.best, forest=forest), states)
+    if model.plans is None:
+        return model
+    chosen = choose(losses_of(problem, ends.values(), partial(model_losses, problem.model(model))))
+    return model._replace(plans=model.plans._replace(chosen=np.array([*ends], np.int32)[chosen]))
+
+
+def _train_predictors(
+    problem: Problem,
+    settings: AutoSettings,
+    trainer: NetworkTrainer,
+    bins: Bins,
+    episodes: Episodes,
+    states: States,
+    reached: dict[str, Any],
+) -> Forest | None:
+    """The forest grows on one core while the network goes on."""
+    trees = forests.affordable_rounds(problem) if settings.trees is None else settings.trees
+    trees, rounds = trees * problem.clock.before(LAST_DEADLINE), settings.later_rounds
+    rounds = trainer.affordable_rounds - reached["first_rounds"] if rounds is None else rounds
+    is_over = threading.Event()
+
+    def go_on() -> bool:
+        return problem.clock.before(LAST_DEADLINE) and not is_over.is_set()
+
+    with ThreadPoolExecutor(1) as beside:
+        growing = (
+            beside.submit(forests.grow_forest, problem, bins, episodes, states, trees, go_on)
+            if trees
+            else None
+        )
+        try:
+            reached["later_rounds"] = trainer.train(episodes, states, rounds, LAST_DEADLINE)
+            forest, reached["trees"] = growing.result() if growing else (None, 0)
+        finally:
+            is_over.set()
+    return forest
+
+
+def _shares(losses: Losses) -> dict[int, float]:
+    """Of the training to come. The predictors do not yet know a new plan's states, so near misses stay in."""
+    means = losses.mean(2)
+    is_near = means <= (1 + NEAR) * means.min(0)
+    votes = (
+        np.bincount(choose(losses), minlength=len(means))
+        + is_near.sum(1) / is_near.sum() * means.shape[1] / 2
+    )
+    votes[[GREEDY, 1 + means[1:].mean(1).argmin()]] += 0.5
+    return {int(plan): votes[plan] / votes.sum() for plan in np.flatnonzero(votes)}
+
+
+@Program
+def _first_gains(mixture: Mixture) -> Gains:
+    logits = mixture.log_weights
+    return mixture.gains_given(jax.nn.softmax(jax.nn.logsumexp(logits, 1)), jax.nn.softmax(logits, 1))
+
+
+def _states(problem: Problem, ends: Ends) -> States:
+    """Validation rows as predictions are asked of them: with nothing bought, under each budget, and whole."""
+    rows = ends[0].rows
+    nothing = problem.known(rows.cells, problem.dataset.prices.on_host.required)
+    return States.concatenate([States(rows, nothing), *ends, whole(problem, rows)])

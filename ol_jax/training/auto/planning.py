@@ -1,0 +1,120 @@
+"""Proposes plans: fixed orders by forward selection, and a tree of what matters for which rows."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ol_jax.core.bins import Bins, ordered
+from ol_jax.data.draws import Draws
+from ol_jax.data.schema import Rows
+from ol_jax.evaluation.baselines.suite import forward_selection, price_powers
+from ol_jax.methods.auto.forest import GAP
+from ol_jax.methods.auto.network import Network
+from ol_jax.methods.auto.plans import Plans, Tree
+from ol_jax.training.auto.networks import network_log_probs, network_losses
+from ol_jax.training.auto.problem import Problem
+from ol_jax.training.auto.states import States, whole
+
+SEARCH_ROWS, SEARCHED_PLACES = 2048, 12
+IMPORTANCE_STATES, MAX_ACTIONS = 200_000, 128
+MAX_LEAVES, LEAST_SPLIT = 16, 0.02
+"""A split must explain this share of the variance in what matters."""
+MATTERS = 0.2
+"""As a share of the importance of what matters most."""
+
+
+def propose(
+    problem: Problem, bins: Bins, network: Network, gains: Float[np.ndarray, " actions"], looks_ahead: bool
+) -> Plans:
+    """The greedy plan comes first, then the fixed orders. `gains` are those of the first purchase."""
+    prices, actions = problem.dataset.prices, len(gains)
+    rows = _drawn(problem, SEARCH_ROWS)
+
+    def loss(owned: Bool[np.ndarray, " actions"]) -> float:
+        return float(network_losses(problem, network, States(rows, problem.known(rows.cells, owned))).mean())
+
+    orders = [
+        forward_selection(prices, loss, power, SEARCHED_PLACES, gains) for power in price_powers(prices)
+    ]
+    root = np.zeros((1, problem.features), np.float32)
+    tree = Tree(root, root, root.astype(bool))
+    ranks, shares = [np.zeros(actions), *orders], [np.zeros(actions)] * (1 + len(orders))
+    if looks_ahead and actions <= MAX_ACTIONS:
+        tree, importance, split = _importance_tree(problem, bins, network)
+        worth = importance / prices.on_host.full.clip(1)
+        order = np.argsort(np.argsort(worth, 1), 1)
+        matters = importance >= MATTERS * importance.max(1, keepdims=True)
+        opener = split * (np.arange(len(split)) == 0)[:, None]
+        ranks += [order[0], opener, matters + 2.0 * split]
+        shares += [
+            importance[0],
+            opener * importance.max(),
+            np.where(split, importance.max(), matters * importance),
+        ]
+
+    def stacked(tables: list[np.ndarray]) -> Float[np.ndarray, "plans nodes actions"]:
+        return np.array([np.broadcast_to(table, (len(tree.reads), actions)) for table in tables], np.float32)
+
+    units = np.array([prices.units(budget) for budget in problem.budgets], float)
+    limits = np.ceil(
+        [
+            *np.sqrt(units[:-1] * units[1:]),
+            min(prices.units(prices.total), 1.4 * units[-1]) + (units[-1] == 0),
+        ]
+    )
+    return Plans(
+        tree, stacked(ranks), stacked(shares), limits.astype(np.int32), np.zeros(len(limits) + 1, np.int32)
+    )
+
+
+def _drawn(problem: Problem, count: int) -> Rows:
+    train = problem.train
+    return train.take(Draws(problem.class_weights[train.labels], (problem.settings.seed,))(0, count))
+
+
+def _importance_tree(
+    problem: Problem, bins: Bins, network: Network
+) -> tuple[Tree, Float[np.ndarray, "nodes actions"], Bool[np.ndarray, "nodes actions"]]:
+    """The tree, the mean importance of each action in each node, and the action that each node splits on."""
+    from sklearn.tree import DecisionTreeRegressor
+
+    prices = problem.dataset.prices.on_host
+    rows = _drawn(problem, min(IMPORTANCE_STATES // prices.actions, len(problem.train)))
+    importance = _importance(problem, network, rows)
+    values = np.nan_to_num(ordered(bins, rows.cells), nan=GAP).clip(GAP, -GAP)
+    least = LEAST_SPLIT * importance.var(0).mean()
+    grower = DecisionTreeRegressor(
+        max_leaf_nodes=MAX_LEAVES, min_samples_leaf=30, min_impurity_decrease=least, random_state=0
+    )
+    nodes = grower.fit(values, importance).tree_
+    shape = nodes.node_count, problem.features
+    tree = Tree(
+        np.full(shape, -np.inf, np.float32), np.full(shape, np.inf, np.float32), np.zeros(shape, bool)
+    )
+    for node in np.flatnonzero(nodes.feature >= 0):
+        feature, children = nodes.feature[node], [nodes.children_left[node], nodes.children_right[node]]
+        for field in tree:
+            field[children] = field[node]
+        tree.high[children[0], feature] = tree.low[children[1], feature] = nodes.threshold[node]
+        tree.reads[children, feature] = True
+    split = np.where(nodes.feature >= 0, prices.action_of[nodes.feature.clip(0)], -1)
+    return tree, nodes.value[:, :, 0], split[:, None] == np.arange(prices.actions)
+
+
+def _importance(problem: Problem, network: Network, rows: Rows) -> Float[np.ndarray, "rows actions"]:
+    """How far each row's prediction moves when one action is left out of all, as a share of the row's total.
+
+    Unlike information, this sees a feature that tells something only beside another.
+    """
+
+    def answers(states: States) -> Float[np.ndarray, "rows answers"]:
+        log_probs = network_log_probs(network, states)
+        if problem.values is not None:
+            return np.exp(log_probs) @ problem.values[:, None]
+        return log_probs - log_probs.mean(1, keepdims=True)
+
+    full = answers(whole(problem, rows))
+    others = ~np.eye(len(problem.dataset.prices.actions), dtype=bool)
+    moves = np.stack(
+        [np.abs(answers(States(rows, problem.known(rows.cells, kept))) - full).sum(1) for kept in others], 1
+    )
+    return moves / (moves.sum(1, keepdims=True) + 1e-9)
