@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import tempfile
@@ -8,7 +9,6 @@ import pytest
 from hypothesis import settings
 
 from ol_jax.cache import use_compilation_cache
-from ol_jax.training.driver import fit
 from tests import probes
 
 os.environ["OL_JAX_OFFLINE"] = "1"  # No test may reach a real host.
@@ -58,6 +58,12 @@ def clinic():
 
 
 @pytest.fixture(scope="session")
-def model(clinic):
-    """A small ensemble, trained once."""
-    return fit(clinic, probes.quick(clinic))
+def fitted(clinic):
+    """The model of a method, trained once."""
+    return functools.cache(lambda method: probes.METHODS[method](clinic))
+
+
+@pytest.fixture(scope="session")
+def model(fitted):
+    """A small ensemble."""
+    return fitted("opportunistic")

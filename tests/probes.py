@@ -10,6 +10,7 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import Price, PriceList
 from ol_jax.data.scale import fit_scale
 from ol_jax.data.schema import Feature, Rows, Schema, TableOptions
+from ol_jax.training import driver, methods
 from ol_jax.training.resolve import resolve, shape_of
 
 
@@ -147,6 +148,23 @@ def quick_paper(data, **overrides):
         shape_of(data),
         small | {"batch": 128, "learning_rate": 5e-3, "target_rate": 0.02} | overrides,
     )
+
+
+QUICK_AUTO = {"network_width": 32, "first_rounds": 8, "later_rounds": 8, "trees": 30, "components": 4}
+
+METHODS = {
+    "auto": lambda data, **settings: methods.fit(data, overrides=QUICK_AUTO | settings),
+    "mixture": lambda data, **settings: methods.fit(data, "mixture", overrides=settings),
+    "opportunistic": lambda data, **settings: driver.fit(data, quick(data, **settings)),
+    "paper": lambda data, **settings: driver.fit(data, quick_paper(data, rounds=20, **settings)),
+}
+"""A quick fit by each."""
+
+
+def assert_same(trace, other, rows=slice(None)):
+    for name in ("cost", "probs", "prediction"):
+        np.testing.assert_array_equal(getattr(trace, name), getattr(other, name)[rows])
+    np.testing.assert_array_equal(trace.purchases, other.purchases[rows, : trace.purchases.shape[1]])
 
 
 def accuracy(trace, rows):

@@ -12,6 +12,7 @@ from ol_jax.data.names import did_you_mean, listing
 from ol_jax.errors import InputError
 from ol_jax.methods.opportunistic.rewards import REWARDS
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
+from ol_jax.methods.registry import METHODS, setting_names
 from ol_jax.training.recipes import RECIPES, Shape
 
 
@@ -64,7 +65,8 @@ def checked(kind: type[Settings], overrides: Mapping[str, Any] | None) -> dict[s
 
 def _checked(types: Mapping[str, Any], key: str, value: Any) -> Any:
     if key not in types:
-        hint = did_you_mean(key, list(types)) or f" The settings are {', '.join(types)}."
+        of_any_method = sorted(set().union(*map(setting_names, METHODS)) - {key})
+        hint = did_you_mean(key, of_any_method) or f" The settings are {', '.join(types)}."
         raise InputError(f"There is no setting {key!r}.{hint}")
     try:
         return TypeAdapter(types[key], config=ConfigDict(allow_inf_nan=False)).validate_python(value)

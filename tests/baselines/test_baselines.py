@@ -79,7 +79,7 @@ def test_tuning_reads_validation_rows_and_mixes_across_a_jump():
 
 def test_a_missing_lightgbm_is_explained(model, clinic, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
-    with pytest.raises(InputError, match="baselines"):
+    with pytest.raises(InputError, match="pip install lightgbm"):
         cegb(Comparison(model, clinic, clinic.test))
 
 

@@ -69,7 +69,8 @@ def test_evaluate_needs_only_the_run(ol_jax, tmp_path):
         (tmp_path / "run/evaluation.json").read_text()
     )
     result = json.loads(ol_jax("evaluate run --budget 8 --budget inf --mean-cost 5 --json").out)
-    learned, at_random = result["by_budget"]
+    learned, at_random, fixed = result["by_budget"]
+    assert fixed["policy"] == "fixed order"
     assert [point["limit"] for point in learned["points"]] == [8, 25.91]
     assert learned["points"][0]["accuracy"]["value"] > at_random["points"][0]["accuracy"]["value"]
     assert result["by_mean_cost"][0]["points"][0]["mean_cost"] == pytest.approx(5, rel=0.3)
@@ -103,7 +104,7 @@ def test_evaluate_adds_a_table_for_each_metric_that_is_asked_for(ol_jax):
     curves = json.loads(ol_jax("evaluate run --budget 8 --json").out)["by_budget"]
     assert more.startswith(plain)
     for table, name in zip(more.removeprefix(plain).split("\n\n"), ("auroc", "brier"), strict=True):
-        assert table.split()[-2:] == [f"{curve['points'][0]['metrics'][name]:.4f}" for curve in curves]
+        assert table.split()[-3:] == [f"{curve['points'][0]['metrics'][name]:.4f}" for curve in curves]
 
 
 def test_evaluate_with_a_baseline_by_name(ol_jax):

@@ -155,5 +155,5 @@ def test_a_ranking_is_scored_by_ndcg(shell):
     table.assign(query=np.arange(1000) // 10, y=np.digitize(table.a, [0, 1])).to_csv("rows.csv", index=False)
     assert shell("train rows.csv --target y --split-by query --out run", *QUICK).status == 0
     curves = json.loads(shell("evaluate run --ndcg 3 --budget 1 --json").out)["by_budget"]
-    learned, random = (curve["points"][0]["ndcg"]["value"] for curve in curves)
+    learned, random, _ = (curve["points"][0]["ndcg"]["value"] for curve in curves)
     assert random + 0.2 < learned <= 1

@@ -34,6 +34,15 @@ def paper():
     return random_model(DATA, probes.quick_paper(DATA, gaps="unavailable"))
 
 
+@pytest.fixture(scope="module")
+def auto():
+    """It follows the greedy plan under some budgets, and the tree under the others."""
+    model = probes.METHODS["auto"](DATA)
+    plans = model.value_model.plans
+    plans = plans._replace(chosen=np.arange(len(plans.chosen), dtype=np.int32) % 2 * (len(plans.ranks) - 1))
+    return replace(model, value_model=model.value_model._replace(plans=plans))
+
+
 def raw(feature, cell):
     if np.isnan(cell):
         return -9 if feature.name == "x7" else None
@@ -78,7 +87,7 @@ def assert_agrees_under_each_rule(driver, model, data, budget, mean_cost):
         assert len(np.unique(trace.purchases, axis=0)) > 1
 
 
-@pytest.mark.parametrize("kind", ["ensemble", "paper"])
+@pytest.mark.parametrize("kind", ["auto", "ensemble", "paper"])
 def test_onnx_buys_and_predicts_as_the_model_does(driver, request, kind):
     assert {-1, 2} < set(DATA.test.cells[:, 6])
     assert_agrees_under_each_rule(driver, request.getfixturevalue(kind), DATA, budget=7.4, mean_cost=6)
@@ -101,8 +110,9 @@ def table(manifest, cells):
     return state
 
 
-def test_one_step_serves_a_table_in_both_formats(driver, manual, ensemble):
-    point = OperatingPoint(ensemble, Constraints(7.4, NO_CONFIDENCE))
+@pytest.mark.parametrize("kind", ["auto", "ensemble"])
+def test_one_step_serves_a_table_in_both_formats(driver, manual, request, kind):
+    point = OperatingPoint(request.getfixturevalue(kind), Constraints(7.4, NO_CONFIDENCE))
     names, cells = driver(point), DATA.test.cells
     export(point, "stablehlo", Path("model.stablehlo"))
     exec(manual[2], names)

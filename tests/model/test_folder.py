@@ -8,7 +8,8 @@ import pytest
 import ol_jax
 from ol_jax import load
 from ol_jax.errors import InputError
-from ol_jax.storage.folder import FORMAT, RunFolder
+from ol_jax.storage.folder import RunFolder
+from ol_jax.storage.packing import FORMAT
 from ol_jax.training import runs
 from ol_jax.training.checkpoints import restore
 from ol_jax.training.config import Config, read_config

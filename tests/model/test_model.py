@@ -9,58 +9,12 @@ from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.operating import Constraints, operating_point
 from ol_jax.training.driver import fit
 from tests import probes
-from tests.probes import accuracy, price_list, quick, quick_paper
-
-LIMITS = [
-    {"budget": 0.1},
-    {"budget": 6.3},
-    {"confidence": 0.9},
-    {"min_gain_per_cost": 0.02},
-    {"min_gain_per_cost": 0.01, "budget": 7},
-]
+from tests.probes import accuracy, assert_same, price_list, quick
 
 
-@pytest.fixture(scope="module")
-def paper_model(clinic):
-    return fit(clinic, quick_paper(clinic, rounds=20))
-
-
-@pytest.fixture(params=["model", "paper_model"])
-def either(request):
-    return request.getfixturevalue(request.param)
-
-
-def assert_same(trace, other, rows=slice(None)):
-    for name in ("cost", "probs", "prediction"):
-        np.testing.assert_array_equal(getattr(trace, name), getattr(other, name)[rows])
-    np.testing.assert_array_equal(trace.purchases, other.purchases[rows, : trace.purchases.shape[1]])
-
-
-@pytest.mark.parametrize("limits", LIMITS, ids=str)
-def test_nothing_is_seen_before_it_is_paid_for(either, clinic, limits):
-    cells = clinic.test.cells
-    trace = either.run(cells, **limits)
-    known = either.known(trace.purchases)
-    assert not known.all()
-    for filler in (np.nan, 3e38, -cells[::-1]):
-        assert_same(either.run(np.where(known, cells, filler).astype(np.float32), **limits), trace)
-
-
-@pytest.mark.parametrize("limits", LIMITS, ids=str)
-def test_a_result_depends_on_neither_neighbours_nor_batch_size(either, clinic, limits):
-    cells = clinic.train.cells[:600]
-    together = either.run(cells, **limits)
-    for rows in ([599], np.random.default_rng(0).permutation(600)[:301]):
-        assert_same(either.run(cells[rows], **limits), together, rows)
-
-
-def test_a_budget_is_never_exceeded_and_nothing_affordable_is_left(either, clinic):
-    budgets = [0.1, 1.09, 1.1, 2.3, 3.4, 5.55, 16.71, 1e30]
-    for budget, trace in zip(budgets, either.run_budgets(clinic.test.cells, budgets), strict=True):
-        assert trace.cost.max() <= budget
-        assert (trace.purchases[:, 0] == 1).all(), "the required feature comes first"
-        assert (either.known(trace.purchases)[:, 6] | (trace.cost + 1 > budget)).all()
-    assert either.known(trace.purchases).all()
+@pytest.fixture(params=["auto", "opportunistic", "paper"])
+def each(request, fitted):
+    return fitted(request.param)
 
 
 def test_one_play_serves_all_budgets_at_one_price():
@@ -70,14 +24,14 @@ def test_one_play_serves_all_budgets_at_one_price():
         assert_same(trace, model.run(data.test.cells, budget=budget))
 
 
-def test_confidence_stops_at_the_first_state_that_reaches_it(either, clinic):
+def test_confidence_stops_at_the_first_state_that_reaches_it(each, clinic):
     cells = clinic.test.cells
-    stopped, bought = either.run(cells, confidence=0.8), either.buy(cells)
-    along = [either.trace(cells, bought.first(steps)) for steps in range(1, 8)]
+    stopped, bought = each.run(cells, confidence=0.8), each.buy(cells)
+    along = [each.trace(cells, bought.first(steps)) for steps in range(1, 8)]
     certainties = np.array([trace.certainty for trace in along])
     # x3 is free, and so taken, as soon as x2 is bought.
     may_stop = np.array(
-        [either.known(trace.purchases)[:, 3] >= either.known(trace.purchases)[:, 2] for trace in along]
+        [each.known(trace.purchases)[:, 3] >= each.known(trace.purchases)[:, 2] for trace in along]
     )
     reached = (certainties >= 0.8) & may_stop
     expected = np.where(reached.any(0), reached.argmax(0), 6)
@@ -136,10 +90,10 @@ def test_certainty_is_calibrated_after_class_weights(fresh):
 
 
 @pytest.mark.parametrize("mean_cost", [0.1, 0.6, 3, 8, 15])
-def test_a_mean_cost_is_met(either, fresh, mean_cost):
-    threshold = CostCurve(either, fresh.take(slice(1500))).threshold(mean_cost)
+def test_a_mean_cost_is_met(each, fresh, mean_cost):
+    threshold = CostCurve(each, fresh.take(slice(1500))).threshold(mean_cost)
     rows = fresh.take(slice(1500, None))
-    cost = either.run(rows.cells, min_gain_per_cost=threshold.for_rows(rows.ids)).cost
+    cost = each.run(rows.cells, min_gain_per_cost=threshold.for_rows(rows.ids)).cost
     assert cost.mean() == pytest.approx(mean_cost, abs=5 * cost.std() / len(rows) ** 0.5 + 1e-9)
 
 

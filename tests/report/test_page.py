@@ -55,7 +55,7 @@ def test_the_keyboard_drives_every_figure_and_the_numbers_are_the_evaluations(ma
     for key in ("Tab", "Tab", "Home"):
         page.keyboard.press(key)
     points = (curve.points for curve in evaluation.by_budget)
-    for own, rival, trace in zip(*points, study.traces[LEARNED].by_budget, strict=True):
+    for own, rival, _, trace in zip(*points, study.traces[LEARNED].by_budget, strict=True):
         assert float(page.text_content("#limit")) == own.limit
         assert tiles(page) == {
             "Accuracy": f"{100 * own.accuracy.value:.1f}%",
@@ -64,10 +64,10 @@ def test_the_keyboard_drives_every_figure_and_the_numbers_are_the_evaluations(ma
             "Calibration error": f"{own.calibration_error:.3f}",
         }
         headline = "balanced_accuracy" if evaluation.balanced else "accuracy"
-        learned, at_random, cheapest = cells(page, "policies")
+        learned, at_random, fixed, cheapest = cells(page, "policies")
         assert [learned[1], at_random[1]] == [spelled(getattr(each, headline)) for each in (own, rival)]
         assert at_random[3].startswith("ahead") == (rival.learned_lead.low > 0)
-        assert cheapest[0] == "Cheapest first"
+        assert (fixed[0], cheapest[0]) == ("Fixed order", "Cheapest first")
         assert cells(page, "metrics")[1][1:] == [f"{value:.3f}" for value in rival.metrics.values()]
         for truth, (name, *counts, recall) in enumerate(cells(page, "confusion")):
             given = np.bincount(trace.prediction[data.test.labels == truth], minlength=3)
@@ -170,7 +170,7 @@ def test_many_classes_and_no_purchases_make_a_small_page(model, clinic, visit, t
     probs = rng.dirichlet(np.ones(len(names)), len(rows))
     nothing = np.zeros((len(rows), 0), int)
     trace = Trace(nothing, np.zeros(len(rows)), probs, probs.argmax(1), nothing)
-    policies = dict.fromkeys((LEARNED, "cheapest first"), Traces([trace] * 16, []))
+    policies = dict.fromkeys((LEARNED, "fixed order", "cheapest first"), Traces([trace] * 16, []))
     many = replace(model, schema=replace(model.schema, classes=names))
     study = Study(Comparison(many, clinic, rows, range(16)), policies)
     write_page(study, tmp_path / "page.html", "many", cases=False)
@@ -186,7 +186,9 @@ def test_each_class_has_its_precision_and_pr_auc(model, clinic, visit, tmp_path)
     write_page(study, path := tmp_path / "page.html", "Classes")
     page, point = visit(path), study.evaluation.by_budget[0].points[0]
     expected = [[spelled(point.precision[name]), f"{point.pr_auc[name]:.3f}"] for name in point.recall]
-    assert [row[3:] for row in cells(page, "classes")] == expected
+    assert [row[3:5] for row in cells(page, "classes")] == expected
+    shares = clinic.test.class_sizes(3) / len(clinic.test)
+    assert [row[6] for row in cells(page, "classes")] == [f"{share:.1%}" for share in shares]
     assert page.locator("#warning").text_content() == study.evaluation.warning
 
 

@@ -8,13 +8,13 @@ from ol_jax.errors import InputError
 from ol_jax.methods.opportunistic.agent import new_networks
 from ol_jax.research.reproduce.arms import ARMS
 from ol_jax.research.reproduce.figures import check_claims, draw_all, figure_names
-from ol_jax.research.reproduce.problems import Problem, Spec, paper_problems
+from ol_jax.research.reproduce.problems import PaperProblem, Spec, paper_problems
 from ol_jax.training.trainer import new_learner
 from tests import probes
 
 
 def toy(dataset, share=0.01):
-    problem = Problem("toy", Spec("A toy", "diabetes", (1, 2, 3)), share)
+    problem = PaperProblem("toy", Spec("A toy", "diabetes", (1, 2, 3)), share)
     vars(problem)["whole"] = dataset
     return problem
 

@@ -5,7 +5,7 @@ import pytest
 from ol_jax.evaluation.metrics import Estimate
 from ol_jax.research.reproduce.claims import Claim
 from ol_jax.research.reproduce.figures import save_claims
-from ol_jax.research.reproduce.problems import SPECS, Problem
+from ol_jax.research.reproduce.problems import SPECS, PaperProblem
 from ol_jax.research.reproduce.scores import Scores, lead
 
 LIMITS = np.array([1.0, 2, 4])
@@ -46,7 +46,7 @@ def test_the_interval_of_a_lead_covers_both_rows_and_seeds():
 )
 def test_verdicts(interval, name, share, seeds, verdict):
     claim = Claim("", "", Estimate(np.mean(interval), *interval), above=0)
-    assert claim.verdict(Problem(name, SPECS[name], share), seeds) == verdict
+    assert claim.verdict(PaperProblem(name, SPECS[name], share), seeds) == verdict
 
 
 def test_verdicts_on_other_figures_are_kept(tmp_path):

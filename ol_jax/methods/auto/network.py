@@ -53,7 +53,7 @@ def new_layers(rng: np.random.Generator, inputs: int, width: int, outputs: int) 
     return Layers(first, second, last._replace(weights=0 * last.weights))
 
 
-class Batch(NamedTuple):
+class MaskedBatch(NamedTuple):
     cells: Float[Any, "features rows"]
     known: Bool[Any, "features rows"]
     labels: Int[Any, " rows"]
@@ -78,7 +78,7 @@ def start_learning(layers: Layers) -> Learning:
     return Learning(layers, layers, optax.ScaleByAdamState(np.int32(0), zeros, zeros), np.float32(0))
 
 
-def loss(network: Network, batch: Batch, values: Float[Array, " classes"] | None) -> Float[Array, ""]:
+def loss(network: Network, batch: MaskedBatch, values: Float[Array, " classes"] | None) -> Float[Array, ""]:
     """The cross-entropy and, if the classes are ranges with these `values`, the squared error too."""
     log_probs = network.log_probs(batch.cells, batch.known)
     losses = -jnp.sum(log_probs * (jnp.arange(len(log_probs))[:, None] == batch.labels), 0)
@@ -90,13 +90,13 @@ def loss(network: Network, batch: Batch, values: Float[Array, " classes"] | None
 def _learn(
     network: Network,
     learning: Learning,
-    batches: Batch,
+    batches: MaskedBatch,
     values: Float[Array, " classes"] | None,
     rates: Rates,
 ) -> Learning:
     """A step of AdamW for each of `batches`. Averaging replaces a schedule, so any round may be the last."""
 
-    def update(now: Learning, batch: Batch) -> tuple[Learning, None]:
+    def update(now: Learning, batch: MaskedBatch) -> tuple[Learning, None]:
         gradients = jax.grad(lambda layers: loss(network._replace(layers=layers), batch, values))(now.layers)
         steps, moments = optax.scale_by_adam(b2=0.99).update(gradients, now.moments)
         layers = jax.tree.map(

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
-from ol_jax.research.reproduce.problems import Problem
+from ol_jax.research.reproduce.problems import PaperProblem
 from ol_jax.training.recipes import TABLE_1
 from ol_jax.training.resolve import resolve, shape_of
 
 BUDGET_SHARES = (25, 50, 75)
 
 
-def paper(problem: Problem, **changes: Any) -> OpportunisticSettings:
+def paper(problem: PaperProblem, **changes: Any) -> OpportunisticSettings:
     net, shape = TABLE_1[problem.spec.net], shape_of(problem.dataset)
     given = {"p_widths": net.p_widths, "q_widths": net.q_widths, "balance": problem.spec.balance}
     given |= problem.cuts | changes
@@ -22,7 +22,7 @@ def paper(problem: Problem, **changes: Any) -> OpportunisticSettings:
     return resolve("paper", shape, given | {"rounds": math.ceil(problem.episodes / envs)})
 
 
-def tuned(problem: Problem) -> OpportunisticSettings:
+def tuned(problem: PaperProblem) -> OpportunisticSettings:
     shape, given = shape_of(problem.dataset), dict[str, Any](balance=problem.spec.balance)
     if problem.is_reduced:
         full = resolve("tuned", shape, given)
@@ -31,7 +31,7 @@ def tuned(problem: Problem) -> OpportunisticSettings:
     return resolve("tuned", shape, given)
 
 
-def unshared(problem: Problem) -> OpportunisticSettings:
+def unshared(problem: PaperProblem) -> OpportunisticSettings:
     """Q alone, widened to as many parameters in each layer. The last also makes up for the head."""
     net, actions = TABLE_1[problem.spec.net], len(problem.dataset.prices.actions)
     joined = [own + other for own, other in zip(net.q_widths, net.p_widths, strict=True)]
@@ -43,8 +43,8 @@ def unshared(problem: Problem) -> OpportunisticSettings:
     return paper(problem, shared=False, q_widths=tuple(widths))
 
 
-def within(percent: int) -> Callable[[Problem], OpportunisticSettings]:
-    def settings(problem: Problem) -> OpportunisticSettings:
+def within(percent: int) -> Callable[[PaperProblem], OpportunisticSettings]:
+    def settings(problem: PaperProblem) -> OpportunisticSettings:
         prices, budget = problem.dataset.prices, problem.dataset.prices.total * percent / 100
         # No episode can be longer, and the number of updates follows the horizon.
         most = np.sum(np.cumsum(np.sort(prices.on_host.discounted)) <= prices.units(budget))
@@ -53,7 +53,7 @@ def within(percent: int) -> Callable[[Problem], OpportunisticSettings]:
     return settings
 
 
-ARMS: dict[str, Callable[[Problem], OpportunisticSettings]] = {
+ARMS: dict[str, Callable[[PaperProblem], OpportunisticSettings]] = {
     "paper": paper,
     "tuned": tuned,
     "zeros": lambda problem: paper(problem, empty_flags=False),

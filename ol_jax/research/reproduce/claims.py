@@ -15,7 +15,7 @@ from ol_jax.inference.model import Model, agent_of, ensemble_of
 from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.research.baselines.registry import BASELINES
 from ol_jax.research.reproduce.arms import BUDGET_SHARES
-from ol_jax.research.reproduce.problems import Problem
+from ol_jax.research.reproduce.problems import PaperProblem
 from ol_jax.research.reproduce.runs import Runs
 from ol_jax.research.reproduce.scores import lead, over_seeds
 from ol_jax.training.trainer import draw_masks
@@ -34,7 +34,7 @@ class Claim(NamedTuple):
     above: float = -np.inf
     below: float = np.inf
 
-    def verdict(self, problem: Problem, seeds: int) -> str:
+    def verdict(self, problem: PaperProblem, seeds: int) -> str:
         if problem.is_reduced or problem.spec.stands_in or seeds < 2:
             cause = "reduced" if problem.is_reduced else "stand-in" if seeds > 1 else "one seed"
             return f"not tested ({cause})"
@@ -43,7 +43,7 @@ class Claim(NamedTuple):
         is_contradicted = self.estimate.high < self.above or self.estimate.low > self.below
         return "not held (contradicted)" if is_contradicted else "not held (unclear)"
 
-    def record(self, problem: Problem, seeds: int) -> dict[str, Any]:
+    def record(self, problem: PaperProblem, seeds: int) -> dict[str, Any]:
         """Its row of `claims.csv`, with every number multiplied by 100."""
         bounds = {"above": self.above, "below": self.below}
         return {
@@ -102,7 +102,9 @@ def converges(runs: Runs) -> Iterator[Claim]:
     yield Claim("Converges", "its change in the last quarter", late, above=-TOLERANCE, below=TOLERANCE)
 
 
-def purchase_places(problem: Problem, model: Model, samples: int) -> Float[np.ndarray, "samples actions"]:
+def purchase_places(
+    problem: PaperProblem, model: Model, samples: int
+) -> Float[np.ndarray, "samples actions"]:
     """Where each action comes among the purchases of some test rows, from 1."""
     purchases = model.buy(problem.dataset.test.sample(samples).cells).purchases
     order = np.full((len(purchases), len(model.prices.actions)), np.nan)
@@ -111,7 +113,7 @@ def purchase_places(problem: Problem, model: Model, samples: int) -> Float[np.nd
     return order
 
 
-def reliability_bins(problem: Problem, model: Model) -> dict[str, tuple[Bin, ...]]:
+def reliability_bins(problem: PaperProblem, model: Model) -> dict[str, tuple[Bin, ...]]:
     """One network, with and without dropout, on test rows drawn as in training and stopped at random."""
     rows, agent, members = problem.dataset.test, agent_of(model), ensemble_of(model).members
     rows = rows.take(Draws(row_weights(rows.labels, model.class_weights), (0,))(0, CALIBRATION_STATES))

@@ -9,16 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ol_jax.files import replacing
-from ol_jax.research.reproduce.problems import Problem
+from ol_jax.research.reproduce.problems import PaperProblem
 
-Panel = Callable[[Axes, Problem, pd.DataFrame], None]
+Panel = Callable[[Axes, PaperProblem, pd.DataFrame], None]
 
 OUR_COLOURS = {"paper": "#c8102e", "tuned": "#111111"}
 OTHER_COLOURS = ("#1f77b4", "#2ca02c", "#ff7f0e", "#9467bd", "#17becf", "#8c564b", "#7f7f7f")
 MIN_BIN_STATES = 20
 
 
-def draw(title: str, panel: Panel, problems: Sequence[Problem], table: pd.DataFrame, stem: Path) -> None:
+def draw(title: str, panel: Panel, problems: Sequence[PaperProblem], table: pd.DataFrame, stem: Path) -> None:
     figure = Figure(figsize=(max(6.4 * len(problems), 7.5), 6.0), layout="constrained")
     figure.suptitle(title)
     for axes, problem in zip(figure.subplots(1, len(problems), squeeze=False)[0], problems, strict=True):
@@ -29,7 +29,7 @@ def draw(title: str, panel: Panel, problems: Sequence[Problem], table: pd.DataFr
     _save(figure, stem)
 
 
-def against_cost(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
+def against_cost(axes: Axes, problem: PaperProblem, table: pd.DataFrame) -> None:
     _bands(axes, table, "spent", "score")
     allowed = table.groupby("series", sort=False)["point"].max()
     for line, limit in zip(list(axes.lines), allowed, strict=True):
@@ -44,18 +44,18 @@ def against_cost(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
         axes.xaxis.set_major_formatter("{x:g}")
 
 
-def against_episodes(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
+def against_episodes(axes: Axes, problem: PaperProblem, table: pd.DataFrame) -> None:
     _bands(axes, table, "episodes", "score")
     axes.set(xlabel="Episodes", ylabel=f"On validation rows, up to a cost of {problem.spec.limits[-1]} (%)")
 
 
-def reliability(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
+def reliability(axes: Axes, problem: PaperProblem, table: pd.DataFrame) -> None:
     axes.plot([30, 100], [30, 100], color="grey", linewidth=1, linestyle=":")
     _bands(axes, table[table["states"] >= MIN_BIN_STATES], "certainty", "score")
     axes.set(xlabel="Certainty (%)", ylabel="Share predicted rightly (%)")
 
 
-def order(axes: Axes, problem: Problem, table: pd.DataFrame) -> None:
+def order(axes: Axes, problem: PaperProblem, table: pd.DataFrame) -> None:
     grid = table.pivot_table("place", "sample", ["price", "feature"], sort=False, dropna=False)
     columns = list(dict.fromkeys(zip(table["price"], table["feature"], strict=True)))
     image = axes.imshow(grid[columns], cmap="RdYlBu", aspect="auto", interpolation="nearest")

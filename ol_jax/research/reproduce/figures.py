@@ -13,7 +13,7 @@ from ol_jax.errors import InputError
 from ol_jax.research.baselines.registry import BASELINES
 from ol_jax.research.reproduce import claims, drawing
 from ol_jax.research.reproduce.arms import BUDGET_SHARES
-from ol_jax.research.reproduce.problems import DATASETS, DIABETES, RANKING, Problem
+from ol_jax.research.reproduce.problems import DATASETS, DIABETES, RANKING, PaperProblem
 from ol_jax.research.reproduce.runs import Runs, prepare
 from ol_jax.research.reproduce.training import progress
 from ol_jax.research.sweep.results import write_table
@@ -22,7 +22,7 @@ from ol_jax.training.recipes import TABLE_1
 Series = Mapping[str, str]
 """The legend's name for each method."""
 Records = Iterator[dict[str, Any]]
-Plan = Mapping[str, Sequence[Problem]]
+Plan = Mapping[str, Sequence[PaperProblem]]
 """The problems of each figure."""
 
 TABLE = "table1"
@@ -37,7 +37,7 @@ class PaperFigure(NamedTuple):
     records: Callable[[Runs, Series], Records]
     panel: drawing.Panel
 
-    def series_on(self, problem: Problem) -> Series:
+    def series_on(self, problem: PaperProblem) -> Series:
         """Reading a gap as zero, as the authors do, is shown on the set that they used."""
         hidden = () if problem.name == DIABETES[0] else ("zeros",)
         return {method: label for method, label in self.series.items() if method not in hidden}
@@ -127,7 +127,7 @@ def figure_names(wanted: Sequence[str]) -> list[str]:
     return [name for name in known if name in chosen or not wanted]
 
 
-def plan_figures(names: Sequence[str], problems: Mapping[str, Problem]) -> Plan:
+def plan_figures(names: Sequence[str], problems: Mapping[str, PaperProblem]) -> Plan:
     """Every data set is loaded here, so that a missing file shows before any time is spent."""
     datasets = {name: DATASETS if name == TABLE else FIGURES[name].datasets for name in names}
     return {name: [problems[each].loaded() for each in own] for name, own in datasets.items()}
@@ -187,7 +187,7 @@ def save_claims(table: pd.DataFrame, file: Path) -> None:
     write_table(table.sort_values("figure", kind="stable"), file)
 
 
-def _table_1(problem: Problem) -> dict[str, Any]:
+def _table_1(problem: PaperProblem) -> dict[str, Any]:
     whole, net = problem.whole, TABLE_1[problem.spec.net]
     return {
         "Data set": problem.name,

@@ -63,7 +63,7 @@ COARSE_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class PaperProblem:
     name: str
     spec: Spec
     share: float = 1.0
@@ -147,15 +147,15 @@ class Problem:
 
 def paper_problems(
     ranking: str | None = None, quick: bool = False, efforts: Sequence[str] = (), data_dir: Path | None = None
-) -> dict[str, Problem]:
+) -> dict[str, PaperProblem]:
     """A problem for each of `DATASETS`. Each of `efforts` is `SET=SHARE`, and overrules `quick`."""
     shares = dict(map(_parse_effort, efforts))
     ranking = ranking or ("ltrc" if has_ltrc(data_dir) else "ltrc-stand-in")
 
-    def problem(role: str) -> Problem:
+    def problem(role: str) -> PaperProblem:
         spec = SPECS[name := ranking if role == RANKING else role]
         share = shares.get(role, shares.get(name, QUICK_SHARES[spec.net] if quick else 1.0))
-        return Problem(name, spec, share, data_dir)
+        return PaperProblem(name, spec, share, data_dir)
 
     return {role: problem(role) for role in DATASETS}
 

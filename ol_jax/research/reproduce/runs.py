@@ -15,7 +15,7 @@ from ol_jax.inference.model import Model
 from ol_jax.research.baselines.registry import BASELINES
 from ol_jax.research.reproduce import training
 from ol_jax.research.reproduce.arms import ARMS
-from ol_jax.research.reproduce.problems import Problem
+from ol_jax.research.reproduce.problems import PaperProblem
 from ol_jax.research.reproduce.scores import Scores, load_scores, save_scores
 from ol_jax.research.reproduce.workers import run_stages
 from ol_jax.storage.folder import RunFolder
@@ -28,7 +28,7 @@ FORMAT = 1
 class Runs:
     """Those of one problem. A method is a variant of our learner, or a baseline."""
 
-    problem: Problem
+    problem: PaperProblem
     folder: Path
     seeds: range
     note: Callable[[str], None] = print

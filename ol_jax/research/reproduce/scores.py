@@ -16,7 +16,7 @@ from ol_jax.files import replacing
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 from ol_jax.research.baselines.registry import BASELINES
-from ol_jax.research.reproduce.problems import Problem
+from ol_jax.research.reproduce.problems import PaperProblem
 from ol_jax.storage.folder import RunFolder
 
 
@@ -44,7 +44,7 @@ def load_scores(path: Path) -> Scores:
         return Scores(*(arrays[name] for name in Scores._fields))
 
 
-def save_scores(problem: Problem, method: str, run: RunFolder, path: Path) -> None:
+def save_scores(problem: PaperProblem, method: str, run: RunFolder, path: Path) -> None:
     """Score a method on the test rows. A baseline takes what it needs from the model in `run`."""
     model = run.model()
     limits = [each for each in problem.limits if each <= (model.settings.budget or each)]
@@ -61,7 +61,7 @@ def save_scores(problem: Problem, method: str, run: RunFolder, path: Path) -> No
         np.savez_compressed(file, limits=np.array(limits, float), spent=spent, units=units, strata=strata)
 
 
-def _traces(problem: Problem, method: str, model: Model, limits: Sequence[float]) -> list[Trace]:
+def _traces(problem: PaperProblem, method: str, model: Model, limits: Sequence[float]) -> list[Trace]:
     """Every method gets the same mean costs, and is tuned for them on the validation rows."""
     dataset, ndcg_at, seed = problem.dataset, problem.spec.ndcg_at, model.settings.seed
     if method == "tuned":

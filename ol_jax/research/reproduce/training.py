@@ -16,7 +16,7 @@ from ol_jax.inference.model import Model
 from ol_jax.preprocessing.imbalance.remedies import class_weights
 from ol_jax.research.reproduce import workers
 from ol_jax.research.reproduce.arms import ARMS
-from ol_jax.research.reproduce.problems import Problem
+from ol_jax.research.reproduce.problems import PaperProblem
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import driver, runs
 from ol_jax.training.batch import Batch
@@ -28,7 +28,7 @@ CHECK_ROWS, CHECK_PREFIXES = 1024, 12
 CHECKPOINT_EVERY = 60
 
 
-def train(problem: Problem, arm: str, folders: dict[int, RunFolder]) -> None:
+def train(problem: PaperProblem, arm: str, folders: dict[int, RunFolder]) -> None:
     """`folders` has one for each seed. Those that stand at the same round are trained side by side."""
     recipe, settings = "tuned" if arm == "tuned" else "paper", ARMS[arm](problem)
     levels: dict[int, dict[int, RunFolder]] = {}
@@ -49,7 +49,7 @@ def progress(run: RunFolder) -> dict[int, dict[str, float]]:
     return {int(key): value for key, value in json.loads(file.read_bytes()).items()} if file.exists() else {}
 
 
-def _side_by_side(problem: Problem, folders: Sequence[RunFolder], is_watched: bool) -> None:
+def _side_by_side(problem: PaperProblem, folders: Sequence[RunFolder], is_watched: bool) -> None:
     trainers = [
         Trainer(problem.dataset, run.manifest.settings, devices=jax.local_devices()[:1]) for run in folders
     ]
@@ -75,7 +75,7 @@ def _side_by_side(problem: Problem, folders: Sequence[RunFolder], is_watched: bo
         raise KeyboardInterrupt
 
 
-def _check_rows(problem: Problem) -> Rows:
+def _check_rows(problem: PaperProblem) -> Rows:
     rows = problem.dataset.validation
     weights = class_weights(rows.class_sizes(len(problem.dataset.schema.classes)), problem.spec.balance)
     return rows.take(
@@ -83,7 +83,7 @@ def _check_rows(problem: Problem) -> Rows:
     )
 
 
-def _scores(problem: Problem, model: Model, rows: Rows) -> dict[str, float]:
+def _scores(problem: PaperProblem, model: Model, rows: Rows) -> dict[str, float]:
     """Up to the problem's largest limit."""
     bought = model.buy(rows.cells, problem.spec.limits[-1])
     counts = sorted({0, *np.geomspace(1, bought.paid.shape[1], CHECK_PREFIXES).round().astype(int)})

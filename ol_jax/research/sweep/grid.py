@@ -49,6 +49,8 @@ class Grid:
     format: int = FORMAT
 
     def __post_init__(self) -> None:
+        if self.base.method not in ("auto", "opportunistic"):
+            raise InputError(f"A sweep trains the method opportunistic. Use `train` for {self.base.method}.")
         if "seed" in self.vary or "seed" in self.base.settings:
             raise InputError(
                 "A sweep's seeds are its own. Give them with --seeds, or as `seeds` in the file."

@@ -19,6 +19,7 @@ from ol_jax.report.plots import save_plot
 from ol_jax.research.sweep.folder import Job
 
 METRICS = ["accuracy", "balanced_accuracy", "r2", "rmse", "coverage", "mean_cost", "calibration_error"]
+METRICS += ["auroc", "macro_f1", "log_loss", "brier"]
 MAX_BANDS = 6
 
 
@@ -96,6 +97,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 def _metrics(point: ClassPoint | RegressionPoint) -> dict[str, float]:
     fields = vars(point) | (vars(point.overall) if isinstance(point, RegressionPoint) else {})
+    fields = getattr(point, "metrics", {}) | fields
     return {name: getattr(fields[name], "value", fields[name]) for name in METRICS if name in fields}
 
 

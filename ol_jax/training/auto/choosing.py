@@ -127,5 +127,7 @@ def choose(losses: Losses) -> Int[np.ndarray, " budgets+1"]:
 
 def _clear_best(losses: Float[np.ndarray, "plans rows"], default: int) -> int:
     leads = losses[default] - losses
-    is_clear = leads.mean(1) > ERRORS * leads.std(1) / np.sqrt(leads.shape[1]) + LEAST_LEAD * losses[default].mean()
+    is_clear = (
+        leads.mean(1) > ERRORS * leads.std(1) / np.sqrt(leads.shape[1]) + LEAST_LEAD * losses[default].mean()
+    )
     return int(np.argmax(leads.mean(1) * is_clear)) if is_clear.any() else default

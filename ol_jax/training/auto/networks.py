@@ -9,7 +9,7 @@ from jaxtyping import Float
 from ol_jax.core.task import Regression
 from ol_jax.inference.model import map_rows
 from ol_jax.methods.auto.network import (
-    Batch,
+    MaskedBatch,
     Network,
     Rates,
     learn,
@@ -65,10 +65,10 @@ class NetworkTrainer:
                 break
         return self._rounds - before
 
-    def _batches(self, episodes: Episodes) -> Batch:
+    def _batches(self, episodes: Episodes) -> MaskedBatch:
         rows, known = draw_states(self._problem, episodes, self._updates * BATCH, "network", self._rounds)
         cells, known = (each.reshape(self._updates, BATCH, -1).swapaxes(1, 2) for each in (rows.cells, known))
-        return Batch(cells, known, rows.labels.reshape(-1, BATCH))
+        return MaskedBatch(cells, known, rows.labels.reshape(-1, BATCH))
 
     def _loss(self, network: Network, states: States) -> float:
         return float(

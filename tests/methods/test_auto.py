@@ -1,0 +1,135 @@
+"""The default method, where the best policy or the right answer is known."""
+
+import sys
+from dataclasses import asdict, replace
+
+import jax
+import numpy as np
+import pytest
+
+from ol_jax.errors import InputError, InputWarning
+from ol_jax.inference.mean_cost import CostCurve
+from ol_jax.methods.auto.forest import Forest, columns
+from ol_jax.methods.auto.pooled import shifted
+from ol_jax.preprocessing.trees import Examples, fit_trees
+from ol_jax.storage.folder import RunFolder
+from ol_jax.training import methods, runs
+from ol_jax.training.auto.choosing import choose
+from ol_jax.training.auto.forests import as_arrays
+from ol_jax.training.clock import Clock
+from tests import probes
+from tests.probes import accuracy, assert_same, price_list
+
+auto = probes.METHODS["auto"]
+
+
+def test_looks_ahead_to_features_that_help_only_together(tmp_path):
+    data = probes.parity()
+    runs.save(RunFolder(tmp_path), methods.fit(data), data, "tuned")
+    model, rows = RunFolder(tmp_path).model(), data.test
+    assert accuracy(model.run(rows.cells, budget=3), rows) == 1
+    assert accuracy(model.run(rows.cells, budget=2), rows) > 0.6, "with the three out of reach, the decoys"
+    threshold = CostCurve(model, data.validation).threshold(3).for_rows(rows.ids)
+    assert accuracy(model.run(rows.cells, min_gain_per_cost=threshold), rows) > 0.85
+    with pytest.warns(InputWarning, match="planned ahead"):
+        greedy = model.with_prices(price_list([2] * 8))
+    assert accuracy(greedy.run(rows.cells, budget=6), rows) < 0.8
+
+
+@pytest.mark.parametrize(("probe", "budget"), [(probes.dear_test, 20), (probes.discount, 14)])
+def test_keeps_its_money_for_what_pays_later(probe, budget):
+    data = probe()
+    assert accuracy(methods.fit(data).run(data.test.cells, budget=budget), data.test) == 1
+
+
+def test_a_plan_must_lead_clearly():
+    noise = np.random.default_rng(0).normal(1, 0.2, (3, 2, 400))
+    assert choose(noise).tolist() == [0, 0, 0]
+    noise[1] -= 0.1
+    noise[2, 0] -= 0.2
+    noise[2, 1] += 0.2
+    assert choose(noise).tolist() == [2, 1, 1]
+
+
+@pytest.mark.parametrize("classes", [None, 2, 3])
+def test_the_forest_in_jax_is_lightgbms(clinic, classes):
+    rng, rows = np.random.default_rng(0), clinic.train
+    known = rng.random(rows.cells.shape) < 0.6
+    examples = Examples(columns(rows.cells, known), rows.labels % (classes or 3))
+    booster = fit_trees(examples, examples, [], classes, 15, {"max_depth": 10, "min_data_in_leaf": 3})
+    outputs = jax.jit(jax.vmap(Forest.outputs, (None, 0, 0)))(as_arrays(booster), rows.cells, known)
+    expected = booster.predict(examples.cells, raw_score=True).reshape(len(rows), -1)
+    np.testing.assert_allclose(outputs, expected, atol=1e-5)
+
+
+def test_without_lightgbm_it_says_so_and_goes_on(clinic, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    with pytest.warns(InputWarning, match="no forest"):
+        model = auto(clinic, trees=None)
+    assert accuracy(model.run(clinic.test.cells), clinic.test) > 0.8
+
+
+@pytest.mark.parametrize("balance", ["none", "weights"])
+def test_probabilities_are_risks_at_every_budget(clinic, balance):
+    model, fresh = auto(clinic, balance=balance), probes.clinic(rows=20_000).test
+    for trace in model.run_budgets(fresh.cells, [0.1, 2.3, 8, 99]):
+        np.testing.assert_allclose(trace.probs.mean(0), [0.6, 0.3, 0.1], atol=0.04)
+    predicts_the_rare_class = np.mean(model.run(fresh.cells, budget=0.1).prediction == 2) > 0.2
+    assert predicts_the_rare_class == (balance == "weights")
+
+
+def test_a_number_gets_a_continuous_answer_and_an_interval_that_covers_it():
+    data = probes.skewed()
+    model, rows = methods.fit(data), data.test
+    trace = model.run(rows.cells, budget=2)
+    assert np.mean(trace.purchases == [0, 1]) > 0.98
+    forecast = model.forecast(trace.probs)
+    assert len(np.unique(forecast.value)) > 0.9 * len(rows)
+    assert np.mean((forecast.value - rows.values) ** 2) < 0.1 * rows.values.var()
+    assert 0.85 < np.mean((forecast.low <= rows.values) & (rows.values <= forecast.high)) < 0.97
+
+
+def test_shifting_a_distribution_moves_its_mean_by_as_much():
+    probs, values = np.array([0, 0.2, 0.8, 0, 0]), np.array([-2, -1, 0, 0.5, 3])
+    for by in (-0.7, 0, 1.3):
+        moved = shifted(probs, values, by)
+        assert (moved.sum(), moved @ values) == pytest.approx((1, probs @ values + by), abs=1e-6)
+
+
+def test_what_a_time_limit_decided_is_in_the_settings_and_repeats_the_fit(clinic):
+    limited = methods.fit(clinic, overrides={"network_width": 32}, clock=Clock.start(0))
+    assert (limited.settings.first_rounds, limited.settings.trees) == (1, 0)
+    again = methods.fit(clinic, overrides=asdict(limited.settings))
+    assert_same(again.run(clinic.test.cells, budget=7), limited.run(clinic.test.cells, budget=7))
+
+
+def test_a_table_with_one_feature_and_a_class_of_one_row():
+    data = probes.dataset(np.arange(20)[:, None] % 7, np.where(np.arange(20), np.arange(20) % 7 > 3, 2))
+    data = replace(data, validation=data.train)
+    assert accuracy(auto(data).run(data.train.cells), data.train) > 0.7
+
+
+@pytest.mark.parametrize(
+    ("method", "overrides", "chosen"),
+    [
+        ("auto", {"seed": 1, "effort": 2}, "auto"),
+        ("auto", {"p_widths": [8]}, "opportunistic"),
+        ("auto", {"balance": "smote"}, "opportunistic"),
+    ],
+)
+def test_a_setting_of_p_and_q_selects_them(method, overrides, chosen):
+    assert methods.method_for(method, "tuned", overrides) == chosen
+
+
+@pytest.mark.parametrize(
+    ("method", "overrides", "cause"),
+    [
+        ("forest", {}, "no method 'forest'"),
+        ("mixture", {"rounds": 3}, "rounds is for the method opportunistic"),
+        ("mixture", {"trees": 3}, "trees is for the method auto"),
+        ("auto", {"effort": 0}, "effort"),
+    ],
+)
+def test_a_setting_of_another_method_is_refused(clinic, method, overrides, cause):
+    with pytest.raises(InputError, match=cause):
+        methods.fit(clinic, method, overrides=overrides)
