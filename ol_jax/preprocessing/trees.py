@@ -16,6 +16,8 @@ class Examples(NamedTuple):
     cells: Float[np.ndarray, "rows features"]
     targets: Float[np.ndarray, " rows"]
     weights: Float[np.ndarray, " rows"] | None = None
+    start: Float[np.ndarray, "rows *outputs"] | None = None
+    """The raw scores of earlier trees, to go on from."""
 
 
 def import_package(name: str) -> Any:
@@ -42,6 +44,7 @@ def fit_trees(
         "objective": "regression" if classes is None else "binary" if classes == 2 else "multiclass",
         "min_data_in_leaf": min(20, max(len(training.cells) // 40, 2)),
         "min_gain_to_split": 1e-6,  # At 0, rounding errors would buy features for pure leaves.
+        "early_stopping_round": PATIENCE,
         "deterministic": True,
         "force_col_wise": True,
         "num_threads": 1,
@@ -52,10 +55,13 @@ def fit_trees(
 
     def table(part: Examples, reference: Any = None) -> Any:
         return lightgbm.Dataset(
-            part.cells, part.targets, reference, part.weights, categorical_feature=categorical
+            part.cells,
+            part.targets,
+            reference,
+            part.weights,
+            init_score=part.start,
+            categorical_feature=categorical,
         )
 
-    first, stop = table(training), lightgbm.early_stopping(PATIENCE, verbose=False)
-    return lightgbm.train(
-        settings, first, max_rounds, [table(validation, first)], callbacks=[stop, *callbacks]
-    )
+    first = table(training)
+    return lightgbm.train(settings, first, max_rounds, [table(validation, first)], callbacks=list(callbacks))

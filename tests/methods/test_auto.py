@@ -57,9 +57,12 @@ def test_the_forest_in_jax_is_lightgbms(clinic, classes):
     known = rng.random(rows.cells.shape) < 0.6
     examples = Examples(columns(rows.cells, known), rows.labels % (classes or 3))
     booster = fit_trees(examples, examples, [], classes, 15, {"max_depth": 10, "min_data_in_leaf": 3})
-    outputs = jax.jit(jax.vmap(Forest.outputs, (None, 0, 0)))(as_arrays(booster), rows.cells, known)
+    outputs = jax.jit(jax.vmap(Forest.outputs, (None, 0, 0)))(
+        as_arrays(booster, [booster], known[:1]), rows.cells, known
+    )
     expected = booster.predict(examples.cells, raw_score=True).reshape(len(rows), -1)
-    np.testing.assert_allclose(outputs, expected, atol=1e-5)
+    in_the_set = (known == known[0]).all(1, keepdims=True)
+    np.testing.assert_allclose(outputs, expected * (1 + in_the_set), atol=1e-5)
 
 
 def test_without_lightgbm_it_says_so_and_goes_on(clinic, monkeypatch):

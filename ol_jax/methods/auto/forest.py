@@ -16,7 +16,9 @@ GAP = -1e30
 class Forest(NamedTuple):
     """The nodes of all trees. A leaf is its own child, under a threshold that nothing passes."""
 
-    roots: Int[Any, "outputs trees"]
+    sets: Bool[Any, "sets features"]
+    """A sample that knows exactly one of these has further trees. The first is for all other samples."""
+    roots: Int[Any, "sets outputs trees"]
     column: Int[Any, " nodes"]
     """Of `columns`, taken twice: in the first copy a missing value goes left, and in the second right."""
     threshold: Float[Any, " nodes"]
@@ -29,7 +31,7 @@ class Forest(NamedTuple):
     ) -> Float[Array, " outputs"]:
         own = columns(values, known)
         both = jnp.concatenate([jnp.where(jnp.isnan(own), missing, own) for missing in (-jnp.inf, jnp.inf)])
-        nodes = self.roots
+        nodes = take(self.roots, jnp.argmax(jnp.all(self.sets == known, 1)))
         for _ in range(DEPTH):
             goes_right = take(both, take(self.column, nodes)) > take(self.threshold, nodes)
             nodes = take(self.left, nodes) + goes_right

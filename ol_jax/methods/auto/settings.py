@@ -24,4 +24,5 @@ class AutoSettings(MixtureSettings):
     first_rounds: Size | None = None
     later_rounds: Count | None = None
     trees: Count | None = None
+    fixed_sets: Count = 8
     plans: Literal["all", "fixed", "none"] = "all"

@@ -18,7 +18,7 @@ Ends = list[States]
 Losses = Float[np.ndarray, "plans budgets rows"]
 
 GREEDY = 0
-WORK = 1.6e11
+WORK = 1.1e11
 LOGARITHM, STEP = 200, 400_000
 """What a logarithm costs, and the rest of a step, in the operations of a matrix product."""
 MIN_ROWS, MAX_VALIDATION_ROWS, MAX_EPISODES_A_ROW = 512, 3072, 2
@@ -32,7 +32,9 @@ def _following(
     """A model that follows one plan under every budget and, if that is a fixed order, its priorities."""
     if (plans := model.plans) is None:
         return problem.model(model), None
-    following = plans._replace(chosen=np.full_like(plans.chosen, plan))
+    following = plans._replace(
+        ranks=plans.ranks[[plan]], shares=plans.shares[[plan]], chosen=0 * plans.chosen
+    )
     return problem.model(model._replace(plans=following)), plans.order(plan)
 
 
@@ -104,16 +106,6 @@ def losses_of(
         if is_new.any():
             table[plan, budget, is_new] = losses(States(rows.take(is_new), known[is_new]))
     return table * problem.class_weights[rows.labels]
-
-
-def model_losses(model: Model, states: States) -> Float[np.ndarray, " rows"]:
-    """The log loss or, of a number, the squared error."""
-    rows, probs = states.rows, model.probs(states.rows.cells, states.known)
-    return (
-        (model.forecast(probs).value - rows.values) ** 2
-        if model.schema.scale
-        else model.log_loss(probs, rows.labels)
-    )
 
 
 def choose(losses: Losses) -> Int[np.ndarray, " budgets+1"]:

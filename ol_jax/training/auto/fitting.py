@@ -10,14 +10,12 @@ import jax
 import numpy as np
 
 from ol_jax.core.backend import Program
-from ol_jax.core.bins import Bins
 from ol_jax.core.value_model import Gains
 from ol_jax.inference.model import Model
 from ol_jax.methods.auto.forest import Forest
 from ol_jax.methods.auto.pooled import Pooled
 from ol_jax.methods.auto.settings import AutoSettings
 from ol_jax.methods.mixture import Mixture
-from ol_jax.training.auto import forests
 from ol_jax.training.auto.choosing import (
     GREEDY,
     MIN_ROWS,
@@ -26,14 +24,14 @@ from ol_jax.training.auto.choosing import (
     choose,
     ends_of,
     losses_of,
-    model_losses,
     play,
     validation_rows,
 )
+from ol_jax.training.auto.forests import Grower, affordable_rounds
 from ol_jax.training.auto.mixtures import fit_mixture
 from ol_jax.training.auto.networks import NetworkTrainer, network_losses
-from ol_jax.training.auto.planning import propose
-from ol_jax.training.auto.pooling import equal_pool, with_pools
+from ol_jax.training.auto.planning import only_greedy, propose
+from ol_jax.training.auto.pooling import equal_pool, pooled_losses, with_pools
 from ol_jax.training.auto.problem import Problem
 from ol_jax.training.auto.states import Episodes, States, whole
 
@@ -60,82 +58,73 @@ def fit_pooled(problem: Problem) -> Model:
 
 
 def _with_predictors(
-    problem: Problem,
-    settings: AutoSettings,
-    model: Pooled,
-    reached: dict[str, Any],
+    problem: Problem, settings: AutoSettings, model: Pooled, reached: dict[str, Any]
 ) -> Pooled:
-    problem.watcher.step("Training the network.")
+    """LightGBM works on one core while the network trains on the other."""
+    grower, gains = Grower(problem, model.mixture.bins), np.asarray(_first_gains(model.mixture))
+    trees = affordable_rounds(problem) if settings.trees is None else settings.trees
     trainer, rows = NetworkTrainer(problem, settings.network_width), validation_rows(problem, model)
-    episodes = play(problem, model, GREEDY)
-    states = _states(problem, ends_of(problem, model, GREEDY, rows.sample(max(len(rows) // 4, MIN_ROWS))))
-    most = settings.first_rounds or int(FIRST_SHARE * trainer.affordable_rounds + 1)
-    reached["first_rounds"] = trainer.train(episodes, states, most, FIRST_DEADLINE)
-    model = model._replace(network=trainer.best, pool=equal_pool(2, problem.classes))
+    pool = equal_pool(2, problem.classes)
+
+    problem.watcher.step("Training the network.")
+    with ThreadPoolExecutor(1) as beside:
+        searching = beside.submit(grower.fixed_order, gains) if trees and settings.plans != "none" else None
+        # The mixture plays alone, in a model of the shape that the plans will have, to share their program.
+        alone = pool._replace(weights=np.broadcast_to(np.float32([1, 0]), pool.weights.shape))
+        model = model._replace(network=trainer.best, pool=alone, plans=only_greedy(problem))
+        episodes = play(problem, model, GREEDY)
+        states = _states(problem, ends_of(problem, model, GREEDY, rows.sample(max(len(rows) // 4, MIN_ROWS))))
+        most = settings.first_rounds or int(FIRST_SHARE * trainer.affordable_rounds + 1)
+        reached["first_rounds"] = trainer.train(episodes, states, most, FIRST_DEADLINE)
+    model = model._replace(network=trainer.best, pool=pool, plans=None)
 
     ends: dict[int, Ends] = {}
     if settings.plans != "none" and problem.clock.before(PLANNING_DEADLINE):
         problem.watcher.step("Trying fixed orders and looking ahead.")
-        plans = propose(
-            problem,
-            model.mixture.bins,
-            trainer.best,
-            np.asarray(_first_gains(model.mixture)),
-            settings.plans == "all",
-        )
-        model = with_pools(problem, model._replace(plans=plans), states)
+        by_trees = searching.result() if searching else None
+        plans = propose(problem, grower.bins, trainer.best, gains, by_trees, settings.plans == "all")
+        model = model._replace(plans=plans)
         ends = {plan: ends_of(problem, model, plan, rows) for plan in range(len(plans.ranks))}
         shares = _shares(losses_of(problem, ends.values(), partial(network_losses, problem, trainer.best)))
         ends = {plan: ends[plan] for plan in shares}
-        played = {
-            plan: episodes if plan == GREEDY else play(problem, model, plan, share)
-            for plan, share in shares.items()
-        }
-        episodes = Episodes.mixed([*played.values()], [*shares.values()])
-        states = States.concatenate(
-            [_states(problem, ends[plan]).share(share) for plan, share in shares.items()]
-        )
+        played = [episodes if plan == GREEDY else play(problem, model, plan, shares[plan]) for plan in shares]
+        episodes = Episodes.mixed(played, [*shares.values()])
+        states = States.concatenate([_states(problem, ends[plan]).share(shares[plan]) for plan in shares])
     else:
         reached["plans"] = "none"
 
     problem.watcher.step("Training the predictors on what the policy buys.")
-    forest = _train_predictors(problem, settings, trainer, model.mixture.bins, episodes, states, reached)
+    forest = _train_predictors(settings, trainer, grower, trees, episodes, states, reached)
 
     problem.watcher.step("Pooling and calibrating.")
     model = with_pools(problem, model._replace(network=trainer.best, forest=forest), states)
     if model.plans is None:
         return model
-    chosen = choose(losses_of(problem, ends.values(), partial(model_losses, problem.model(model))))
+    chosen = choose(losses_of(problem, ends.values(), partial(pooled_losses, problem, jax.device_put(model))))
     return model._replace(plans=model.plans._replace(chosen=np.array([*ends], np.int32)[chosen]))
 
 
 def _train_predictors(
-    problem: Problem,
     settings: AutoSettings,
     trainer: NetworkTrainer,
-    bins: Bins,
+    grower: Grower,
+    trees: int,
     episodes: Episodes,
     states: States,
     reached: dict[str, Any],
 ) -> Forest | None:
-    """The forest grows on one core while the network goes on."""
-    trees = forests.affordable_rounds(problem) if settings.trees is None else settings.trees
-    trees, rounds = trees * problem.clock.before(LAST_DEADLINE), settings.later_rounds
+    rounds, sets, is_over = settings.later_rounds, settings.fixed_sets, threading.Event()
     rounds = trainer.affordable_rounds - reached["first_rounds"] if rounds is None else rounds
-    is_over = threading.Event()
 
     def go_on() -> bool:
-        return problem.clock.before(LAST_DEADLINE) and not is_over.is_set()
+        return grower.problem.clock.before(LAST_DEADLINE) and not is_over.is_set()
 
     with ThreadPoolExecutor(1) as beside:
-        growing = (
-            beside.submit(forests.grow_forest, problem, bins, episodes, states, trees, go_on)
-            if trees
-            else None
-        )
+        grows = trees and go_on()
+        growing = beside.submit(grower.forest, episodes, states, trees, sets, go_on) if grows else None
         try:
             reached["later_rounds"] = trainer.train(episodes, states, rounds, LAST_DEADLINE)
-            forest, reached["trees"] = growing.result() if growing else (None, 0)
+            forest, reached["trees"], reached["fixed_sets"] = growing.result() if growing else (None, 0, sets)
         finally:
             is_over.set()
     return forest
@@ -149,6 +138,7 @@ def _shares(losses: Losses) -> dict[int, float]:
         np.bincount(choose(losses), minlength=len(means))
         + is_near.sum(1) / is_near.sum() * means.shape[1] / 2
     )
+    votes[1] += 1.5  # If trees found this order, the network may not yet see what they did.
     votes[[GREEDY, 1 + means[1:].mean(1).argmin()]] += 0.5
     return {int(plan): votes[plan] / votes.sum() for plan in np.flatnonzero(votes)}
 

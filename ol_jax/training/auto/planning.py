@@ -18,33 +18,38 @@ SEARCH_ROWS, SEARCHED_PLACES = 2048, 12
 IMPORTANCE_STATES, MAX_ACTIONS = 200_000, 128
 MAX_LEAVES, LEAST_SPLIT = 16, 0.02
 """A split must explain this share of the variance in what matters."""
+NODES = 2 * MAX_LEAVES - 1
 MATTERS = 0.2
 """As a share of the importance of what matters most."""
 
 
 def propose(
-    problem: Problem, bins: Bins, network: Network, gains: Float[np.ndarray, " actions"], looks_ahead: bool
+    problem: Problem,
+    bins: Bins,
+    network: Network,
+    gains: Float[np.ndarray, " actions"],
+    by_trees: Float[np.ndarray, " actions"] | None,
+    looks_ahead: bool,
 ) -> Plans:
     """The greedy plan comes first, then the fixed orders. `gains` are those of the first purchase."""
-    prices, actions = problem.dataset.prices, len(gains)
+    prices, actions, plans = problem.dataset.prices, len(gains), only_greedy(problem)
     rows = _drawn(problem, SEARCH_ROWS)
 
     def loss(owned: Bool[np.ndarray, " actions"]) -> float:
         return float(network_losses(problem, network, States(rows, problem.known(rows.cells, owned))).mean())
 
-    orders = [
+    orders = [] if by_trees is None else [by_trees]
+    orders += [
         forward_selection(prices, loss, power, SEARCHED_PLACES, gains) for power in price_powers(prices)
     ]
-    root = np.zeros((1, problem.features), np.float32)
-    tree = Tree(root, root, root.astype(bool))
     ranks, shares = [np.zeros(actions), *orders], [np.zeros(actions)] * (1 + len(orders))
     if looks_ahead and actions <= MAX_ACTIONS:
         tree, importance, split = _importance_tree(problem, bins, network)
-        worth = importance / prices.on_host.full.clip(1)
-        order = np.argsort(np.argsort(worth, 1), 1)
+        plans = plans._replace(tree=tree)
+        order = np.argsort(np.argsort(importance[0] / prices.on_host.full.clip(1)))
         matters = importance >= MATTERS * importance.max(1, keepdims=True)
         opener = split * (np.arange(len(split)) == 0)[:, None]
-        ranks += [order[0], opener, matters + 2.0 * split]
+        ranks += [order, opener, matters + 2.0 * split]
         shares += [
             importance[0],
             opener * importance.max(),
@@ -52,18 +57,26 @@ def propose(
         ]
 
     def stacked(tables: list[np.ndarray]) -> Float[np.ndarray, "plans nodes actions"]:
-        return np.array([np.broadcast_to(table, (len(tree.reads), actions)) for table in tables], np.float32)
+        return np.array([np.broadcast_to(table, (NODES, actions)) for table in tables], np.float32)
 
+    return plans._replace(ranks=stacked(ranks), shares=stacked(shares))
+
+
+def only_greedy(problem: Problem) -> Plans:
+    """A budget takes the plan of the nearest of the problem's budgets."""
+    prices = problem.dataset.prices
     units = np.array([prices.units(budget) for budget in problem.budgets], float)
-    limits = np.ceil(
-        [
-            *np.sqrt(units[:-1] * units[1:]),
-            min(prices.units(prices.total), 1.4 * units[-1]) + (units[-1] == 0),
-        ]
-    )
-    return Plans(
-        tree, stacked(ranks), stacked(shares), limits.astype(np.int32), np.zeros(len(limits) + 1, np.int32)
-    )
+    last = min(prices.units(prices.total), 1.4 * units[-1]) + (units[-1] == 0)
+    limits = np.ceil([*np.sqrt(units[:-1] * units[1:]), last]).astype(np.int32)
+    equal = np.zeros((1, NODES, len(prices.actions)), np.float32)
+    return Plans(_root(problem), equal, equal, limits, np.zeros(len(limits) + 1, np.int32))
+
+
+def _root(problem: Problem) -> Tree:
+    """Nothing reaches the other nodes."""
+    unbounded = np.full((NODES, problem.features), np.inf, np.float32)
+    is_root = np.broadcast_to((np.arange(NODES) == 0)[:, None], unbounded.shape)
+    return Tree(np.where(is_root, -unbounded, unbounded), unbounded, ~is_root)
 
 
 def _drawn(problem: Problem, count: int) -> Rows:
@@ -85,11 +98,7 @@ def _importance_tree(
     grower = DecisionTreeRegressor(
         max_leaf_nodes=MAX_LEAVES, min_samples_leaf=30, min_impurity_decrease=least, random_state=0
     )
-    nodes = grower.fit(values, importance).tree_
-    shape = nodes.node_count, problem.features
-    tree = Tree(
-        np.full(shape, -np.inf, np.float32), np.full(shape, np.inf, np.float32), np.zeros(shape, bool)
-    )
+    nodes, tree = grower.fit(values, importance).tree_, _root(problem)
     for node in np.flatnonzero(nodes.feature >= 0):
         feature, children = nodes.feature[node], [nodes.children_left[node], nodes.children_right[node]]
         for field in tree:
@@ -97,7 +106,8 @@ def _importance_tree(
         tree.high[children[0], feature] = tree.low[children[1], feature] = nodes.threshold[node]
         tree.reads[children, feature] = True
     split = np.where(nodes.feature >= 0, prices.action_of[nodes.feature.clip(0)], -1)
-    return tree, nodes.value[:, :, 0], split[:, None] == np.arange(prices.actions)
+    filled = np.arange(NODES) % nodes.node_count
+    return tree, nodes.value[filled, :, 0], split[filled, None] == np.arange(prices.actions)
 
 
 def _importance(problem: Problem, network: Network, rows: Rows) -> Float[np.ndarray, "rows actions"]:

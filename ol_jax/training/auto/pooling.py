@@ -36,8 +36,7 @@ def with_pools(problem: Problem, model: Pooled, states: States) -> Pooled:
     if not problem.settings.calibrate:
         return model._replace(forest_pool=model.forest and equal_pool(2, problem.classes))
     states = states.sample(max(MAX_ENTRIES // problem.classes, 4000))
-    ask = partial(_opinions, jax.device_put(model._replace(plans=None)), problem.dataset.prices.arrays())
-    shares, opinions, of_forest = map_rows(ask, states.rows.cells, states.known)
+    shares, opinions, of_forest = _ask(problem, model, states)
     model = model._replace(pool=(pool := _fit_pool(problem, states, shares, opinions)))
     if of_forest is None:
         return model
@@ -55,6 +54,26 @@ def with_pools(problem: Problem, model: Pooled, states: States) -> Pooled:
     return model._replace(
         forest_pool=equal_pool(2, 1)._replace(weights=np.asarray([1 - weights, weights], np.float32).T)
     )
+
+
+def pooled_losses(problem: Problem, model: Pooled, states: States) -> Float[np.ndarray, " rows"]:
+    """The log loss or, of a number, the squared error. `Pooled.probs` would need a program of its own."""
+    (shares, opinions, of_forest), rows = _ask(problem, model, states), states.rows
+    pool, forest_pool = jax.device_get((model.pool, model.forest_pool))
+    pooled = _log_probs(pool, shares, opinions)
+    if problem.values is not None:
+        means = np.exp(pooled) @ problem.values
+        if forest_pool is not None:
+            means += shares @ forest_pool.weights[:, 1] * (of_forest[:, 0] - means)
+        return (means - problem.standardised(np.asarray(rows.values))) ** 2
+    if forest_pool is not None:
+        pooled = _log_probs(forest_pool, shares, np.stack([pooled, of_forest], 1))
+    return -pooled[np.arange(len(rows)), rows.labels]
+
+
+def _ask(problem: Problem, model: Pooled, states: States) -> tuple[Shares, Opinions, np.ndarray]:
+    members = jax.device_put((model._replace(plans=None, forest_pool=None), problem.dataset.prices.arrays()))
+    return map_rows(partial(_opinions, *members), states.rows.cells, states.known)
 
 
 @Program
