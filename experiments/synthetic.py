@@ -1,6 +1,6 @@
 """The default method on the synthetic sets, beside the best that can be done. Prints Markdown.
 
-    python -m experiments.synthetic [NAME...] [--set KEY=VALUE] [--seeds 3]
+python -m experiments.synthetic [NAME...] [--set KEY=VALUE] [--seeds 3]
 """
 
 import argparse

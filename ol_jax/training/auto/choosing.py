@@ -83,11 +83,12 @@ def play(problem: Problem, model: Pooled, plan: int, share: float = 1.0) -> Epis
     return Episodes.of(index, bought.purchases, len(prices.actions))
 
 
-def ends_of(problem: Problem, model: Pooled, plan: int, rows: Rows) -> Ends:
+def ends_of(problem: Problem, model: Pooled, plan: int, rows: Rows, budgets: int | None = None) -> Ends:
+    """Under that many of the smallest `budgets`, or under all."""
     following, order = _following(problem, model, plan)
     return [
         States(rows, following.known(bought.purchases))
-        for bought in following.buy_budgets(rows.cells, problem.budgets, order)
+        for bought in following.buy_budgets(rows.cells, problem.budgets[:budgets], order)
     ]
 
 
@@ -113,11 +114,11 @@ def choose(losses: Losses) -> Int[np.ndarray, " budgets+1"]:
 
     Each must lead clearly: over all the first plan, and under a budget the plan that does best over all.
     """
-    overall = _clear_best(losses.mean(1), 0)
-    return np.array([*(_clear_best(each, overall) for each in losses.swapaxes(0, 1)), overall])
+    overall = clear_best(losses.mean(1), 0)
+    return np.array([*(clear_best(each, overall) for each in losses.swapaxes(0, 1)), overall])
 
 
-def _clear_best(losses: Float[np.ndarray, "plans rows"], default: int) -> int:
+def clear_best(losses: Float[np.ndarray, "plans rows"], default: int) -> int:
     leads = losses[default] - losses
     is_clear = (
         leads.mean(1) > ERRORS * leads.std(1) / np.sqrt(leads.shape[1]) + LEAST_LEAD * losses[default].mean()

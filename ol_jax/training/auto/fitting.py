@@ -11,8 +11,10 @@ import numpy as np
 
 from ol_jax.core.backend import Program
 from ol_jax.core.value_model import Gains
+from ol_jax.data.schema import Rows
 from ol_jax.inference.model import Model
 from ol_jax.methods.auto.forest import Forest
+from ol_jax.methods.auto.plans import Plans
 from ol_jax.methods.auto.pooled import Pooled
 from ol_jax.methods.auto.settings import AutoSettings
 from ol_jax.methods.mixture import Mixture
@@ -33,6 +35,7 @@ from ol_jax.training.auto.networks import NetworkTrainer, network_losses
 from ol_jax.training.auto.planning import only_greedy, propose
 from ol_jax.training.auto.pooling import equal_pool, pooled_losses, with_pools
 from ol_jax.training.auto.problem import Problem
+from ol_jax.training.auto.rollouts import improved
 from ol_jax.training.auto.states import Episodes, States, whole
 
 FIRST_SHARE = 0.4
@@ -83,10 +86,7 @@ def _with_predictors(
         problem.watcher.step("Trying fixed orders and looking ahead.")
         by_trees = searching.result() if searching else None
         plans = propose(problem, grower.bins, trainer.best, gains, by_trees, settings.plans == "all")
-        model = model._replace(plans=plans)
-        ends = {plan: ends_of(problem, model, plan, rows) for plan in range(len(plans.ranks))}
-        shares = _shares(losses_of(problem, ends.values(), partial(network_losses, problem, trainer.best)))
-        ends = {plan: ends[plan] for plan in shares}
+        model, ends, shares = _tried(problem, model, plans, rows)
         played = [episodes if plan == GREEDY else play(problem, model, plan, shares[plan]) for plan in shares]
         episodes = Episodes.mixed(played, [*shares.values()])
         states = States.concatenate([_states(problem, ends[plan]).share(shares[plan]) for plan in shares])
@@ -102,6 +102,23 @@ def _with_predictors(
         return model
     chosen = choose(losses_of(problem, ends.values(), partial(pooled_losses, problem, jax.device_put(model))))
     return model._replace(plans=model.plans._replace(chosen=np.array([*ends], np.int32)[chosen]))
+
+
+def _tried(
+    problem: Problem, model: Pooled, plans: Plans, rows: Rows
+) -> tuple[Pooled, dict[int, Ends], dict[int, float]]:
+    """The model with its plans, and where each promising one ends and its share of the training to come."""
+    assert model.network is not None
+    judge = partial(losses_of, problem, losses=partial(network_losses, problem, model.network))
+    model, last = model._replace(plans=plans), len(plans.ranks) - 1
+    ends = {plan: ends_of(problem, model, plan, rows) for plan in range(last + 1)}
+    losses = judge(ends.values())
+    if (best := choose(losses)[-1]) != GREEDY and plans.order(best) is None:  # Looking ahead pays here.
+        model = model._replace(plans=improved(problem, model, plans, last, rows))
+        ends[last] = ends_of(problem, model, last, rows)
+        losses = judge(ends.values())
+    shares = _shares(losses)
+    return model, {plan: ends[plan] for plan in shares}, shares
 
 
 def _train_predictors(

@@ -19,7 +19,7 @@ IMPORTANCE_STATES, MAX_ACTIONS = 200_000, 128
 MAX_LEAVES, LEAST_SPLIT = 16, 0.02
 """A split must explain this share of the variance in what matters."""
 NODES = 2 * MAX_LEAVES - 1
-MATTERS = 0.2
+MATTERS = 0.1
 """As a share of the importance of what matters most."""
 
 
@@ -31,7 +31,11 @@ def propose(
     by_trees: Float[np.ndarray, " actions"] | None,
     looks_ahead: bool,
 ) -> Plans:
-    """The greedy plan comes first, then the fixed orders. `gains` are those of the first purchase."""
+    """The greedy plan, the fixed orders, and two that buy what matters in a row's node of a tree.
+
+    One of those buys what the tree splits on all the way down. The last does so only at the root. `gains` are
+    those of the first purchase.
+    """
     prices, actions, plans = problem.dataset.prices, len(gains), only_greedy(problem)
     rows = _drawn(problem, SEARCH_ROWS)
 
@@ -48,12 +52,11 @@ def propose(
         plans = plans._replace(tree=tree)
         order = np.argsort(np.argsort(importance[0] / prices.on_host.full.clip(1)))
         matters = importance >= MATTERS * importance.max(1, keepdims=True)
-        opener = split * (np.arange(len(split)) == 0)[:, None]
-        ranks += [order, opener, matters + 2.0 * split]
+        first = split & (np.arange(NODES) == 0)[:, None]
+        ranks += [order, *(matters + 2.0 * forced for forced in (split, first))]
         shares += [
             importance[0],
-            opener * importance.max(),
-            np.where(split, importance.max(), matters * importance),
+            *(np.where(forced, importance.max(), matters * importance) for forced in (split, first)),
         ]
 
     def stacked(tables: list[np.ndarray]) -> Float[np.ndarray, "plans nodes actions"]:
