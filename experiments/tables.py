@@ -3,6 +3,7 @@
     python -m experiments.tables --data-dir DATA                     # every table, three splits
     python -m experiments.tables --data-dir DATA letter --method mixture auto --splits 1
     python -m experiments.tables --data-dir DATA mnist --method auto --time-limit 1800
+    python -m experiments.tables --data-dir DATA --method ea6df4c --release CHECKOUT
 
 Each fit has a new process and no compilation cache, so its seconds include compiling. The peers use one
 core, and their seconds are the processor's, for all limits together. Results are added to
@@ -12,6 +13,9 @@ core, and their seconds are the processor's, for all limits together. Results ar
 import argparse
 import json
 import multiprocessing
+import pickle
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -38,7 +42,7 @@ from ol_jax.training.clock import Clock
 from ol_jax.training.methods import fit
 from ol_jax.training.resolve import parse_assignments
 
-PEERS = ("trees", "cegb")
+PEERS, RELEASE = ("trees", "cegb"), "ea6df4c"
 
 
 def letter(folder: Path) -> pd.DataFrame:
@@ -104,22 +108,52 @@ TASKS = {
     "spambase": Task("accuracy", (), (3, 5, 10, 15), dime=(89.8, 91.8, 93.2, 93.5)),
     "diabetes": Task("balanced_accuracy", (), (5, 10, 20, 30), dime=(54.1, 55.4, 55.7, 56.2)),
     "heart": Task("accuracy", (), (5, 50, 100, 200)),
-    "mnist": Task("accuracy", (5, 10, 20, 30, 50)),
+    "mnist": Task("accuracy", (5, 10, 20)),
 }
+
+
+def source(name: str, data_dir: Path, scratch: Path) -> tuple[str, dict[str, Any]]:
+    """A named set, or a file in `scratch`, and the options that describe it."""
+    if (task := TASKS[name]).read is None:
+        return name, {}
+    task.read(data_dir).to_parquet(file := scratch / f"{name}.parquet", index=False)
+    kind = "regression" if task.metric == "rmse" else None
+    return str(file), {"target": "y", "categorical": task.categorical, "task": kind}
 
 
 def load(name: str, data_dir: Path, split: int) -> Dataset:
     """DIME's figures are at prices with no discounts."""
-    task = TASKS[name]
-    if task.read is None:
-        dataset = load_dataset(name, data_dir=data_dir, split_seed=split)
-        return replace(dataset, prices=dataset.prices.without_discounts()) if task.dime else dataset
-    options = TableOptions(
-        "y", categorical=task.categorical, task="regression" if task.metric == "rmse" else None
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        task.read(data_dir).to_parquet(file := f"{folder}/{name}.parquet", index=False)
-        return load_dataset(file, options, split_seed=split)
+    with tempfile.TemporaryDirectory() as scratch:
+        data, options = source(name, data_dir, Path(scratch))
+        dataset = load_dataset(data, TableOptions(**options), data_dir=data_dir, split_seed=split)
+    return replace(dataset, prices=dataset.prices.without_discounts()) if TASKS[name].dime else dataset
+
+
+FITTING_THE_RELEASE = """
+import dataclasses, pathlib, pickle, sys, time
+from ol_jax.data.dataset import load_dataset
+from ol_jax.data.schema import TableOptions
+from ol_jax.training.resolve import resolve, shape_of
+from ol_jax.training.trainer import fit
+
+data, options, data_dir, split, flat, overrides = pickle.load(sys.stdin.buffer)
+dataset = load_dataset(data, TableOptions(**options), data_dir=data_dir, split_seed=split)
+dataset = dataclasses.replace(dataset, prices=dataset.prices.without_discounts()) if flat else dataset
+start = time.perf_counter()
+model = fit(dataset, resolve("tuned", shape_of(dataset), overrides))
+pickle.dump((time.perf_counter() - start, model), sys.stdout.buffer)
+"""
+
+
+def fit_release(
+    name: str, split: int, overrides: dict[str, Any], flags: argparse.Namespace
+) -> tuple[float, Model]:
+    """The seconds and the model of the first release's default, fitted by its own code."""
+    with tempfile.TemporaryDirectory() as scratch:
+        data, options = source(name, flags.data_dir, Path(scratch))
+        given = data, options, flags.data_dir.resolve(), split, bool(TASKS[name].dime), overrides
+        command = [sys.executable, "-c", FITTING_THE_RELEASE]
+        return pickle.loads(subprocess.check_output(command, input=pickle.dumps(given), cwd=flags.release))
 
 
 def score(metric: str, model: Model, trace: Trace, rows: Rows) -> float:
@@ -144,21 +178,18 @@ def measure(name: str, method: str, split: int, flags: argparse.Namespace) -> di
     task, dataset = TASKS[name], load(name, flags.data_dir, split)
     overrides = {"balance": "weights" if task.metric == "balanced_accuracy" else "none", "seed": split}
     start = time.perf_counter()
-    if (
-        method in PEERS
-    ):  # A model lends them its prices and its rule for deciding, and to CEGB some fixed sets.
+    if method == RELEASE:
+        seconds, model = fit_release(name, split, overrides, flags)
+    elif method in PEERS:
+        # A model lends them its prices and its rule for deciding, and to CEGB some fixed sets.
         model = fit(dataset, "mixture", overrides=overrides)
         start = time.process_time()
     else:
-        model = fit(
-            dataset,
-            method,
-            overrides=overrides | parse_assignments(flags.set),
-            clock=Clock.start(flags.time_limit),
-        )
-    seconds, comparison = (
-        time.perf_counter() - start,
-        TunedForMetric(model, dataset, dataset.test, task.budgets, task.mean_costs, metric=task.metric),
+        overrides |= parse_assignments(flags.set)
+        model = fit(dataset, method, overrides=overrides, clock=Clock.start(flags.time_limit))
+        seconds = time.perf_counter() - start
+    comparison = TunedForMetric(
+        model, dataset, dataset.test, task.budgets, task.mean_costs, metric=task.metric
     )
     run: Callable[[Comparison], Traces] = {
         "trees": fixed_set_traces,
@@ -174,7 +205,7 @@ def measure(name: str, method: str, split: int, flags: argparse.Namespace) -> di
 
 def title(method: str, flags: argparse.Namespace) -> str:
     limit = [] if flags.time_limit is None else [f"{flags.time_limit:g} s"]
-    return method if method in PEERS else ", ".join([method, *flags.set, *limit])
+    return method if method in (*PEERS, RELEASE) else ", ".join([method, *flags.set, *limit])
 
 
 def means(results: pd.DataFrame, name: str, method: str, column: str) -> np.ndarray:
@@ -210,6 +241,7 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--time-limit", type=float)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--release", type=Path, help=f"a checkout of {RELEASE}, for the method of that name")
     parser.add_argument("--jobs", type=int, default=1, help="fits at a time; above 1, they slow each other")
     parser.add_argument("--out", type=Path, default=Path("runs/tables.jsonl"))
     flags = parser.parse_args()

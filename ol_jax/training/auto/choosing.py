@@ -49,10 +49,9 @@ def _affordable_rows(problem: Problem, model: Pooled, budgets: Iterable[float]) 
 
 def validation_rows(problem: Problem, model: Pooled) -> Rows:
     played = problem.budgets[-1:] if problem.dataset.prices.is_flat else problem.budgets
-    most = MAX_VALIDATION_ROWS * max(problem.settings.effort, 1)
-    return problem.dataset.validation.sample(
-        int(np.clip(_affordable_rows(problem, model, played), MIN_ROWS, most))
-    )
+    more = max(problem.settings.effort, 1) ** 0.5
+    count = np.clip(_affordable_rows(problem, model, played) / more, MIN_ROWS, MAX_VALIDATION_ROWS * more)
+    return problem.dataset.validation.sample(int(count))
 
 
 def play(problem: Problem, model: Pooled, plan: int, share: float = 1.0) -> Episodes:

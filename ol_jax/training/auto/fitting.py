@@ -73,7 +73,7 @@ def _with_predictors(
     with ThreadPoolExecutor(1) as beside:
         searching = beside.submit(grower.fixed_order, gains) if trees and settings.plans != "none" else None
         # The mixture plays alone, in a model of the shape that the plans will have, to share their program.
-        alone = pool._replace(weights=np.broadcast_to(np.float32([1, 0]), pool.weights.shape))
+        alone = pool._replace(weights=np.broadcast_to(np.array([1, 0], np.float32), pool.weights.shape))
         model = model._replace(network=trainer.best, pool=alone, plans=only_greedy(problem))
         episodes = play(problem, model, GREEDY)
         states = _states(problem, ends_of(problem, model, GREEDY, rows.sample(max(len(rows) // 4, MIN_ROWS))))

@@ -161,7 +161,8 @@ def as_arrays(shared: Any, further: Sequence[Any], sets: Known) -> Forest:
         own = len(nodes) + np.arange(len(trees)).reshape(-1, shared.num_model_per_iteration()).T
         roots.append(np.hstack([*roots[:1], own]))
         nodes += trees
-    fields, width, largest = [], shared.num_feature(), float(np.finfo(np.float32).max)
+    fields: list[tuple[int, float, int, float]] = []
+    width, largest = shared.num_feature(), float(np.finfo(np.float32).max)
     for number, node in enumerate(nodes):  # Children join the list as it is read.
         if "leaf_value" in node:
             fields.append((0, np.inf, number, node["leaf_value"]))

@@ -47,7 +47,8 @@ def fit_mixture(problem: Problem) -> tuple[Mixture, int, int]:
     weights = problem.class_weights[summary.labels]
     bins = fit_bins(problem.dataset.schema, summary, weights, most_bins, settings.gaps == "charged")
     entries = problem.classes * problem.features * bins.width
-    room = max(int(TABLE_SIZE * problem.work / entries), 1)
+    # Every prediction pays for the table too, so it grows slowly with the effort.
+    room = max(int(TABLE_SIZE * problem.work / max(settings.effort, 1) ** (2 / 3) / entries), 1)
     largest = int(
         np.clip(problem.dataset.class_sizes.max() // ROWS_A_COMPONENT, 1, min(room, 64 * problem.work))
     )

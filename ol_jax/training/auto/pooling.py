@@ -104,7 +104,10 @@ def _fit_pool(problem: Problem, states: States, shares: Shares, opinions: Opinio
         np.hstack(equal_pool(members, classes), dtype=float),
         np.eye(classes, dtype=np.float32)[states.rows.labels],
     )
-    precision = _precision(members, classes) / len(problem.dataset.validation)
+    precision = _precision(members, classes) / len(np.unique(states.rows.ids))
+    # Rows are weighted to the training rows' shares of the classes, which are known better than their own.
+    weights = (problem.dataset.class_sizes / truth.sum(0).clip(1))[states.rows.labels, None]
+    weights = (weights / weights.sum()).astype(np.float32)
     centred = opinions - opinions.max(2, keepdims=True)
 
     def pool_of(flat: np.ndarray) -> Pool:
@@ -113,9 +116,9 @@ def _fit_pool(problem: Problem, states: States, shares: Shares, opinions: Opinio
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         pool, moved = pool_of(flat.astype(np.float32)), flat - start.ravel()
         log_probs = _log_probs(pool._replace(bias=pool.bias - np.log(problem.class_weights)), shares, centred)
-        errors = (np.exp(log_probs) - truth) / len(truth)
+        errors = weights * (np.exp(log_probs) - truth)
         gradient = shares.T @ np.hstack([np.einsum("sc,smc->sm", errors, centred), errors])
-        value = -np.sum(truth * log_probs, dtype=float) / len(truth) + moved @ precision @ moved / 2
+        value = -np.sum(weights * truth * log_probs, dtype=float) + moved @ precision @ moved / 2
         return value, gradient.ravel() + precision @ moved
 
     bounds = ([(0, 3)] * members + [(-5, 5)] * classes) * KNOTS

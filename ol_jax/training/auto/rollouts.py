@@ -35,7 +35,7 @@ def improved(problem: Problem, model: Pooled, plans: Plans, plan: int, rows: Row
     of_node, of_row = node_around(tree.low, tree.high), node_around(values, values)
     candidates = np.argsort(-shares * (ranks[0] < SECOND), 1)[of_node, :CANDIDATES]
     raised = SECOND * (candidates.T[:, :, None] == np.arange(ranks.shape[1]))
-    variants = np.float32([ranks, *np.maximum(ranks, raised)])
+    variants = np.array([ranks, *np.maximum(ranks, raised)], np.float32)
 
     trying = model._replace(
         plans=plans._replace(ranks=variants, shares=np.broadcast_to(shares, variants.shape))
