@@ -22,7 +22,7 @@ Opinions = Float[np.ndarray, "states members classes"]
 Shares = Float[np.ndarray, "states knots"]
 
 KNOTS = 5
-WEIGHT_SPREAD, TOTAL_SPREAD, BIAS_SPREAD, STEP_SPREAD = 0.3, 0.2, 0.5, 0.15
+WEIGHT_SPREAD, TOTAL_SPREAD, BIAS_SPREAD, STEP_SPREAD = 0.3, 0.1, 0.5, 0.15
 """A normal prior around equal weights steadies a small validation set. These are its standard deviations: of
 a weight, the sum of the weights, a bias, and the change in any of them from one knot to the next."""
 MAX_ENTRIES = 120_000
