@@ -38,7 +38,7 @@ def first_round_seconds(arguments: list[str], folder: Path) -> float:
 
 
 def main() -> None:
-    arguments = sys.argv[1:] or ["digits"]
+    arguments = sys.argv[1:] or ["digits", "--recipe=tuned"]
     header("", "Seconds")
     row("`--help`", f"{min(help_seconds() for _ in range(3)):.2f}")
     with tempfile.TemporaryDirectory() as folder:
