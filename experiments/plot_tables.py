@@ -41,7 +41,9 @@ def against_cost(axes: Axes, task: Task, results: pd.DataFrame) -> None:
     axes.set_xscale("log")
     axes.set_xticks(ticks, map(str, ticks))
     axes.set_xticks([], minor=True)
-    axes.set_xlabel("Mean cost (dotted: budget)" if count and task.mean_costs else "Budget" if count else "Mean cost")
+    axes.set_xlabel(
+        "Mean cost (dotted: budget)" if count and task.mean_costs else "Budget" if count else "Mean cost"
+    )
 
 
 def against_time(axes: Axes, task: Task, results: pd.DataFrame) -> None:
@@ -53,15 +55,24 @@ def against_time(axes: Axes, task: Task, results: pd.DataFrame) -> None:
     axes.margins(y=0.15)
 
 
-def plot(results: pd.DataFrame, draw: Callable[[Axes, Task, pd.DataFrame], None], title: str, path: Path) -> None:
+def plot(
+    results: pd.DataFrame, draw: Callable[[Axes, Task, pd.DataFrame], None], title: str, path: Path
+) -> None:
     figure = Figure(figsize=(13, 5.8), layout="constrained")
     figure.suptitle(title)
     names = [name for name in TASKS if name != "mnist"]
     for name, axes in zip(names, figure.subplots(2, 5).flat, strict=True):
         task = TASKS[name]
         draw(axes, task, results[results.table == name])
-        axes.set(title=name, ylabel="RMSE (lower is better)" if task.metric == "rmse" else METRICS[task.metric].title)
-    lines = {label: line for axes in figure.axes for line, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+        axes.set(
+            title=name,
+            ylabel="RMSE (lower is better)" if task.metric == "rmse" else METRICS[task.metric].title,
+        )
+    lines = {
+        label: line
+        for axes in figure.axes
+        for line, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines), frameon=False)
     save_plot(figure, path)
 
@@ -69,7 +80,12 @@ def plot(results: pd.DataFrame, draw: Callable[[Axes, Task, pd.DataFrame], None]
 def main() -> None:
     file = Path(sys.argv[1])
     results = pd.read_json(file, lines=True)
-    plot(results, against_cost, "Test score against cost: means of three splits", file.with_name("tables-cost.png"))
+    plot(
+        results,
+        against_cost,
+        "Test score against cost: means of three splits",
+        file.with_name("tables-cost.png"),
+    )
     title = "Test score, averaged over each table's limits, against the time to train: the first split"
     plot(results, against_time, title, file.with_name("tables-time.png"))
 

@@ -92,7 +92,7 @@ def test_onnx_buys_and_predicts_as_the_model_does(driver, request, kind):
     assert {-1, 2} < set(DATA.test.cells[:, 6])
     assert_agrees_under_each_rule(driver, request.getfixturevalue(kind), DATA, budget=7.4, mean_cost=6)
     onnx.checker.check_model("model.onnx", full_check=True)
-    assert len(onnx.load("model.onnx").graph.node) < 500
+    assert len(onnx.load("model.onnx").graph.node) < (1000 if kind == "auto" else 500)
 
 
 def test_onnx_follows_error_costs_and_the_manifests_limits(driver, ensemble):

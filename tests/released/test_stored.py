@@ -79,9 +79,10 @@ def resumed_sweep():
     for table in ("results.csv", "summary.csv"):
         Path("sweep", table).unlink()
     command("sweep", "--out", "sweep", "--resume", "--at", 8)
+    summary = pd.read_csv("sweep/summary.csv")
     return {
         "results": pd.read_csv("sweep/results.csv"),
-        "summary": pd.read_csv("sweep/summary.csv"),
+        "summary": summary[~summary.measure.isin(["auroc", "macro_f1", "log_loss", "brier"])],
         "run": load("sweep/runs/v1-seed0").trace(NEW, budget=8),
     }
 

@@ -91,9 +91,12 @@ def _log_probs(pool: Pool, shares: Shares, opinions: Opinions) -> Float[np.ndarr
 
 def _precision(members: int, classes: int) -> sparse.sparray:
     is_weight, steps = np.arange(members + classes) < members, np.diff(np.eye(KNOTS), axis=0)
-    total = sparse.coo_array(is_weight[None] / TOTAL_SPREAD)
+    loose = (classes / 2) ** 0.5  # Among more classes, the members' sharpness is further off.
+    total = sparse.coo_array(is_weight[None] / (loose * TOTAL_SPREAD))
     own = sparse.diags_array(np.where(is_weight, WEIGHT_SPREAD, BIAS_SPREAD) ** -2) + total.T @ total
-    smooth = sparse.kron(steps.T @ steps / STEP_SPREAD**2, sparse.eye_array(len(is_weight)))
+    smooth = sparse.kron(
+        steps.T @ steps / STEP_SPREAD**2, sparse.diags_array(np.where(is_weight, loose**-2, 1))
+    )
     return sparse.csr_array(sparse.kron(np.eye(KNOTS) / KNOTS, own) + smooth)
 
 
