@@ -111,10 +111,11 @@ def losses_of(
 def choose(losses: Losses) -> Int[np.ndarray, " budgets+1"]:
     """A plan for each budget, and last the one that does best over all, which serves for any other limit.
 
-    Each must lead clearly: over all the first plan, and under a budget the plan that does best over all.
+    Each must lead clearly: over all the greedy plan, and under a budget the better of that and the last.
     """
-    overall = clear_best(losses.mean(1), 0)
-    return np.array([*(clear_best(each, overall) for each in losses.swapaxes(0, 1)), overall])
+    overall = clear_best(losses.mean(1), GREEDY)
+    defaults = np.where(losses[overall].mean(1) < losses[GREEDY].mean(1), overall, GREEDY)
+    return np.array([*map(clear_best, losses.swapaxes(0, 1), defaults), overall])
 
 
 def clear_best(losses: Float[np.ndarray, "plans rows"], default: int) -> int:
@@ -122,4 +123,4 @@ def clear_best(losses: Float[np.ndarray, "plans rows"], default: int) -> int:
     is_clear = (
         leads.mean(1) > ERRORS * leads.std(1) / np.sqrt(leads.shape[1]) + LEAST_LEAD * losses[default].mean()
     )
-    return int(np.argmax(leads.mean(1) * is_clear)) if is_clear.any() else default
+    return int(np.argmax(leads.mean(1) * is_clear)) if is_clear.any() else int(default)

@@ -57,7 +57,7 @@ def with_pools(problem: Problem, model: Pooled, states: States) -> Pooled:
 
 
 def pooled_losses(problem: Problem, model: Pooled, states: States) -> Float[np.ndarray, " rows"]:
-    """The log loss or, of a number, the squared error. `Pooled.probs` would need a program of its own."""
+    """The Brier score or, of a number, the squared error. `Pooled.probs` would need a program of its own."""
     (shares, opinions, of_forest), rows = _ask(problem, model, states), states.rows
     pool, forest_pool = jax.device_get((model.pool, model.forest_pool))
     pooled = _log_probs(pool, shares, opinions)
@@ -68,7 +68,7 @@ def pooled_losses(problem: Problem, model: Pooled, states: States) -> Float[np.n
         return (means - problem.standardised(np.asarray(rows.values))) ** 2
     if forest_pool is not None:
         pooled = _log_probs(forest_pool, shares, np.stack([pooled, of_forest], 1))
-    return -pooled[np.arange(len(rows)), rows.labels]
+    return np.sum((np.exp(pooled) - np.eye(problem.classes)[rows.labels]) ** 2, 1)
 
 
 def _ask(problem: Problem, model: Pooled, states: States) -> tuple[Shares, Opinions, np.ndarray]:
