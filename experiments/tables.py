@@ -38,6 +38,7 @@ from ol_jax.evaluation.metrics import METRICS
 from ol_jax.evaluation.study import learned_traces
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training.clock import Clock
 from ol_jax.training.methods import fit
 from ol_jax.training.resolve import parse_assignments
@@ -130,18 +131,21 @@ def load(name: str, data_dir: Path, split: int) -> Dataset:
 
 
 FITTING_THE_RELEASE = """
-import dataclasses, pathlib, pickle, sys, time
+import dataclasses, pickle, sys, time
 from ol_jax.data.dataset import load_dataset
 from ol_jax.data.schema import TableOptions
+from ol_jax.model.folder import RunFolder
+from ol_jax.training import runs
 from ol_jax.training.resolve import resolve, shape_of
 from ol_jax.training.trainer import fit
 
-data, options, data_dir, split, flat, overrides = pickle.load(sys.stdin.buffer)
+data, options, data_dir, split, flat, overrides, out = pickle.load(sys.stdin.buffer)
 dataset = load_dataset(data, TableOptions(**options), data_dir=data_dir, split_seed=split)
 dataset = dataclasses.replace(dataset, prices=dataset.prices.without_discounts()) if flat else dataset
 start = time.perf_counter()
 model = fit(dataset, resolve("tuned", shape_of(dataset), overrides))
-pickle.dump((time.perf_counter() - start, model), sys.stdout.buffer)
+print(time.perf_counter() - start)
+runs.save(RunFolder(out), model, None)
 """
 
 
@@ -151,9 +155,11 @@ def fit_release(
     """The seconds and the model of the first release's default, fitted by its own code."""
     with tempfile.TemporaryDirectory() as scratch:
         data, options = source(name, flags.data_dir, Path(scratch))
-        given = data, options, flags.data_dir.resolve(), split, bool(TASKS[name].dime), overrides
+        (out := Path(scratch, "run")).mkdir()
+        given = data, options, flags.data_dir.resolve(), split, bool(TASKS[name].dime), overrides, out
         command = [sys.executable, "-c", FITTING_THE_RELEASE]
-        return pickle.loads(subprocess.check_output(command, input=pickle.dumps(given), cwd=flags.release))
+        printed = subprocess.check_output(command, input=pickle.dumps(given), cwd=flags.release)
+        return float(printed), RunFolder(out).model()
 
 
 def score(metric: str, model: Model, trace: Trace, rows: Rows) -> float:
@@ -261,6 +267,8 @@ def main() -> None:
             if (name, title(method, flags), split) not in done
         }
         for (name, method, split), job in jobs.items():
+            if job.exception():
+                pool.shutdown(cancel_futures=True)
             result = {"table": name, "method": method, "split": split} | job.result()
             with flags.out.open("a") as file:
                 print(json.dumps(result), file=file)

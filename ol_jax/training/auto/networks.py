@@ -23,6 +23,8 @@ from ol_jax.training.auto.states import Episodes, States, draw_states
 BATCH, MAX_UPDATES = 256, 200
 """A round is about one pass over the rows in each of two states, and at most this many updates."""
 WORK = 8e11
+DECAY, LASSO = 2000, 600
+"""Each is divided by the number of rows."""
 PATIENCE = 0.35
 """Training ends once this share of its rounds, and at least four, have brought nothing."""
 LEAST_GAIN, MAX_STOPPING_STATES = 1e-4, 6144
@@ -42,7 +44,9 @@ class NetworkTrainer:
         self._learning = jax.device_put(start_learning(layers))
         self._updates = int(np.clip(2 * rows / BATCH, 10, MAX_UPDATES))
         self._rates = Rates(
-            1e-3 * min(1 + rows * problem.classes / 50_000, 2.5), min(2000 / rows, 2.0), min(600 / rows, 0.15)
+            1e-3 * min(1 + rows * problem.classes / 50_000, 2.5),
+            min(DECAY / rows, 2.0),
+            min(LASSO / rows, 0.15),
         )
         self._rounds = 0
         operations = 6 * BATCH * self._updates * (width * (inputs + width) + 20_000)
