@@ -28,7 +28,7 @@ from ol_jax.training.auto.problem import Problem
 Codes = Int[np.ndarray, "rows features"]
 
 TABLE_SIZE = 700_000
-"""Entries in the mixture's table, for a unit of work. Each costs four operations for every purchase."""
+"""Entries in one fit's table, for a unit of work. Each costs four operations for every purchase."""
 EM_WORK, EM_STEPS = 1e11, 8
 ROWS_A_COMPONENT, ROWS_A_TILE = 8, 128
 MAX_MIXTURES, TIME_SHARE = 4, 0.25
@@ -86,7 +86,7 @@ def fit_mixture(problem: Problem) -> tuple[Mixture, int, int]:
                 break
             size, fits, least = max(size // 3, 1), [smaller], own
     count = settings.mixtures or (
-        1 if size == 1 else int(np.clip(room // size, 1, MAX_MIXTURES * max(settings.effort, 1) ** 0.5))
+        1 if size == 1 else int(np.clip(room // size, 2, MAX_MIXTURES * max(settings.effort, 1) ** 0.5))
     )
     while len(fits) < count and problem.clock.before(TIME_SHARE):
         fits.append(fit(size, len(fits)))
