@@ -23,6 +23,7 @@ SHARES = (1.0, 0.1, 0.01)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--method", default="auto")
     parser.add_argument("--seeds", type=int, default=3)
     flags = parser.parse_args()
     table = pd.read_csv(locate("elec2/elec.csv.gz", flags.data_dir))
@@ -31,7 +32,8 @@ def main() -> None:
     results: dict[str, dict[float, list[tuple[float, float]]]] = {}
 
     for seed in range(flags.seeds):
-        model = OpportunisticClassifier(budget=BUDGET, random_state=seed).fit(table[:first], labels[:first])
+        model = OpportunisticClassifier(method=flags.method, budget=BUDGET, random_state=seed)
+        model.fit(table[:first], labels[:first])
         frozen, terms = model.trace(rows), {"budget": BUDGET, "settings": {"seed": seed}}
         for share in SHARES:
             told = truth.where(np.random.default_rng(seed).random(len(truth)) < share)

@@ -42,6 +42,20 @@ def test_keeps_its_money_for_what_pays_later(probe, budget):
     assert accuracy(methods.fit(data).run(data.test.cells, budget=budget), data.test) == 1
 
 
+def test_near_copies_that_the_mixture_overrates_do_not_crowd_out_a_dear_feature():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(2, 4000))
+    cells = np.column_stack([*(first + 0.05 * rng.normal(size=(4, 4000))), second])
+    labels = (1.5 * first + second + 0.3 * rng.normal(size=4000) > 0).astype(int)
+    data = probes.dataset(cells, labels, probes.price_list([1, 1, 1, 1, 5]))
+    settings = probes.QUICK_AUTO | {"components": 1, "plans": "none", "trees": 0, "first_rounds": 20}
+    plain, scaled = (
+        methods.fit(data, overrides=settings | {"scale_gains": own}).run(data.test.cells, budget=6)
+        for own in (False, True)
+    )
+    assert accuracy(plain, data.test) < 0.85 < accuracy(scaled, data.test)
+
+
 def test_a_plan_must_lead_clearly():
     noise = np.random.default_rng(0).normal(1, 0.2, (3, 2, 400))
     assert choose(noise).tolist() == [0, 0, 0]

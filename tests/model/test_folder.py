@@ -137,6 +137,16 @@ def test_a_run_of_every_format_opens_whole(version):
     assert np.isfinite(trainer.ensemble().run(run.rows("test").cells).probs).all()
 
 
+def test_a_stored_run_of_auto_opens_whole():
+    """This sample too must never be rewritten."""
+    run = RunFolder(SAMPLES / "format-2-auto")
+    expected, model = json.loads((run.path / "expected.json").read_text()), run.model()
+    trace = model.run(run.rows("test").cells[:12], budget=7)
+    assert all(part is not None for part in model.value_model)
+    assert trace.purchases.tolist() == expected["purchases"]
+    np.testing.assert_allclose(trace.probs, expected["probs"], atol=1e-4)
+
+
 def test_a_loaded_run_names_its_recipe_and_what_overrode_it(clinic, tmp_path):
     runs.save(RunFolder(tmp_path), fit(clinic, quick_paper(clinic, rounds=2)), clinic, "paper")
     loaded = load(tmp_path)

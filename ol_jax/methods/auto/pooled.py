@@ -46,6 +46,7 @@ class Pooled(NamedTuple):
     plans: Plans | None = None
     forest: Forest | None = None
     forest_pool: Pool | None = None
+    gain_scales: Float[Any, " actions"] | None = None
 
     @property
     def gain_unit(self) -> GainUnit:
@@ -87,6 +88,7 @@ class Pooled(NamedTuple):
     def output(self, state: State) -> Output:
         probs = jnp.exp(self.pool(self.opinions(state), state))
         gains = self.mixture.gains_given(probs, self.mixture.posterior(state)[1])
+        gains = gains if self.gain_scales is None else gains * self.gain_scales
         if self.plans is None:
             return Output(probs, gains)
         values = ordered(self.mixture.bins, state.cells)

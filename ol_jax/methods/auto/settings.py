@@ -25,4 +25,5 @@ class AutoSettings(MixtureSettings):
     later_rounds: Count | None = None
     trees: Count | None = None
     fixed_sets: Count = 8
+    scale_gains: bool | None = None
     plans: Literal["all", "fixed", "none"] = "all"

@@ -30,6 +30,7 @@ from ol_jax.training.auto.choosing import (
     validation_rows,
 )
 from ol_jax.training.auto.forests import Grower, affordable_rounds
+from ol_jax.training.auto.gains import with_scaled_gains
 from ol_jax.training.auto.mixtures import fit_mixture
 from ol_jax.training.auto.networks import NetworkTrainer, network_losses
 from ol_jax.training.auto.planning import only_greedy, propose
@@ -79,7 +80,15 @@ def _with_predictors(
         states = _states(problem, ends_of(problem, model, GREEDY, rows.sample(max(len(rows) // 4, MIN_ROWS))))
         most = settings.first_rounds or int(FIRST_SHARE * trainer.affordable_rounds + 1)
         reached["first_rounds"] = trainer.train(episodes, states, most, FIRST_DEADLINE)
-    model = model._replace(network=trainer.best, pool=pool, plans=None)
+    model = model._replace(network=trainer.best, pool=pool)
+    # At equal prices it is the rank of a gain that counts, more than its size.
+    has_prices = problem.values is None and not problem.dataset.prices.is_flat
+    if has_prices and settings.scale_gains is not False and problem.clock.before(PLANNING_DEADLINE):
+        model = with_scaled_gains(problem, model, rows, settings.scale_gains)
+    reached["scale_gains"] = model.gain_scales is not None
+    if reached["scale_gains"]:
+        episodes = play(problem, model, GREEDY)
+    model = model._replace(plans=None)
 
     ends: dict[int, Ends] = {}
     if settings.plans != "none" and problem.clock.before(PLANNING_DEADLINE):
@@ -100,8 +109,15 @@ def _with_predictors(
     model = with_pools(problem, model._replace(network=trainer.best, forest=forest), states)
     if model.plans is None:
         return model
-    chosen = choose(losses_of(problem, ends.values(), partial(pooled_losses, problem, jax.device_put(model))))
-    return model._replace(plans=model.plans._replace(chosen=np.array([*ends], np.int32)[chosen]))
+    losses = losses_of(problem, ends.values(), partial(pooled_losses, problem, jax.device_put(model)))
+    chosen = np.array([*ends], np.int32)[choose(losses)]
+    if _looks_ahead(model.plans, chosen[-2]):  # What pays only under the largest budget pays beyond it too.
+        chosen[-1] = chosen[-2]
+    return model._replace(plans=model.plans._replace(chosen=chosen))
+
+
+def _looks_ahead(plans: Plans, plan: int) -> bool:
+    return plan != GREEDY and plans.order(plan) is None
 
 
 def _tried(
@@ -113,7 +129,7 @@ def _tried(
     model, last = model._replace(plans=plans), len(plans.ranks) - 1
     ends = {plan: ends_of(problem, model, plan, rows) for plan in range(last + 1)}
     losses = judge(ends.values())
-    if (best := choose(losses)[-1]) != GREEDY and plans.order(best) is None:  # Looking ahead pays here.
+    if _looks_ahead(plans, choose(losses)[-1]):
         model = model._replace(plans=improved(problem, model, plans, last, rows))
         ends[last] = ends_of(problem, model, last, rows)
         losses = judge(ends.values())

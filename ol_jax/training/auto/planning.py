@@ -20,7 +20,7 @@ MAX_LEAVES, LEAST_SPLIT = 16, 0.02
 """A split must explain this share of the variance in what matters."""
 NODES = 2 * MAX_LEAVES - 1
 MATTERS = 0.1
-"""As a share of the importance of what matters most."""
+"""As a share of the way from the median importance to the greatest."""
 
 
 def propose(
@@ -51,7 +51,8 @@ def propose(
         tree, importance, split = _importance_tree(problem, bins, network)
         plans = plans._replace(tree=tree)
         order = np.argsort(np.argsort(importance[0] / prices.on_host.full.clip(1)))
-        matters = importance >= MATTERS * importance.max(1, keepdims=True)
+        excess = importance - np.median(importance, 1, keepdims=True)  # Even noise moves a network.
+        matters = excess >= MATTERS * excess.max(1, keepdims=True)
         first = split & (np.arange(NODES) == 0)[:, None]
         ranks += [order, *(matters + 2.0 * forced for forced in (split, first))]
         shares += [
