@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("--rows", choices=["validation", "test"], default="test")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     flags = parser.parse_args()
-    header("Set", "Measure", "Mean", "Range", "Best possible", "Seconds")
+    header("Set", "Measure", "Mean", "Range", "Reference", "Seconds")
     for name in flags.names:
         dataset, results, seconds = load_dataset(name), [], []
         for seed in range(flags.seeds):
