@@ -110,10 +110,13 @@ def _with_predictors(
     if model.plans is None:
         return model
     losses = losses_of(problem, ends.values(), partial(pooled_losses, problem, jax.device_put(model)))
-    chosen = np.array([*ends], np.int32)[choose(losses)]
-    if _looks_ahead(model.plans, chosen[-2]):  # What pays only under the largest budget pays beyond it too.
-        chosen[-1] = chosen[-2]
-    return model._replace(plans=model.plans._replace(chosen=chosen))
+    tried, best = np.array([*ends], np.int32), choose(losses)
+    # What pays only under the largest budget pays beyond it too. A mean cost may stop early, so it must not
+    # do harm under the smaller ones.
+    is_harmless = losses[best[-2]].mean() <= (1 + NEAR) * losses[GREEDY].mean()
+    if is_harmless and _looks_ahead(model.plans, tried[best[-2]]):
+        best[-1] = best[-2]
+    return model._replace(plans=model.plans._replace(chosen=tried[best]))
 
 
 def _looks_ahead(plans: Plans, plan: int) -> bool:

@@ -155,7 +155,8 @@ def _common_sets(states: States, most: int) -> Known:
 
 def as_arrays(shared: Any, further: Sequence[Any], sets: Known) -> Forest:
     """From LightGBM's boosters: one for all states, and a further one for each of the `sets`."""
-    nodes, roots = [{"leaf_value": 0.0}], list[np.ndarray]()  # The first node pads the lists of roots.
+    nodes: list[dict[str, Any]] = [{"leaf_value": 0.0}]  # The first node pads the lists of roots.
+    roots: list[np.ndarray] = []
     for booster in (shared, *further):
         trees = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
         own = len(nodes) + np.arange(len(trees)).reshape(-1, shared.num_model_per_iteration()).T

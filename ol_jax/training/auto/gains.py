@@ -28,7 +28,7 @@ PRIOR = 0.02
 
 
 def with_scaled_gains(problem: Problem, model: Pooled, rows: Rows, always: bool | None) -> Pooled:
-    """Unless `always`, the scales are kept only if they lead clearly on the validation `rows`."""
+    """Unless `always`, the scales are dropped if they clearly do harm on the validation `rows`."""
     assert model.network is not None
     ends = ends_of(problem, model, GREEDY, rows)
     scaled = model._replace(gain_scales=_scales(problem, model, States.concatenate(ends)))
@@ -36,7 +36,7 @@ def with_scaled_gains(problem: Problem, model: Pooled, rows: Rows, always: bool 
         return scaled
     both = ends, ends_of(problem, scaled, GREEDY, rows)
     losses = losses_of(problem, both, partial(network_losses, problem, model.network))
-    return scaled if clear_best(losses.mean(1), 0) else model
+    return scaled if clear_best(losses.mean(1), default=1) else model
 
 
 def _scales(problem: Problem, model: Pooled, states: States) -> Float[np.ndarray, " actions"]:
