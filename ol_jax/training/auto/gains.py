@@ -17,7 +17,7 @@ from ol_jax.core.value_model import Gains
 from ol_jax.data.schema import Rows
 from ol_jax.inference.model import map_rows
 from ol_jax.methods.auto.pooled import Pooled
-from ol_jax.training.auto.choosing import GREEDY, clear_best, ends_of, losses_of
+from ol_jax.training.auto.choosing import GREEDY, ends_of, losses_of
 from ol_jax.training.auto.networks import network_log_probs, network_losses
 from ol_jax.training.auto.problem import Problem
 from ol_jax.training.auto.states import States
@@ -28,7 +28,7 @@ PRIOR = 0.02
 
 
 def with_scaled_gains(problem: Problem, model: Pooled, rows: Rows, always: bool | None) -> Pooled:
-    """Unless `always`, the scales are dropped if they clearly do harm on the validation `rows`."""
+    """Unless `always`, the scales are kept only if they lower the loss on the validation `rows`."""
     assert model.network is not None
     ends = ends_of(problem, model, GREEDY, rows)
     scaled = model._replace(gain_scales=_scales(problem, model, States.concatenate(ends)))
@@ -36,7 +36,7 @@ def with_scaled_gains(problem: Problem, model: Pooled, rows: Rows, always: bool 
         return scaled
     both = ends, ends_of(problem, scaled, GREEDY, rows)
     losses = losses_of(problem, both, partial(network_losses, problem, model.network))
-    return scaled if clear_best(losses.mean(1), default=1) else model
+    return scaled if losses[1].mean() < losses[0].mean() else model
 
 
 def _scales(problem: Problem, model: Pooled, states: States) -> Float[np.ndarray, " actions"]:
