@@ -61,11 +61,12 @@ def test_trees_take_the_cheap_twin(signpost, name):
 
 @pytest.mark.parametrize("variants", [radin.radin, rl_based.rl_based])
 def test_a_network_sees_no_cell_that_it_did_not_buy(signpost, variants):
-    honest = variants(signpost)[-2].test
+    signpost = replace(signpost, effort=replace(LITTLE, updates=0.06))
+    honest = variants(signpost)[-1].test
     unbought = ~signpost.model.known(honest.purchases)
-    assert unbought.any()
+    assert 0 < unbought.mean() < 1
     rows = replace(signpost.rows, cells=np.where(unbought, 99, signpost.rows.cells))
-    np.testing.assert_array_equal(variants(replace(signpost, rows=rows))[-2].test.probs, honest.probs)
+    np.testing.assert_array_equal(variants(replace(signpost, rows=rows))[-1].test.probs, honest.probs)
 
 
 def test_stages_add_up_to_lightgbms_prediction_from_the_cells_charged_for(model, clinic):

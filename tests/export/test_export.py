@@ -36,10 +36,13 @@ def paper():
 
 @pytest.fixture(scope="module")
 def auto():
-    """It follows the greedy plan under some budgets, and the tree under the others."""
+    """It follows the greedy plan under some budgets, and under the others a tree with random branches."""
     model = probes.METHODS["auto"](DATA)
     plans = model.value_model.plans
-    plans = plans._replace(chosen=np.arange(len(plans.chosen), dtype=np.int32) % 2 * (len(plans.ranks) - 1))
+    ranks = np.array(plans.ranks)
+    ranks[-1, 1:] = np.random.default_rng(0).random(ranks[-1, 1:].shape)
+    chosen = np.arange(len(plans.chosen), dtype=np.int32) % 2 * (len(ranks) - 1)
+    plans = plans._replace(ranks=ranks, chosen=chosen)
     return replace(model, value_model=model.value_model._replace(plans=plans))
 
 

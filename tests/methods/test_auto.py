@@ -21,11 +21,12 @@ from tests import probes
 from tests.probes import accuracy, assert_same, price_list
 
 auto = probes.METHODS["auto"]
+NARROW = {"network_width": 32}
 
 
 def test_looks_ahead_to_features_that_help_only_together(tmp_path):
     data = probes.parity()
-    runs.save(RunFolder(tmp_path), methods.fit(data), data, "tuned")
+    runs.save(RunFolder(tmp_path), methods.fit(data, overrides=NARROW), data, "tuned")
     model, rows = RunFolder(tmp_path).model(), data.test
     assert accuracy(model.run(rows.cells, budget=3), rows) == 1
     assert accuracy(model.run(rows.cells, budget=2), rows) > 0.6, "with the three out of reach, the decoys"
@@ -39,7 +40,7 @@ def test_looks_ahead_to_features_that_help_only_together(tmp_path):
 @pytest.mark.parametrize(("probe", "budget"), [(probes.dear_test, 20), (probes.discount, 14)])
 def test_keeps_its_money_for_what_pays_later(probe, budget):
     data = probe()
-    assert accuracy(methods.fit(data).run(data.test.cells, budget=budget), data.test) == 1
+    assert accuracy(methods.fit(data, overrides=NARROW).run(data.test.cells, budget=budget), data.test) == 1
 
 
 def test_near_copies_that_the_mixture_overrates_do_not_crowd_out_a_dear_feature():
