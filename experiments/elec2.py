@@ -2,7 +2,7 @@
 
     python -m experiments.elec2 --data-dir DATA
 
-`tuned` is trained on the first tenth of the rows, whole and labelled. Every method is scored on all the other
+A model is trained on the first tenth of the rows, whole and labelled. Every method is scored on all the other
 rows, of which a random share have their label revealed just after the prediction.
 """
 
