@@ -47,10 +47,13 @@ def fit_mixture(problem: Problem) -> tuple[Mixture, int, int]:
     weights = problem.class_weights[summary.labels]
     bins = fit_bins(problem.dataset.schema, summary, weights, most_bins, settings.gaps == "charged")
     entries = problem.classes * problem.features * bins.width
-    # Every prediction pays for the table too, so it grows slowly with the effort.
-    room = max(int(TABLE_SIZE * problem.work / max(settings.effort, 1) ** (2 / 3) / entries), 1)
+    # Every prediction pays for the table too, so it grows slowly with the effort. The room gained goes to
+    # more fits, because larger ones have too few rows for a component.
+    extra = max(settings.effort, 1)
+    one_fit = max(int(TABLE_SIZE * problem.work / extra / entries), 1)
+    room = int(one_fit * extra**0.5)
     largest = int(
-        np.clip(problem.dataset.class_sizes.max() // ROWS_A_COMPONENT, 1, min(room, 64 * problem.work))
+        np.clip(problem.dataset.class_sizes.max() // ROWS_A_COMPONENT, 1, min(one_fit, 64 * problem.work))
     )
 
     rows = problem.train.sample(
@@ -86,7 +89,7 @@ def fit_mixture(problem: Problem) -> tuple[Mixture, int, int]:
                 break
             size, fits, least = max(size // 3, 1), [smaller], own
     count = settings.mixtures or (
-        1 if size == 1 else int(np.clip(room // size, 2, MAX_MIXTURES * max(settings.effort, 1) ** 0.5))
+        1 if size == 1 else int(np.clip(room // size, 2, MAX_MIXTURES * extra**0.5))
     )
     while len(fits) < count and problem.clock.before(TIME_SHARE):
         fits.append(fit(size, len(fits)))
