@@ -4,10 +4,13 @@ import hashlib
 import os
 import platform
 import sys
+import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
 MAX_BYTES = 2 * 10**9
+CHECKED = "checked"
 
 
 def use_compilation_cache() -> None:
@@ -25,6 +28,7 @@ def use_compilation_cache() -> None:
     if not os.access(folder, os.W_OK):
         return
     _prune(folder)
+    _drop_cut_entries(folder)
     settings = {
         "jax_compilation_cache_dir": str(folder),
         "jax_persistent_cache_min_compile_time_secs": 0.0,
@@ -44,6 +48,29 @@ def _prune(folder: Path) -> None:
             total += entries[path].st_size
             if total > MAX_BYTES or not entries[path].st_size:
                 path.unlink()
+
+
+def _drop_cut_entries(folder: Path) -> None:
+    """JAX writes an entry in place, and never replaces one that a kill or a full disk cut short."""
+    stamp = folder / CHECKED
+    with suppress(OSError):
+        since, now = stamp.stat().st_mtime if stamp.exists() else 0, time.time()
+        for path in folder.glob("*-cache"):
+            if path.stat().st_mtime >= since and not _is_whole(path.read_bytes()):
+                path.unlink()
+        stamp.write_text("Older entries are whole.")
+        os.utime(stamp, (now, now - 2))  # Some file systems keep times coarsely.
+
+
+def _is_whole(entry: bytes) -> bool:
+    """JAX compresses with Zstandard where that is installed, and otherwise with zlib."""
+    with suppress(OSError, zlib.error):
+        if not entry.startswith(b"\x28\xb5\x2f\xfd"):
+            return bool(zlib.decompress(entry))
+        import pyarrow as pa
+
+        return bool(pa.CompressedInputStream(pa.BufferReader(entry), "zstd").read())
+    return False
 
 
 def _processor() -> str:

@@ -10,19 +10,38 @@ PARTIAL = ".partial"
 
 
 @contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A write that fails does not say of which file, or names a draft."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or (error.filename and PARTIAL not in str(error.filename)):
+            raise
+        shown = Path(*(part for part in path.parts if not part.endswith(PARTIAL)))
+        raise OSError(error.errno, error.strerror, str(shown)) from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     if path.exists() and not path.is_file():  # A pipe or a device can only be written in place.
-        with path.open("wb") as file:
+        with naming(path), path.open("wb") as file:
             yield file
         return
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}{PARTIAL}")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}{PARTIAL}")
+    with naming(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def appending(path: Path) -> Iterator[BinaryIO]:
+    with naming(path), path.open("ab") as file:
+        yield file
 
 
 def remove(path: Path) -> None:

@@ -1,9 +1,11 @@
 import functools
+import gc
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
+import jax
 import jaxlib
 import pytest
 from hypothesis import settings
@@ -18,9 +20,14 @@ QUICK_COMPILER = ["--xla_backend_optimization_level=0"]
 QUICK_COMPILER += ["--xla_cpu_use_fusion_emitters=false"] * jaxlib.__version__.startswith("0.10.")
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILER))
 
+# As in the command: tracing makes millions of objects, and collecting or locating them is slow.
+gc.set_threshold(200_000)
+jax.config.update("jax_traceback_in_locations_limit", 0)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+QUICK_FOLDERS = {"bench", "core", "data", "evaluation", "imbalance", "selection"}
 BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -30,6 +37,11 @@ def pytest_configure(config):
         os.environ["XDG_CACHE_HOME"] = folder = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(folder))
     use_compilation_cache()
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take files in this order. With the quick ones last, they finish together."""
+    items.sort(key=lambda item: item.path.parent.name in QUICK_FOLDERS)
 
 
 @pytest.fixture(scope="session")

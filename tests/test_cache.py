@@ -1,4 +1,8 @@
 import os
+import zlib
+
+import pyarrow as pa
+import pytest
 
 from ol_jax import cache
 
@@ -11,3 +15,15 @@ def test_pruning_reaches_into_subfolders_and_keeps_the_latest(tmp_path, monkeypa
         os.utime(tmp_path / name, (100 - age, 100 - age))
     cache._prune(tmp_path)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["autotuning", "new", "newest"]
+
+
+@pytest.mark.parametrize(
+    "compress", [zlib.compress, lambda content: pa.compress(content, "zstd", asbytes=True)]
+)
+def test_an_entry_that_was_cut_short_is_dropped(tmp_path, compress):
+    cache._drop_cut_entries(tmp_path)
+    entry = compress(os.urandom(1000))
+    (tmp_path / "whole-cache").write_bytes(entry)
+    (tmp_path / "cut-cache").write_bytes(entry[:500])
+    cache._drop_cut_entries(tmp_path)
+    assert [path.name for path in tmp_path.glob("*-cache")] == ["whole-cache"]

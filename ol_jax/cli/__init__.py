@@ -10,16 +10,16 @@ import typer
 from ol_jax.cache import use_compilation_cache
 from ol_jax.cli.ask import ask
 from ol_jax.cli.compare import compare
-from ol_jax.cli.console import BAD_INPUT, note, show_warning
+from ol_jax.cli.console import BAD_INPUT, failure, note, show_warning
 from ol_jax.cli.evaluate import evaluate
 from ol_jax.cli.options import with_flag_groups
-from ol_jax.cli.predict import export, predict
+from ol_jax.cli.predict import export, predict, share
 from ol_jax.cli.preprocessing import anomalies, select
 from ol_jax.cli.research import bench, reproduce
 from ol_jax.cli.stream import stream
 from ol_jax.cli.sweep import sweep
 from ol_jax.cli.train import train
-from ol_jax.errors import InputError
+from ol_jax.errors import in_command
 
 TRAINING = ("train", "sweep", "compare", "reproduce")
 
@@ -29,7 +29,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, evaluate, predict, ask, stream, sweep, compare, export, select, anomalies, reproduce):
+COMMANDS = train, evaluate, predict, ask, stream, sweep, compare, export, share, select, anomalies, reproduce
+for command in COMMANDS:
     app.command()(with_flag_groups(command))
 app.add_typer(bench, name="bench")
 
@@ -42,16 +43,15 @@ def prepare(context: typer.Context) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     use_compilation_cache()
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), in_command():
         warnings.showwarning = show_warning
+        warnings.filterwarnings("ignore", "Error (writing|reading) persistent compilation cache")
         try:
             app(arguments, prog_name="ol-jax")
-        except InputError as error:
-            note(f"error: {error}")
-            sys.exit(BAD_INPUT)
-        except OSError as error:
-            place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-            note(f"error: {place}{error.strerror or error}.")
+        except Exception as error:
+            if (line := failure(error)) is None:
+                raise
+            note(f"error: {line}")
             sys.exit(BAD_INPUT)
 
 

@@ -1,6 +1,9 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
+import errno
 import io
+import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -8,11 +11,39 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from ol_jax.errors import InputWarning
+from ol_jax.errors import InputError, InputWarning
 from ol_jax.files import replacing
 
 BAD_INPUT, UNFINISHED, INTERRUPTED = 2, 3, 130
 """Exit statuses."""
+
+
+_ROOM = "Make room, or write to another disk. Then run this again, with --resume if it has that flag."
+REMEDIES = {
+    errno.ENOSPC: _ROOM,
+    errno.EDQUOT: _ROOM,
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f) or use another disk, and run this again.",
+    errno.EACCES: "Change its permissions, or name another place.",
+    errno.EROFS: "Name another place.",
+}
+
+
+def failure(error: Exception) -> str | None:
+    """One line for what the input or the machine caused, or None for a fault in this program."""
+    if isinstance(error, InputError):
+        return str(error)
+    cause = " ".join(str(error).split())
+    is_exhausted = re.search("RESOURCE_EXHAUSTED|Out of memory|bad_alloc|can't start new thread", cause)
+    if isinstance(error, MemoryError) or is_exhausted or getattr(error, "errno", None) == errno.ENOMEM:
+        return (
+            f"There is too little memory{f' ({cause[:160]})' * bool(cause)}. Free some, use fewer rows or "
+            "columns, or give smaller sizes with --set."
+        )
+    if isinstance(error, OSError):
+        is_write = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # Every other file is named.
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else "Standard output: " * is_write
+        return f"{place}{error.strerror or error}. {REMEDIES.get(error.errno or 0, '')}".rstrip()
+    return None
 
 
 def note(text: str) -> None:

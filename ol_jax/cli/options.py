@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from ol_jax.errors import InputError
+from ol_jax.folders import check_output
 
 if TYPE_CHECKING:
     from ol_jax.data.schema import TableOptions
@@ -205,5 +206,6 @@ def check_outputs(inputs: Iterable[Path | str | None], out: Path | None, plot: P
             raise InputError(f"--{name} {path} cannot be written. Name a file in a folder that exists.")
         if path.exists() and any(map(path.samefile, existing)):
             raise InputError(f"--{name} {path} is one of the inputs, and would be lost. Name another file.")
+        check_output(path)
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--plot {plot} cannot be written, as it names no format: .png, .pdf or .svg.")

@@ -35,8 +35,7 @@ def predict(
     from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
     from ol_jax.storage.folder import RunFolder
 
-    inputs = [data, *run.glob("*.json"), *run.glob("rows.*"), policy.costs, policy.error_costs]
-    options.check_outputs(inputs, out, plot)
+    options.check_outputs([data, policy.costs, policy.error_costs], out, plot)
     folder, table_options = RunFolder(run), file_format.table_options()
     model, constraints = policy.load(folder, budget, mean_cost)
     chunks = stream_rows(data, model.schema, labelled=False, options=table_options, data_dir=data_dir)
@@ -75,11 +74,28 @@ def export(
 
     folder, manifest = RunFolder(run), writing.manifest_path(out)
     writing.check_exportable(format, out)
-    own = [folder.manifest_file, folder.config_file, *folder.row_files, folder.evaluation_file]
     for path in (out, manifest):
-        options.check_outputs([*own, *folder.model_folder.rglob("*"), policy.costs, policy.error_costs], path)
+        options.check_outputs([policy.costs, policy.error_costs], path)
     point = operating_point(*policy.load(folder, budget, mean_cost), partial(folder.rows, "validation"))
     if not mix:
         point = replace(point, threshold=Threshold(point.threshold.low_cost))
     writing.export(point, format, out)
     note(f"Wrote {out} and {manifest}.")
+
+
+def share(
+    run: options.Run,
+    out: Annotated[Path, flag("The new run folder.", "RUN", show_default=False)],
+    overwrite: Annotated[bool, options.switch("--overwrite", "Replace the run that is there.")] = False,
+) -> None:
+    """Copy a run's model without the rows that it was trained on, its report or its logs."""
+    from ol_jax.errors import InputError
+    from ol_jax.estimators.loading import load
+    from ol_jax.storage.folder import RunFolder
+    from ol_jax.training import runs
+
+    if out.resolve() == run.resolve():
+        raise InputError(f"--out {out} is the run itself, whose rows would be lost. Choose another folder.")
+    runs.check_free(RunFolder(out), overwrite)
+    load(run).save(out, rows=False)
+    note(f"The model is in {out}, with no rows.")

@@ -82,7 +82,7 @@ def anomalies(
     threshold: Annotated[float | None, flag("Or flag scores above this.", "T")] = None,
     out: options.Output = None,
     plot: options.Plot = None,
-    seed: Annotated[int, flag("Seeds the fit.", "N", min=0, max=2**31 - 1)] = 0,
+    seed: Annotated[int, flag("Seeds the fit.", "N", min=0, max=2**32 - 1)] = 0,
     data_dir: options.DataDir = None,
 ) -> None:
     """Score how strange each row is, and write the scores as CSV."""

@@ -15,6 +15,7 @@ from ol_jax.cli.console import INTERRUPTED, note, print_table
 from ol_jax.cli.options import device_flag, flag, given, switch
 from ol_jax.cli.progress import on_interrupt, watching
 from ol_jax.errors import InputError
+from ol_jax.folders import RUN, check_folder
 
 if TYPE_CHECKING:
     from ol_jax.core.settings import Settings
@@ -101,6 +102,7 @@ def train(
 
     base = read_config(config) if config else Config()
     run = RunFolder(out or options.default_folder(data or base.data))
+    hosts.from_leader(lambda: check_folder(run.path, RUN, replaces=False))
     resuming = hosts.from_leader(lambda: resume and runs.holds_run(run))
     if resuming and not config:
         base = read_config(run.config_file)

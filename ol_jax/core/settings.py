@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
 
+MAX_SEED = 2**32 - 1
+
 Count = Annotated[int, Ge(0), Lt(2**31)]
 Size = Annotated[int, Ge(1), Lt(2**31)]
 Share = Annotated[float, Ge(0), Le(1)]
@@ -34,4 +36,4 @@ class Settings:
     balance: Balance = static()
     ratio: Annotated[float, Ge(1)] | None = None
     calibrate: bool = static()
-    seed: Count
+    seed: Annotated[int, Ge(0), Le(MAX_SEED)]

@@ -17,6 +17,8 @@ Chunk = TypeVar("Chunk", Rows, Table)
 HELD_ROWS, HELD_CELLS, HELD_TEXT = 500_000, 10**8, 3 * 10**8
 """Past any of these, a table whose format allows it is streamed. Then only columns and growth are limited."""
 CHUNK_CELLS, CHUNK_TEXT = 2**19, 2**22
+MIN_CHUNK_ROWS, MAX_CHUNK_CELLS = 2048, 2**24
+"""Each column of a chunk takes a fixed time to set up, so a wide table needs larger chunks."""
 SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 2 * 10**7
 """The most that is held of each part of a streamed table."""
 
@@ -41,7 +43,7 @@ def is_held(rows: int, columns: int) -> bool:
 
 
 def chunk_rows(columns: int) -> int:
-    return max(CHUNK_CELLS // columns, 256)
+    return max(CHUNK_CELLS // columns, min(MIN_CHUNK_ROWS, MAX_CHUNK_CELLS // columns))
 
 
 def prefetched(items: Iterator[Item]) -> Iterator[Item]:

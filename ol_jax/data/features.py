@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-from jaxtyping import Float32, Shaped
+from jaxtyping import Float, Float32, Shaped
 
 from ol_jax.data import roles
-from ol_jax.data.cells import GAP, MAX_NUMBER, UNKNOWN, Column, in_order
+from ol_jax.data.cells import GAP, LONG_NUMBER, MAX_NUMBER, MIN_KEPT, UNKNOWN, Column, in_order, leave_out
 from ol_jax.data.labels import read_labels, read_numbers
 from ol_jax.data.names import listing, lookalikes
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema, TableOptions
-from ol_jax.data.spelling import without_gaps
+from ol_jax.data.spelling import TRUTHS, plain_numbers, without_gaps
 from ol_jax.data.table import Table
-from ol_jax.errors import warn
+from ol_jax.errors import either, warn
 
 MAX_CATEGORIES = 100
 MIN_ID_ROWS = 20
@@ -32,10 +32,8 @@ DATE_NAME = re.compile(r"(^|[\W_])(?i:date|dob|timestamp)([\W_]|$)|[a-z]Date$")
 SERIAL_DATES = 10_000
 """From here up, the days that a spreadsheet counts from 1900 are told from a day of the month or a year."""
 ID_NAME = re.compile(r"(^|[\W_])(?i:id|qid|index|key|seqn)$|[a-z]I[dD]$")
-LONG_NUMBER = 2**24
-"""Above this, float32 no longer tells whole numbers apart."""
-AS_DATE = "holds dates, which are read as plain numbers. Turn them into ages or durations, or use --drop."
-AS_ID = "looks like an identifier, which says nothing of new rows. Use --id, --split-by or --drop."
+AS_DATE = "holds dates, which are read as plain numbers. Write them in the form 2024-02-01, or {}."
+AS_ID = "looks like an identifier, which says nothing of new rows. {}."
 MIN_CLASS_ROWS, LEAK_DIFFERENCE = 20, 0.5
 """Between two such classes' shares of gaps: the gap alone then tells them apart three times in four."""
 
@@ -58,13 +56,15 @@ def find_features(
 def find_feature(column: Column, categorical: bool) -> Feature:
     """`column` holds the training rows only."""
     if not categorical and column.is_numeric():
-        values = column.numbers()
+        origin, values = column.origin(), column.doubles()
         if np.isnan(values).all():
-            _warn(column, "is empty in every training row. Leave it out with --drop.")
-        elif message := _numbers_warning(column, values[~np.isnan(values)]):
+            _warn(column, f"is empty in every training row. {leave_out().capitalize()}.")
+        elif message := _numbers_warning(column, values[~np.isnan(values)], origin):
             _warn(column, message)
-        return Feature(column.name)
-    counts = column.counts()
+        return Feature(column.name, origin=origin)
+    if not categorical and (time := column.time()):
+        return Feature(column.name, time=time, origin=column.origin(time))
+    counts = _with_one_spelling_of_truth(column.counts())
     if message := _categories_warning(counts):
         _warn(column, message)
     commonest = sorted(counts, key=lambda value: (-counts[value], value))[:MAX_CATEGORIES]
@@ -99,15 +99,19 @@ class RowReader:
         target = roles.column(table, table.find(options.target or "", "the target"), options)
         groups = _read_ids(table, options.split_by, first) if options.split_by in table.columns else None
         if schema.scale:
-            return Rows(cells, schema.scale.labels(values := read_numbers(target)), ids, groups, values)
+            values = read_numbers(target, schema.scale)
+            return Rows(cells, schema.scale.labels(values), ids, groups, values)
         return Rows(cells, read_labels(target, schema.classes, options.positive), ids, groups)
 
 
 def read_cells(
     column: Column, feature: Feature, warned: set[str] | None = None
 ) -> Float32[np.ndarray, " rows"]:
+    if feature.unread:
+        numbers = plain_numbers(column.text(), column.table.decimal).fill_null("")
+        column = replace(column, table=replace(column.table, columns={column.name: numbers}, decimal="."))
     if feature.categories is None:
-        return column.numbers()
+        return column.numbers(feature.time, feature.origin)
     indices = column.indices(feature.categories)
     warned = set() if warned is None else warned
     if (unseen := indices == UNKNOWN).any() and feature.name not in warned:
@@ -126,7 +130,8 @@ def read_values(
 ) -> Float32[np.ndarray, " n"]:
     """Numbers, text, or None and NaN for a gap, as the cells of one feature."""
     described, options = schema.features[feature], schema.options
-    if not any(rule.startswith(f"{described.name}=") for rule in options.missing):
+    has_codes = any(rule.startswith(f"{described.name}=") for rule in options.missing)
+    if not (has_codes or described.time or described.origin):
         cells = [_plain(value, described.categories) for value in values]
         if None not in cells:
             return np.array(cells, np.float32)
@@ -152,7 +157,7 @@ def warn_if_gaps_predict_label(train: Rows, schema: Schema, source: str) -> None
             f"{source}: gaps alone predict the label. {schema.names[feature]!r} is empty in "
             f"{share.max():.0%} of the training rows of {kind} {classes[share.argmax()]!r}, and in "
             f"{share.min():.0%} of {kind} {classes[share.argmin()]!r}. Unless new samples will have such "
-            "gaps too, accuracy is overstated: find out why they differ, or --drop the column."
+            f"gaps too, accuracy is overstated: find out why they differ, or {leave_out()}."
         )
 
 
@@ -174,29 +179,51 @@ def _read_ids(table: Table, name: str | None, first: int) -> Shaped[np.ndarray, 
     return np.array([text or str(number) for number, text in enumerate(given, first)], dtype=np.str_)
 
 
-def _numbers_warning(column: Column, values: Float32[np.ndarray, " filled"]) -> str | None:
-    """Dates as numbers, and ids: named like 'patient_id', counting up, or long and all different."""
+def _with_one_spelling_of_truth(counts: Counter[str]) -> Counter[str]:
+    """In a column of True, False, 1 and 0, the digits count for the words."""
+    words = {TRUTHS[value.lower()]: value for value in counts if value.lower() in TRUTHS}
+    if all(value in TRUTHS.values() or value.lower() in TRUTHS for value in counts):
+        for digit in words.keys() & counts.keys():
+            counts[words[digit]] += counts.pop(digit)
+    return counts
+
+
+def _numbers_warning(column: Column, values: Float[np.ndarray, " filled"], origin: int) -> str | None:
+    """Dates as numbers, values that merge, and ids: named so, counting up, or long and all different."""
     if DATE_NAME.search(column.name) and values.max() >= SERIAL_DATES:
-        return AS_DATE
+        return AS_DATE.format(leave_out())
     if not (values == np.round(values)).all():
         return None
     is_long = values.min() > LONG_NUMBER and values.max() < 10 * values.min()
     counts_up = len(values) == len(column.table) and (np.diff(values) > 0).all()
     is_named = ID_NAME.search(column.name)
-    if not (is_long or counts_up or is_named):
+    if not (counts_up or is_named or np.abs(values).max() > LONG_NUMBER):
         return None
     written = without_gaps(column.text().unique()).drop_null()
     if is_long and pc.all(pc.match_substring_regex(written, DATE_NUMBER)).as_py():
-        return AS_DATE
-    is_id = is_named or counts_up or len(written) >= len(values)
-    return AS_ID if is_id and len(written) >= MIN_ID_ROWS else None
+        return AS_DATE.format(leave_out())
+    if (is_named or counts_up or (is_long and len(written) >= len(values))) and len(written) >= MIN_ID_ROWS:
+        return _as_id()
+    if (kept := len(np.unique(column.numbers(origin=origin)))) < MIN_KEPT * len(written):
+        return (
+            f"has {len(written):,} different values, of which 32-bit floats tell only {kept:,} apart. "
+            "Split it into two columns, or name it in --categorical if they are codes."
+        )
+    return None
+
+
+def _as_id() -> str:
+    return AS_ID.format(either("Use --id, --split-by or --drop", "Leave it out, or give it as groups="))
 
 
 def _categories_warning(counts: Counter[str]) -> str | None:
     if 2 * sum(bool(DATE.match(value)) for value in counts) > len(counts):
-        return "holds dates, which are read as categories. Turn them into numbers, or use --drop."
+        return (
+            "holds dates or times, which are read as categories. For them to keep their order, write all in "
+            "the form 2024-02-01 or 09:30:00."
+        )
     if counts.total() >= MIN_ID_ROWS and len(counts) > 0.9 * counts.total():
-        return AS_ID
+        return _as_id()
     if len(counts) > MAX_CATEGORIES:
         return f"has {len(counts):,} categories, of which the {MAX_CATEGORIES} commonest are kept."
     if alike := lookalikes(counts):

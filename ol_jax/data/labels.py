@@ -1,16 +1,19 @@
 """From the target column to classes and labels. No other module looks at the target's values."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float32, Int32
+from jaxtyping import Float, Int32
 
 from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order, level
 from ol_jax.data.names import listing, lookalikes, loose, match
+from ol_jax.data.scale import Scale, fit_scale
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.data.table import Table
-from ol_jax.errors import InputError, warn
+from ol_jax.data.times import Time
+from ol_jax.errors import InputError, either, warn
 
 MAX_CLASSES = 1000
 MANY_NUMBERS = 20
@@ -58,13 +61,30 @@ def read_labels(
     return np.where(indices == GAP, NO_LABEL, indices).astype(np.int32)
 
 
-def read_numbers(target: Column) -> Float32[np.ndarray, " rows"]:
-    if not target.is_numeric():
-        raise InputError(
-            f"{target.place} holds text ({listing(target.counts(), 4)}), and regression needs numbers. "
-            "Check --target, or leave out --task."
-        )
-    return target.numbers()
+def find_scale(target: Column) -> Scale:
+    """`target` holds the training rows only."""
+    time = _time_of(target)
+    origin = target.origin(time)
+    values = target.doubles(time) if origin else target.numbers(time)
+    return replace(fit_scale(values, target.place), origin=origin, time=time)
+
+
+def read_numbers(target: Column, scale: Scale | None = None) -> Float[np.ndarray, " rows"]:
+    """As the `scale` takes them or, before there is one, as the column's own would."""
+    time = scale.time if scale else _time_of(target)
+    origin = scale.origin if scale else target.origin(time)
+    return target.doubles(time) if origin else target.numbers(time)
+
+
+def _time_of(target: Column) -> Time | None:
+    if target.is_numeric():
+        return None
+    if time := target.time():
+        return time
+    raise InputError(
+        f"{target.place} holds text ({listing(target.counts(), 4)}), and regression needs numbers. "
+        + either("Check --target, or leave out --task.", "For classes, use OpportunisticClassifier.")
+    )
 
 
 class Unlabelled:

@@ -13,8 +13,9 @@ def tidy(name: str) -> str:
 
 
 def loose(name: str) -> str:
-    """A name without what people vary freely: letter case, and spaces against underscores."""
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+    """A name without what people vary freely: letter case, spaces against underscores, and single quotes."""
+    name = unicodedata.normalize("NFKC", name).strip().casefold()
+    return re.sub(r"[\s_]+", "_", name[1:-1] if len(name) > 2 and name[0] == name[-1] == "'" else name)
 
 
 def match(wanted: Collection[str], among: Collection[str]) -> dict[str, str]:

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from ol_jax.core.prices import NO_GROUP, NO_LIMIT, Prices, discounted_price
+from ol_jax.data.cells import leave_out
 from ol_jax.data.names import did_you_mean, listing, match
 from ol_jax.errors import InputError, InputWarning
 
@@ -115,7 +116,7 @@ class PriceList:
         if unpriced:
             raise InputError(
                 f"There is no price for {listing(unpriced)}. "
-                "Give each a price (0 if it is free), or leave it out with --drop."
+                f"Give each a price (0 if it is free), or {leave_out()}."
             )
         kept = [replace(priced[spelling[name]], feature=name) for name in names]
         # A group whose discounts all went with the ignored columns is dissolved.

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int32
 
 from ol_jax.core.ranges import Ranges
 from ol_jax.core.task import NO_LABEL
+from ol_jax.data.times import Time
 from ol_jax.errors import InputError
 
 Values = Float[np.ndarray, " rows"]
@@ -31,14 +32,29 @@ class Scale:
     lowest: float
     highest: float
     sizes: tuple[int, ...]
+    origin: int = 0
+    """If not 0, float32 would merge the values. The host keeps them in float64, and the device less this."""
+    time: Time | None = None
+    """The target was dates or durations, and is in seconds."""
 
     @cached_property
     def ranges(self) -> Ranges:
         return Ranges(*(np.array(getattr(self, name), np.float64) for name in Ranges._fields))
 
     @property
+    def from_origin(self) -> Ranges:
+        edges, means, spreads, lowest, highest = self.ranges
+        origin = float(self.origin)
+        return Ranges(edges - origin, means - origin, spreads, lowest - origin, highest - origin)
+
+    @property
+    def digits(self) -> int:
+        """How many tell its values apart."""
+        return 16 if self.origin else 8
+
+    @property
     def names(self) -> tuple[str, ...]:
-        return tuple(f"{low:.8g} to {high:.8g}" for low, high in pairwise(self.edges))
+        return tuple(f"{low:.{self.digits}g} to {high:.{self.digits}g}" for low, high in pairwise(self.edges))
 
     @cached_property
     def is_rare(self) -> Bool[np.ndarray, " ranges"]:

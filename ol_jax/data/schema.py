@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-from jaxtyping import Bool, Float32, Int, Int32, Shaped
+from jaxtyping import Bool, Float, Float32, Int, Int32, Shaped
 from pydantic import ConfigDict, with_config
 
 from ol_jax.core.task import NO_LABEL as NO_LABEL
+from ol_jax.data import times
 from ol_jax.data.scale import Scale
 from ol_jax.errors import InputError
 
@@ -22,13 +25,24 @@ class Feature:
 
     name: str
     categories: tuple[str, ...] | None = None
+    time: times.Time | None = None
+    """Dates and durations are numbers of seconds."""
+    origin: int = 0
+    """Is taken off each value, so that large ones that lie close together stay apart in float32."""
+    unread: bool = False
+    """A stream never bought it, so its type is unknown, and whatever is not a number is a gap."""
 
     def spelled(self, cell: np.float32) -> float | str | None:
         """The value that reads as this cell. A gap, and a category that is `UNSEEN`, give None."""
         if np.isnan(cell) or (self.categories is not None and cell == UNSEEN):
             return None
-        # By way of text, so that 0.1 does not come back as 0.10000000149.
-        return float(str(cell)) if self.categories is None else self.categories[int(cell)]
+        if self.categories is not None:
+            return self.categories[int(cell)]
+        if self.time:
+            return times.written(self.origin + float(cell), self.time)
+        if self.origin:  # As text, it keeps digits that a float would lose.
+            return f"{(self.origin + Decimal(str(cell))).normalize():f}"
+        return float(str(cell))  # By way of text, so that 0.1 does not come back as 0.10000000149.
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -67,7 +81,7 @@ class Schema:
     scale: Scale | None = None
     """In regression, the ranges that `classes` name."""
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(feature.name for feature in self.features)
 
@@ -92,8 +106,8 @@ class Rows:
     """Text: the id column, or else the row's number among the data rows of its file, from 1."""
     groups: Shaped[np.ndarray, " rows"] | None = None
     """Text: the column of `--split-by`, such as a query, where the table has it."""
-    values: Float32[np.ndarray, " rows"] | None = None
-    """In regression, the target itself, whose range the label gives; NaN for a gap."""
+    values: Float[np.ndarray, " rows"] | None = None
+    """In regression, the target itself, whose range the label gives; NaN for a gap. See `Scale.origin`."""
 
     def __len__(self) -> int:
         return len(self.cells)

@@ -11,6 +11,7 @@ GAPS = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "n
 """A gap in any column, in any letter case."""
 NUMBER_GAPS = GAPS | {"none", "nil", "missing", "unknown", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 """A gap among numbers. Among words, 'none' is an answer."""
+TRUTHS = {"false": "0", "true": "1"}
 ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
 """What a spreadsheet writes for a formula that fails."""
 

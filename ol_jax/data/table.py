@@ -20,7 +20,7 @@ from jaxtyping import Int
 
 from ol_jax.data.names import did_you_mean, listing, match, tidy
 from ol_jax.data.spelling import DECIMAL_SAMPLE, decimal_mark
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, either
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +62,12 @@ class Table:
         table = cls.from_typed(source, names, [cells_of(series) for _, series in frame.items()])
         kinds = zip(table.columns, frame.dtypes, strict=True)
         return replace(table, categorical=tuple(name for name, kind in kinds if kind.name == "category"))
+
+    @classmethod
+    def from_arrow(cls, source: str, stored: pa.Table, decimal: str | None = None) -> Self:
+        """A column that is stored as a dictionary holds categories."""
+        table = cls.from_typed(source, stored.column_names, [*map(decoded, stored.columns)], decimal)
+        return replace(table, categorical=categorical_in(stored.schema))
 
     @classmethod
     def from_typed(
@@ -108,7 +114,8 @@ class Table:
         raise self.lacks(name, purpose)
 
     def lacks(self, name: str, purpose: str) -> InputError:
-        hint = did_you_mean(name, self.columns) or " If it has no header, list its columns with --names."
+        hint = did_you_mean(name, self.columns)
+        hint = hint or either(" If it has no header, list its columns with --names.", "")
         columns = listing(self.columns)
         return InputError(
             f"{self.source} has no column {name!r} ({purpose}). Its columns are {columns}.{hint}"
@@ -148,11 +155,20 @@ def decoded(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.combine_chunks()
     if pa.types.is_dictionary(cells.type):
-        return decoded(cells.dictionary_decode())
+        return decoded(cells.dictionary).take(cells.indices)
     if cells.type in (pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
         with suppress(pa.ArrowInvalid):  # Older writers store text as bytes, but not all bytes are text.
             return cells.cast(pa.string())
     return cells
+
+
+def categorical_in(schema: pa.Schema) -> tuple[str, ...]:
+    """Parquet keeps a dictionary only of text. Of numbers, pandas' own notes tell."""
+    notes = (schema.pandas_metadata or {}).get("columns", ())
+    noted = {column["field_name"] for column in notes if column["pandas_type"] == "categorical"}
+    return tuple(
+        tidy(each.name) for each in schema if pa.types.is_dictionary(each.type) or each.name in noted
+    )
 
 
 def is_readable(cells: pa.Array) -> bool:
@@ -165,6 +181,10 @@ def text_of(cell: Any, decimal: str | None = ".") -> str:
         return cell or ""
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        import pandas as pd
+
+        cell = pd.Series([cell])[0]
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")
     if isinstance(cell, Decimal):
@@ -206,7 +226,7 @@ def _from_objects(cells: list[Any], decimal: str | None) -> pa.Array:
     kinds = set(map(type, cells)) - {type(None)}
     if any(issubclass(kind, list | tuple | set | dict | np.ndarray | complex) for kind in kinds):
         return pa.nulls(len(cells), pa.list_(pa.null()))
-    if all(issubclass(kind, Real) and kind is not bool for kind in kinds):
+    if all(issubclass(kind, Real) and kind not in (bool, np.timedelta64) for kind in kinds):
         with suppress(pa.ArrowException, OverflowError):  # Whole numbers that do not fit stay exact as text.
             return _normalised(pa.array(cells), decimal)
     return _as_text(cells, decimal)

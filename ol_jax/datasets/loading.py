@@ -14,9 +14,9 @@ from ol_jax.data.chunks import Chunks, Reservoir, chunks_of, prefetched
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.features import RowReader, find_features, read_rows, warn_if_gaps_predict_label
 from ol_jax.data.images import in_patches
-from ol_jax.data.labels import Unlabelled, find_classes, read_labels, read_numbers
+from ol_jax.data.labels import Unlabelled, find_classes, find_scale, read_labels, read_numbers
 from ol_jax.data.prices import PriceList
-from ol_jax.data.scale import fit_scale, strata
+from ol_jax.data.scale import strata
 from ol_jax.data.schema import NO_LABEL, Rows, Schema, TableOptions
 from ol_jax.data.split import HELD_OUT_SHARE, Part, Pass, split_chunks, split_table
 from ol_jax.data.store import Store
@@ -89,8 +89,7 @@ def load_dataset(
         features = find_features(training, names, options, origin.categories)
         if not options.is_regression:
             return Schema(features, classes, options)
-        target = roles.target(training, options)
-        scale = fit_scale(read_numbers(target), target.place)
+        scale = find_scale(roles.target(training, options))
         return Schema(features, scale.names, options, scale)
 
     if isinstance(table, Chunks):

@@ -18,7 +18,7 @@ from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs, storage
 from ol_jax.estimators.serving import OWN, Limit, Recalls, Serving, with_ids
-from ol_jax.estimators.tables import TableEstimator
+from ol_jax.estimators.tables import TableEstimator, atomic
 from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
 from ol_jax.inference.operating import Constraints, OperatingPoint
@@ -26,6 +26,7 @@ from ol_jax.inference.predictions import as_frame, prediction_columns
 from ol_jax.inference.trace import Trace
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices
+from ol_jax.io.labels import label_column
 from ol_jax.online.acquire import Bought, Fetch, Fetcher, acquire
 from ol_jax.online.case import Case
 from ol_jax.online.stream.process import StreamLoop
@@ -61,13 +62,23 @@ class BaseOpportunistic(TableEstimator):
     _process: StreamLoop | None
     """The stream behind `partial_fit`. While it has news, `_serving` is None."""
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None, validation: tuple[Any, Any] | None = None) -> Self:
+    @atomic
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        validation: tuple[Any, Any] | None = None,
+    ) -> Self:
         """Learn what to buy, and how to predict from it.
 
         Args:
-            X: a data frame or an array, which may have text and gaps; or images, as an array of shape
-                (n, height, width) or (n, height, width, channels).
+            X: a data frame, a list of dictionaries or an array, which may have text and gaps; or images,
+                as an array of shape (n, height, width) or (n, height, width, channels).
             y: a label for each row. A gap is a row with no label.
+            sample_weight: a row of weight 2 counts as two rows.
             groups: rows that share one stay on one side when validation rows are held out.
             validation: a pair (X, y), in place of 15% of the rows.
 
@@ -76,16 +87,21 @@ class BaseOpportunistic(TableEstimator):
         """
         clock = Clock.start(self.time_limit)
         table, overrides, code = self._first_table(X), self._overrides(), self._code()
-        options = inputs.table_options(table, y, self.categorical, is_regressor(self))
-        dataset, classes = inputs.dataset_of(
-            table, y, options, self.costs, overrides["seed"], groups, validation
+        prices = in_patches(
+            as_prices(self._by_name(self.costs), self._columns), self.patch, self.costs is not None
         )
-        dataset = replace(dataset, prices=in_patches(dataset.prices, self.patch, self.costs is not None))
+        options, judged = self._options(table, y, is_regressor(self)), None
+        if validation is not None:
+            judged = self._table(validation[0]), validation[1]
+        dataset, classes = inputs.dataset_of(
+            table, y, options, prices, overrides["seed"], groups, judged, sample_weight
+        )
+        grouped = groups is not None or len(np.unique(dataset.train.ids)) < len(dataset.train)
         self._prices = dataset.prices.entries
         dataset = prune(
             dataset, Pruning(**{field.name: getattr(self, field.name) for field in fields(Pruning)})
         )
-        model = fit(dataset, self.method, self.recipe, overrides, code, groups is not None, clock)
+        model = fit(dataset, self.method, self.recipe, overrides, code, grouped, clock)
         self._adopt(replace(model, rule=code.stop), dataset, classes)
         return self
 
@@ -216,9 +232,26 @@ class BaseOpportunistic(TableEstimator):
 
     # Files
 
-    def save(self, path: Path | str) -> None:
-        """Write a run folder, in place of any run that is there. `ol_jax.load` and the commands read it."""
-        storage.save(Path(path), self._served, storage.EstimatorInfo.of(self))
+    def save(self, path: Path | str, *, rows: bool = True) -> None:
+        """Write a run folder, in place of any run that is there. `ol_jax.load` and the commands read it.
+
+        Args:
+            rows: keep a copy of the table in it. See `without_rows`.
+        """
+        saved = self if rows else self.without_rows()
+        storage.save(Path(path), saved._served, storage.EstimatorInfo.of(saved))
+
+    def without_rows(self) -> Self:
+        """A copy that holds no row of the table, to be saved, pickled or shared.
+
+        It keeps the threshold for its own `mean_cost`. Another mean cost, error costs, a floor on recall,
+        panels and `unusual` need the rows.
+        """
+        limits = Constraints(**{name: getattr(self, name) for name in self.LIMITS})
+        served, bare = self._served.without_rows(limits), object.__new__(type(self))
+        bare.__dict__ = dict(vars(self))
+        bare._adopt(served.model, None, self._classes, served.paced)
+        return bare
 
     def export(
         self,
@@ -245,7 +278,10 @@ class BaseOpportunistic(TableEstimator):
 
         dataset = self._served.rows()
         if X is not None:
-            dataset = replace(dataset, test=self._rows(X, inputs.label_column(y, len(X))))
+            table = self._table(X)
+            dataset = replace(
+                dataset, test=inputs.rows_of(table, dataset.schema, label_column(y, len(table)))
+            )
         write_report(self.model_, dataset, path, title=Path(path).stem, baselines=baselines)
 
     def picture(
@@ -329,7 +365,7 @@ class BaseOpportunistic(TableEstimator):
         """Prices by position may be for all the columns that `fit` was given, though it selected some."""
         is_positional = isinstance(costs, list | tuple | np.ndarray) and len(costs) == len(self._columns)
         was_selected = len(self._columns) > len(self.model_.schema.names)
-        return as_prices(costs, self._columns) if is_positional and was_selected else costs
+        return as_prices(costs, self._columns) if is_positional and was_selected else self._by_name(costs)
 
     def _run(self, point: OperatingPoint, X: Any, ids: Sequence[Any] | None) -> Trace:
         return point.run(with_ids(self._rows(X), ids))

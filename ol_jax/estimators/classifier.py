@@ -6,19 +6,20 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 
 from ol_jax.core.settings import Balance
 from ol_jax.data.images import in_patches
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
-from ol_jax.estimators import inputs
 from ol_jax.estimators.base import BaseOpportunistic
 from ol_jax.estimators.serving import OWN, Limit, Recalls
+from ol_jax.estimators.tables import Columns, atomic
+from ol_jax.estimators.weights import checked_weights
 from ol_jax.inference.operating import Constraints
 from ol_jax.inference.user_code import Named
 from ol_jax.io.frames import Costs, as_prices
+from ol_jax.io.labels import class_names, classes_in, label_column, label_indices, read_labels
 from ol_jax.methods.registry import PUBLISHED
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.process import StreamLoop
@@ -30,7 +31,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
     """Buys features for each sample, one after another, and predicts from those alone.
 
     Args:
-        costs: prices by name or by position, `Price` objects, or a price file. Default: 1 each.
+        costs: prices by name or by position, `Price` objects, a data frame or a file. Default: 1 each.
         budget: the most to spend on a sample.
         mean_cost: what to spend on average.
         confidence: stop once the prediction is this probable. One fit serves every value of these three,
@@ -42,7 +43,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         recipe: of the method "opportunistic": "tuned" or "paper".
         balance: "weights", "undersample" or "smote" aim for balanced accuracy.
         gaps: whether an empty cell is "charged" like any other, or "unavailable".
-        categorical: columns of numbers that are codes, by name or position. Text needs no mention.
+        categorical: columns of numbers that are codes, by name, by position or as a mask.
         select: a method that narrows what may be bought, to `keep` features, by merit over price to the
             power of `price_weight`.
         drop_outliers: the share of the training rows to drop, the strangest by `outlier_method`.
@@ -71,7 +72,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         recipe: Literal["tuned", "paper"] = "tuned",
         balance: Balance | None = None,
         gaps: Literal["charged", "unavailable"] | None = None,
-        categorical: Sequence[str | int] | None = None,
+        categorical: Columns = None,
         select: str | None = None,
         keep: int | None = None,
         price_weight: float = 0.0,
@@ -103,14 +104,13 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         self.settings = settings
         self.random_state = random_state
 
+    @atomic
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Learn from these rows as a stream would: each buys under `budget` and `mean_cost`."""
         table = self._table(X) if self.__sklearn_is_fitted__() else self._first_table(X)
-        column = inputs.label_column(y, len(table))
+        column = label_column(y, len(table))
         if not self.__sklearn_is_fitted__():
-            self._begin_stream(
-                table, y, inputs.classes_in(column if classes is None else np.asarray(classes))
-            )
+            self._begin_stream(table, y, classes_in(column if classes is None else np.asarray(classes)))
         elif self._process is None:
             model = self.model_
             terms = StreamConfig(
@@ -121,7 +121,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
             self._process = StreamLoop.begin(terms, model, self._served.rows, self._code(), threshold)
         assert self._process is not None
         names = self._process.terms.classes
-        labels = [None if label == NO_LABEL else names[label] for label in inputs.read_labels(column, names)]
+        labels = [None if label == NO_LABEL else names[label] for label in read_labels(column, names)]
         arrivals = StreamRows(self._process.terms, table, [""] * len(table), labels)
         arrivals.check(self._process.schema)
         self._serving = None
@@ -176,10 +176,14 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         error_costs: Any = None,
         costs: Costs = None,
     ) -> float:
-        """The accuracy of `predict`."""
+        """The accuracy of `predict`, on the rows that have a label."""
         point = self._point(budget, mean_cost, confidence, None, min_recall, error_costs, costs)
-        predictions = self.classes_[self._run(point, X, ids).prediction]
-        return float(accuracy_score(y, predictions, sample_weight=sample_weight))
+        predictions = self._run(point, X, ids).prediction
+        labels = label_indices(label_column(y, len(predictions)), point.model.schema.classes)
+        weights = checked_weights(sample_weight, len(labels)) * (labels != NO_LABEL)
+        if not weights.any():
+            raise InputError("No row has a label to score against. Give some rows one.")
+        return float(np.average(predictions == labels, weights=weights))
 
     @property
     def classes_(self) -> np.ndarray:
@@ -192,16 +196,16 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
             raise InputError(
                 "select and drop_outliers need the whole table. Call fit first, or leave them out."
             )
-        prices = in_patches(as_prices(self.costs, list(table.columns)), self.patch, self.costs is not None)
+        prices = in_patches(
+            as_prices(self._by_name(self.costs), self._columns), self.patch, self.costs is not None
+        )
         terms = StreamConfig(
             prices,
-            inputs.table_options(table, y, self.categorical),
+            self._options(table, y),
             self.budget,
             recency=False,
             mean_cost=self.mean_cost,
         )
-        terms = replace(
-            terms, classes=inputs.class_names(classes), recipe=self.recipe, settings=self._overrides()
-        )
+        terms = replace(terms, classes=class_names(classes), recipe=self.recipe, settings=self._overrides())
         self._process = StreamLoop(terms, code=self._code())
         self._dataset, self._classes = None, classes

@@ -1,6 +1,5 @@
 """Anomaly detection as a scikit-learn outlier detector."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -14,7 +13,9 @@ from ol_jax.data.features import find_features
 from ol_jax.data.schema import NO_LABEL, Schema
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
-from ol_jax.estimators.tables import TableEstimator
+from ol_jax.estimators.tables import Columns, TableEstimator, atomic
+from ol_jax.estimators.weights import checked_weights, drawn_rows
+from ol_jax.io.labels import label_column
 from ol_jax.preprocessing.anomaly.detector import Detector, fit_detector
 
 
@@ -30,7 +31,7 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
         method: str = "iforest",
         *,
         share: float | None = None,
-        categorical: Sequence[str | int] | None = None,
+        categorical: Columns = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.method = method
@@ -38,17 +39,21 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
         self.categorical = categorical
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    @atomic
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Only `supervised` reads `y`: 1 for an anomaly, 0 for a normal row, or a gap."""
         table = self._first_table(X)
-        options = inputs.table_options(table, None, self.categorical)
+        options = self._options(table, None)
         self._schema = Schema(find_features(table, self._columns, options), (), options)
         rows = inputs.rows_of(table, self._schema)
         if self.method == "supervised":
-            column = inputs.label_column(y, len(rows))
+            column = label_column(y, len(rows))
             if not {*column[~pd.isna(column)].tolist()} <= {0, 1}:
                 raise InputError("y must be 1 or True for an anomaly, and 0 or False for a normal row.")
             rows = replace(rows, labels=np.where(pd.isna(column), NO_LABEL, column).astype(np.int32))
+        if sample_weight is not None:
+            weights = checked_weights(sample_weight, len(rows))
+            rows = rows.take(drawn_rows(table, rows.labels, weights, self._seed(), merge=False))
         self._fit = partial(fit_detector, self.method, self._schema, rows, self.share, self._seed())
         self._detector: Detector | None = self._fit()
         self.threshold_ = self._detector.threshold
@@ -72,8 +77,8 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
         """As in scikit-learn, -1 for an anomaly and 1 for a normal row."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
-        return self.fit(X, y).predict(X)
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        return self.fit(X, y, sample_weight).predict(X)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the rows and the seed, from which the same detector is fitted again."""

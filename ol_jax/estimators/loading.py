@@ -40,6 +40,6 @@ def around(model: Model, dataset: Dataset | None, info: storage.EstimatorInfo) -
         **info.parameters,
     )
     estimator._adopt(model, dataset, info.classes(schema), info.paced)
-    estimator._prices = info.prices
+    estimator._prices, estimator._labels = info.prices, info.column_labels
     estimator._expect(columns, columns if info.named else None)
     return estimator

@@ -12,9 +12,12 @@ from ol_jax.core.settings import Balance
 from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
 from ol_jax.estimators.serving import OWN, Limit, Recalls
+from ol_jax.estimators.tables import Columns
+from ol_jax.estimators.weights import checked_weights
 from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.user_code import Named
 from ol_jax.io.frames import Costs
+from ol_jax.io.labels import label_column, number_column
 from ol_jax.training.methods import Method
 
 
@@ -47,7 +50,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         recipe: Literal["tuned", "paper"] = "tuned",
         balance: Balance | None = None,
         gaps: Literal["charged", "unavailable"] | None = None,
-        categorical: Sequence[str | int] | None = None,
+        categorical: Columns = None,
         select: str | None = None,
         keep: int | None = None,
         price_weight: float = 0.0,
@@ -128,11 +131,14 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         costs: Costs = None,
         **for_classes: Any,
     ) -> float:
-        """The R² of `predict`."""
+        """The R² of `predict`, on the rows that have a value."""
         predictions = self.predict(
             X, ids=ids, budget=budget, mean_cost=mean_cost, width=width, costs=costs, **for_classes
         )
-        return float(r2_score(y, predictions, sample_weight=sample_weight))
+        scale = self.model_.schema.scale
+        truth = number_column(label_column(y, len(predictions))).doubles(scale.time if scale else None)
+        weights, has_value = checked_weights(sample_weight, len(truth)), ~np.isnan(truth)
+        return float(r2_score(truth[has_value], predictions[has_value], sample_weight=weights[has_value]))
 
     def _own_point(
         self,

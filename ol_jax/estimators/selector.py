@@ -1,6 +1,6 @@
 """Feature selection as a scikit-learn transformer."""
 
-from collections.abc import Sequence
+from itertools import compress
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,9 +10,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ol_jax.data.images import flattened
+from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
-from ol_jax.estimators.tables import TableEstimator
-from ol_jax.io.frames import Costs
+from ol_jax.estimators.tables import Columns, TableEstimator, atomic
+from ol_jax.io.frames import Costs, as_prices, labels_of, with_columns
 from ol_jax.preprocessing.selection.candidates import Candidates
 from ol_jax.preprocessing.selection.ranking import Selection
 from ol_jax.report.selection import ranking_table
@@ -35,7 +36,7 @@ class FeatureSelector(SelectorMixin, TableEstimator):
         costs: Costs = None,
         price_weight: float = 0.0,
         task: Literal["classification", "regression"] = "classification",
-        categorical: Sequence[str | int] | None = None,
+        categorical: Columns = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.method = method
@@ -47,10 +48,14 @@ class FeatureSelector(SelectorMixin, TableEstimator):
         self.categorical = categorical
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+    @atomic
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        if self.task not in ("classification", "regression"):
+            raise InputError(f"There is no task {self.task!r}. Choose 'classification' or 'regression'.")
         table = self._first_table(X)
-        options = inputs.table_options(table, y, self.categorical, self.task == "regression")
-        dataset, _ = inputs.dataset_of(table, y, options, self.costs, self._seed(), groups)
+        options = self._options(table, y, self.task == "regression")
+        prices = as_prices(self._by_name(self.costs), self._columns)
+        dataset, _ = inputs.dataset_of(table, y, options, prices, self._seed(), groups, None, sample_weight)
         choice = Selection(Candidates(dataset, self.price_weight), self.method, self.keep, self.budget)
         self.ranking_: pd.DataFrame = ranking_table(choice).drop(columns="method")
         self.support_ = choice.kept[choice.candidates.action_of]
@@ -58,18 +63,14 @@ class FeatureSelector(SelectorMixin, TableEstimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        """A data frame stays one, so that its names and types still mean something."""
-        if isinstance(X, np.ndarray) and X.ndim > 2:
-            self._table(X)  # It checks the images' shape.
-            X = flattened(X)[0]
-        if not isinstance(X, pd.DataFrame):
-            return super().transform(X)
-        support, table = self.get_support(), self._table(X)
-        places = {name: place for place, name in enumerate(table.columns)}
-        return X.iloc[
-            :,
-            [places[table.find(name, "which is kept")] for name in np.array(self._columns)[support].tolist()],
-        ]
+        """The columns that are kept, in the same kind of container, so that names and types are kept too."""
+        support, given = self.get_support(), inputs.checked(X)
+        table = self._table(given)
+        if isinstance(given, np.ndarray):
+            return (flattened(given)[0] if given.ndim > 2 else given)[:, support]
+        place_of, labels = {name: place for place, name in enumerate(table.columns)}, labels_of(given)
+        places = [place_of[table.find(name, "which is kept")] for name in compress(self._columns, support)]
+        return with_columns(X, places, [labels[place] for place in places])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -18,7 +18,9 @@ from ol_jax.inference.mean_cost import Paced, Threshold
 from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
 from ol_jax.io.costs import find_class, read_error_costs
-from ol_jax.io.frames import Costs, as_prices, label_text
+from ol_jax.io.frames import Costs, as_prices
+from ol_jax.io.labels import label_text
+from ol_jax.methods.aaco import AacoSettings
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
 MAX_POINTS = 32
@@ -84,10 +86,21 @@ class Serving:
     def rows(self) -> Dataset:
         if self.dataset is None:
             raise InputError(
-                "This needs rows that the model was fitted on, and one learned by partial_fit or from a "
-                "stream has none. Use a budget or a confidence, or call fit."
+                "This needs rows that the model was fitted on. One that was saved without them, or learned "
+                "by partial_fit or from a stream, has none. Use a budget or a confidence, or call fit."
             )
         return self.dataset
+
+    def without_rows(self, constraints: Constraints) -> "Serving":
+        """With the threshold that meets the mean cost, which only the rows can give."""
+        if isinstance(self.model.settings, AacoSettings):
+            raise InputError(
+                "AACO looks up training rows to choose, so it cannot do without. Use another method."
+            )
+        threshold = self.threshold(constraints)
+        if threshold is None or constraints.mean_cost is None:
+            return Serving(self.model, None)
+        return Serving(self.model, None, Paced(constraints.mean_cost, threshold.finite))
 
     def past(self) -> Cells:
         return self.rows().train.past

@@ -15,7 +15,7 @@ from ol_jax.estimators.serving import Serving
 from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import user_code
-from ol_jax.io.frames import LabelKind, kind_of_text, label_kind, typed_label
+from ol_jax.io.labels import LabelKind, kind_of_text, label_kind, typed_label
 from ol_jax.methods.registry import method_of
 from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
 from ol_jax.storage.folder import PARTS, RunFolder
@@ -39,6 +39,8 @@ class EstimatorInfo:
     prices: tuple[Price, ...] | None = None
     """For all of those."""
     paced: Paced | None = None
+    column_labels: tuple[str, ...] | None = None
+    """Of a data frame whose labels were not text."""
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
@@ -49,9 +51,8 @@ class EstimatorInfo:
             field.name: np.asarray(getattr(estimator, field.name)).item() for field in fields(Pruning)
         }
         info = cls(label_kind(estimator._classes), named, parameters | {"recipe": estimator.recipe})
-        return replace(
-            info, columns=estimator._columns, prices=estimator._prices, paced=estimator._served.paced
-        )
+        info = replace(info, columns=estimator._columns, column_labels=estimator._labels)
+        return replace(info, prices=estimator._prices, paced=estimator._served.paced)
 
     def classes(self, schema: Schema) -> np.ndarray:
         labels = [typed_label(text, self.labels) for text in schema.classes]

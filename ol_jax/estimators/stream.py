@@ -15,20 +15,14 @@ from ol_jax.estimators import inputs
 from ol_jax.estimators.classifier import OpportunisticClassifier
 from ol_jax.estimators.loading import around
 from ol_jax.estimators.storage import EstimatorInfo
+from ol_jax.estimators.tables import Columns, named, names_for
 from ol_jax.files import replacing
+from ol_jax.folders import check_output
 from ol_jax.inference.operating import Constraints
 from ol_jax.inference.predictions import as_frame
 from ol_jax.inference.user_code import Named, name_of, user_code
-from ol_jax.io.frames import (
-    Costs,
-    LabelKind,
-    as_prices,
-    as_table,
-    has_names,
-    label_kind,
-    label_text,
-    typed_label,
-)
+from ol_jax.io.frames import Costs, as_prices, as_table, priced_names
+from ol_jax.io.labels import LabelKind, class_names, label_column, label_kind, label_text, typed_label
 from ol_jax.online.acquire import Bought, Fetch, Fetcher
 from ol_jax.online.case import is_unavailable
 from ol_jax.online.stream.arrivals import StreamRows
@@ -69,7 +63,7 @@ class Stream:
         mean_cost: float | None = None,
         confidence: float | None = None,
         classes: Sequence[Any] = (),
-        categorical: Sequence[str] = (),
+        categorical: Columns = (),
         recipe: str = "tuned",
         reward: Named = None,
         stop: Named = None,
@@ -89,16 +83,18 @@ class Stream:
             key: name_of(code) for key, code in (("reward", reward), ("stop", stop)) if code
         }
         code = user_code(reward or given.get("reward"), stop or given.get("stop"))
-        start, threshold, options = None, None, TableOptions(target="y", categorical=tuple(categorical))
+        start, threshold, options = None, None, TableOptions(target="y")
         if model is not None:
             start = model._served.point(Constraints(), costs=costs).model
             threshold = model._served.threshold(Constraints(budget, confidence, mean_cost), costs)
             prices, options, classes = start.prices, start.schema.options, model.classes_.tolist()
-        elif features is not None or isinstance(costs, Mapping):
-            prices = as_prices(costs, [*map(str, costs if features is None else features)])  # type: ignore[arg-type]
+        elif columns := [*map(str, priced_names(costs) if features is None else features)]:
+            prices = as_prices(costs, columns)
+            blank = Table("The stream", dict.fromkeys(columns), np.arange(0))
+            options = replace(options, categorical=tuple(named(categorical, blank)))
         else:
             raise InputError("A stream needs to know its features. Give a model, features, or costs by name.")
-        names = inputs.class_names(classes)
+        names = class_names(classes)
         terms = StreamConfig(
             prices, options, budget, confidence, names, recipe, given, memory, warm_up, frozen, recency
         )
@@ -109,6 +105,7 @@ class Stream:
             else StreamLoop.begin(terms, start, model._served.rows, code, threshold)
         )
         self._columns = terms.names if model is None else model._columns
+        self._labels = None if model is None else model._labels
         self._kind: LabelKind | None = label_kind(classes) if names else None
 
     def predict(self, X: Any, ids: Iterable[Hashable] | None = None) -> pd.DataFrame:
@@ -125,7 +122,11 @@ class Stream:
     def run(self, X: Any, y: Any, ids: Iterable[Hashable] | None = None) -> pd.DataFrame:
         """`predict` each row, then `label` it, one after another. A gap in `y` is a label yet to come."""
         X = inputs.checked(X)
-        table = as_table(X, None if has_names(X) else self._columns)
+        table = as_table(X, names_for(X, self._columns, self._labels) or self._columns)
+        if self._process.schema is None and table.categorical:
+            terms = self._process.terms
+            categorical = tuple(dict.fromkeys([*terms.options.categorical, *table.categorical]))
+            self._process.terms = replace(terms, options=replace(terms.options, categorical=categorical))
         labels = [None] * len(table) if y is None else self._texts(y, len(table))
         return self._take(table, None if ids is None else list(ids), labels)
 
@@ -168,8 +169,10 @@ class Stream:
 
     def save(self, path: Path | str) -> None:
         """Write the whole state to one file, at once or not at all."""
+        check_output(Path(path))
+        keeper = {"labels": self._kind, "columns": self._columns, "column_labels": self._labels}
         with replacing(Path(path)) as file:
-            write_snapshot(file, self._process, {"labels": self._kind, "columns": self._columns})
+            write_snapshot(file, self._process, keeper)
 
     @classmethod
     def load(cls, path: Path | str, *, reward: Named = None, stop: Named = None) -> Self:
@@ -177,12 +180,12 @@ class Stream:
         stream = cls.__new__(cls)
         with Path(path).open("rb") as file:
             stream._process, keeper = read_snapshot(file, str(path), user_code(reward, stop))
-        stream._kind = keeper.get("labels")
+        stream._kind, stream._labels = keeper.get("labels"), keeper.get("column_labels")
         stream._columns = tuple(keeper.get("columns", stream._process.terms.names))
         return stream
 
     def _texts(self, labels: Any, count: int) -> list[str | None]:
-        column = inputs.label_column(labels if hasattr(labels, "__array__") else list(labels), count)
+        column = label_column(labels if hasattr(labels, "__array__") else list(labels), count)
         if self._kind is None and not pd.isna(column).all():
             self._kind = label_kind(column)
         return [label_text(label) for label in column]

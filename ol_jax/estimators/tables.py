@@ -1,7 +1,8 @@
-"""How every estimator takes its `X`."""
+"""How every estimator takes its `X`, and the arguments that speak of its columns."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,40 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
+from ol_jax.core.settings import MAX_SEED
+from ol_jax.data.names import listing
+from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
+from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
-from ol_jax.io.frames import as_table, has_names
+from ol_jax.io.frames import Costs, Frame, as_table, has_names, labels_of, unnamed
+
+Fit = TypeVar("Fit", bound=Callable[..., Any])
+Columns = Sequence[str | int | bool] | np.ndarray | str | None
+"""Some columns: by name, by position, or as a mask."""
+
+
+def atomic(fit: Fit) -> Fit:
+    """A `fit` that fails, or is interrupted, leaves the estimator as it was."""
+
+    @wraps(fit)
+    def attempt(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return fit(self, *arguments, **keywords)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    return cast(Fit, attempt)
 
 
 class TableEstimator(BaseEstimator):
-    categorical: Sequence[str | int] | None
+    categorical: Columns
     random_state: int | np.random.RandomState | None
+    _labels: tuple[str, ...] | None = None
+    """Of a data frame whose labels are not text. The model calls those columns x0, x1..."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -25,8 +52,11 @@ class TableEstimator(BaseEstimator):
 
     def _first_table(self, X: Any) -> Table:
         X = inputs.checked(X)
-        table = as_table(X)
-        self._expect(tuple(table.columns), [str(name) for name in X.columns] if has_names(X) else None)
+        labels = None if isinstance(X, np.ndarray) else tuple(map(str, labels_of(X)))
+        is_numbered = not (isinstance(X, np.ndarray) or has_names(X))
+        table = as_table(X, unnamed(X.shape[1]) if is_numbered else None)
+        self._expect(tuple(table.columns), None if is_numbered else labels)
+        self._labels = labels if is_numbered else None
         return table
 
     def _expect(self, columns: tuple[str, ...], given_names: Sequence[str] | None) -> None:
@@ -36,19 +66,75 @@ class TableEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(given_names, object)
 
     def _table(self, X: Any) -> Table:
-        """Named columns are found by name, in any order and among others. The rest go by position."""
+        """Labelled columns are found by label, in any order and among others. The rest go by position."""
         X = inputs.checked(X)
-        if has_names(X) and hasattr(self, "feature_names_in_"):
-            return as_table(X)
-        if isinstance(X, np.ndarray) and X.ndim > 2:
-            return as_table(X, self._columns)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        return as_table(
-            X.set_axis(self._columns, axis=1) if isinstance(X, pd.DataFrame) else X, self._columns
-        )
+        if names := names_for(X, self._columns, self._labels, hasattr(self, "feature_names_in_")):
+            return as_table(X, names)
+        if len(X.shape) == 2:
+            validate_data(self, X, reset=False, skip_check_array=True)
+        return as_table(X, self._columns)
+
+    def _options(self, table: Table, y: Any, regression: bool = False) -> TableOptions:
+        return inputs.table_options(table, y, named(self.categorical, table, self._labels), regression)
+
+    def _by_name(self, costs: Costs) -> Costs:
+        """Prices by the labels of a data frame, as prices by the model's names."""
+        if self._labels is None or not isinstance(costs, Mapping | pd.Series):
+            return costs
+        ours = dict(zip(self._labels, self._columns, strict=True))
+        return {ours.get(str(label), label): cost for label, cost in costs.items()}
 
     def _seed(self) -> int:
-        seed = self.random_state
-        return int(
-            seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31 - 1)
-        )
+        if not isinstance(seed := self.random_state, int | np.integer):
+            return int(check_random_state(seed).randint(2**31 - 1))
+        if not 0 <= seed <= MAX_SEED:
+            raise InputError(f"random_state is {seed}. Give a whole number from 0 to {MAX_SEED:,}.")
+        return int(seed)
+
+
+def names_for(
+    X: Frame | np.ndarray, columns: Sequence[str], numbered: Sequence[str] | None, is_named: bool = True
+) -> list[str] | None:
+    """What a model calls each column of `X`, or None if they go by position.
+
+    Args:
+        columns: the model's names.
+        numbered: the labels that those had in training, if they were not text.
+        is_named: whether the model's names are the user's own.
+    """
+    if isinstance(X, np.ndarray):
+        return None
+    labels = [*map(str, labels_of(X))]
+    ours = dict(zip(numbered or (), columns, strict=False))
+    if ours and ours.keys() <= {*labels}:
+        return [ours.get(label, f"other {label}") for label in labels]
+    if {*columns} <= {*labels} or (has_names(X) and is_named):
+        return labels
+    if not ours or has_names(X) or labels_of(X) == [*range(len(labels))]:
+        return None
+    absent = listing(sorted(ours.keys() - {*labels}))
+    raise InputError(f"X has no column {absent}, which fit was given. To go by position, pass an array.")
+
+
+def named(columns: Columns, table: Table, labels: Sequence[str] | None = None) -> list[str]:
+    """The columns of `categorical`. A whole number is a position or, past the last one, a label."""
+    names = list(table.columns)
+    wanted: list[Any] = [] if columns is None else [columns] if np.isscalar(columns) else list(columns)
+    if wanted and all(isinstance(each, bool | np.bool_) for each in wanted):
+        if len(wanted) != len(names):
+            raise InputError(f"categorical is a mask of {len(wanted)} columns, but X has {len(names)}.")
+        if isinstance(columns, pd.Series) and has_names(columns.to_frame().T):
+            wanted = columns.index[columns].tolist()
+        else:
+            wanted = np.flatnonzero(wanted).tolist()
+
+    def name(each: Hashable) -> str:
+        if isinstance(each, int | np.integer) and -len(names) <= each < len(names):
+            return names[each]
+        if labels and str(each) in labels:
+            return names[labels.index(str(each))]
+        if isinstance(each, str):
+            return table.find(each, "named by categorical")
+        raise InputError(f"categorical names column {each}, but X has {len(names)}. Count from 0.")
+
+    return [*map(name, wanted)]

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ol_jax.data.schema import Feature, TableOptions
+from ol_jax.data.spelling import NUMBER_GAPS
 from ol_jax.export.step import Shapes
 from ol_jax.inference.model import Model
 from ol_jax.inference.operating import OperatingPoint
@@ -40,11 +41,12 @@ def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes
         "version": VERSION,
         "format": format,
         "jax": jax.__version__,
-        **({"edges": scale.edges} if scale else {"classes": model.schema.classes}),
+        **({"edges": scale.edges, "origin": scale.origin} if scale else {"classes": model.schema.classes}),
         "features": [_feature(feature, model.schema.options) for feature in model.schema.features],
         "actions": _actions(model),
         "unit": model.prices.money(1),
         "gaps": model.settings.gaps,
+        "empty": sorted(NUMBER_GAPS | {"nat"}),
         "limits": {
             "budget": model.prices.budget(constraints.budget),
             "least_worth": min(threshold.low_cost, LARGEST),
@@ -63,6 +65,8 @@ def _feature(feature: Feature, options: TableOptions) -> Json:
         "name": feature.name,
         "categories": feature.categories,
         "missing": list(map(_as_number, codes)) if feature.categories is None else codes,
+        **({"time": "duration" if feature.time == "duration" else "date"} if feature.time else {}),
+        **({"origin": feature.origin} if feature.origin else {}),
     }
 
 

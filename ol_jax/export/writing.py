@@ -13,6 +13,7 @@ from ol_jax.export.manifest import manifest
 from ol_jax.export.stablehlo import to_stablehlo
 from ol_jax.export.step import input_shapes, step
 from ol_jax.files import replacing
+from ol_jax.folders import check_output
 from ol_jax.inference.model import check_confidence
 from ol_jax.inference.operating import OperatingPoint
 from ol_jax.methods.own import FrozenOnHost
@@ -59,3 +60,4 @@ def check_exportable(format: str, path: Path) -> None:
     for target in (path, manifest_path(path)):
         if not target.parent.is_dir() or (target.exists() and not target.is_file()):
             raise InputError(f"{target} cannot be written. Name a plain file in a folder that exists.")
+        check_output(target)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -30,6 +30,11 @@ class Threshold:
     high_cost: float = 0.0
     high_cost_share: float = 0.0
 
+    @property
+    def finite(self) -> "Threshold":
+        """For JSON, which cannot spell infinity."""
+        return replace(self, low_cost=min(self.low_cost, 1e20))
+
     def for_rows(self, ids: Shaped[np.ndarray, " rows"], mix: bool = True) -> Float[np.ndarray, " rows"]:
         """Which one a sample takes depends on its id alone. Without `mix`, all take `low_cost`."""
         if not (mix and self.high_cost_share):
@@ -40,7 +45,7 @@ class Threshold:
 
 @dataclass(frozen=True)
 class Paced:
-    """The threshold under which a stream met its mean cost. Its model has no validation rows to set one."""
+    """The threshold that meets a mean cost, for a model that has no validation rows to set one."""
 
     mean_cost: float
     threshold: Threshold

@@ -255,7 +255,7 @@ class Model:
             error_costs=self.error_costs,
             overhead=self.settings.overhead,
             planner=self.planner,
-            ranges=self.schema.scale.ranges if self.schema.scale else None,
+            ranges=self.schema.scale.from_origin if self.schema.scale else None,
             width=self.width,
             confidence=None,
             stakes=self.settings.stakes,
@@ -278,6 +278,7 @@ def new_agent(schema: Schema, prices: PriceList, settings: Settings, encoder: En
     # A reward of the user's is only named here. All that predicting needs of it is the bound, the entropy.
     reward = REWARDS["kl" if ":" in settings.reward else settings.reward]
     task = (Regression if schema.scale else Classification)(len(schema.classes))
+    settings = replace(settings, seed=settings.seed % 2**31)  # On the device, it is an int32.
     return Agent(settings, env_params(prices, settings), encoder, reward, task)
 
 

@@ -62,7 +62,7 @@ def write_predictions(
         }
         if not number:
             file.write(",".join(map(_quoted, columns)) + "\n")
-        file.write("".join(csv_lines(columns, digits=8 if model.schema.scale else 6)))
+        file.write("".join(csv_lines(columns, digits=model.schema.scale.digits if model.schema.scale else 6)))
 
 
 def joined(names: Iterable[str]) -> str:

@@ -20,7 +20,7 @@ from ol_jax.core.env import EnvParams
 from ol_jax.core.prices import Prices
 from ol_jax.core.stopping import StopRule
 from ol_jax.core.value_model import entropy
-from ol_jax.errors import InputError, InputWarning
+from ol_jax.errors import InputError, InputWarning, either
 from ol_jax.inference.model import Model
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.rewards import REWARDS, Gain, Reward
@@ -67,7 +67,7 @@ def with_rule(model: Model, stop: Named) -> Model:
     if (trained := model.settings.stop) and not code.stop:
         warnings.warn(
             f"This model was trained with the stopping rule {trained}, which is imported only when you ask. "
-            f"To stop by it, add --stop {trained}, or in Python stop={trained!r}.",
+            f"To stop by it, add {either(f'--stop {trained}', f'stop={trained!r}')}.",
             InputWarning,
             stacklevel=2,
         )
@@ -80,7 +80,7 @@ def require(code: UserCode, reward: str | None, stop: str | None) -> None:
         if name is not None and name not in REWARDS and function is None:
             raise InputError(
                 f"These settings use your own {key}, {name}, and code is imported only when you ask. "
-                f"If you trust it, add --set {key}={name}, or in Python {key}={name!r}."
+                f"If you trust it, add {either(f'--set {key}={name}', f'{key}={name!r}')}."
             )
 
 

@@ -1,5 +1,6 @@
 """Reading price lists and the costs of errors. Each is JSON, or a small table with a column of money."""
 
+import difflib
 import json
 import re
 from collections import defaultdict
@@ -15,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Float
 
-from ol_jax.data.names import did_you_mean, listing, lookalikes, match
+from ol_jax.data.cells import essence
+from ol_jax.data.names import listing, lookalikes, loose, match
 from ol_jax.data.prices import MAX_PRICE, Price, PriceList, exact
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.spelling import CURRENCY, NUMBER_GAPS, looks_numeric, plain_numbers, without_gaps
@@ -27,10 +29,12 @@ from ol_jax.io.files import Request, decode, read_bytes
 from ol_jax.io.formats import binary_reader
 from ol_jax.io.layout import count_filled
 
-PRICE_COLUMNS = ("feature", "cost", "bundle", "group", "discounted", "required")
+PRICE_COLUMNS = ("feature", "cost", "bundle", "group", "discounted", "required", "delayed")
+SYNONYMS = {"feature": ("name", "test", "variable", "column"), "cost": ("price",), "bundle": ("panel",)}
+REMARKS = re.compile(r"(note|remark|comment|description|source|reference)s?|currency")
 ERROR_COLUMNS = ("truth", "prediction", "cost")
-YES = {"yes", "y", "true", "1", "1.0", "x"}
-NO = {"no", "n", "false", "0", "0.0"}
+YES = {"yes", "y", "true", "1", "1.0", "x", "delayed"}
+NO = {"no", "n", "false", "0", "0.0", "immediate"}
 
 
 def read_prices(path: Path, feature_names: Sequence[str], ignored: Collection[str] = ()) -> PriceList:
@@ -43,12 +47,14 @@ def read_prices(path: Path, feature_names: Sequence[str], ignored: Collection[st
         with _located(str(path)):
             prices = [Price(name.strip(), exact(cost, f"The price of {name!r}")) for name, cost in found]
     else:
-        raise InputError(
-            f'{path} must be one object of names and prices, such as {{"age": 1, "TSH": 22.78}}. '
-            "For bundles and discounts, use CSV."
-        )
+        prices = prices_in_frame(_json_table(found, path))
     with _located(str(path)):
         return PriceList.for_features(feature_names, prices, ignored)
+
+
+def prices_in_frame(table: Table) -> list[Price]:
+    """From a table whose columns may be of any type."""
+    return _prices_in(_with_usual_names(_as_text(table), PRICE_COLUMNS))
 
 
 def read_error_costs(path: Path, classes: Sequence[str]) -> Float[np.ndarray, "truth prediction"]:
@@ -78,7 +84,11 @@ def read_error_costs(path: Path, classes: Sequence[str]) -> Float[np.ndarray, "t
 
 
 def find_class(name: str, classes: Sequence[str], place: str) -> int:
-    for spelling in (name, name.removesuffix(".0")):
+    for spelling in (
+        name,
+        name.removesuffix(".0"),
+        *(own for own in classes if essence(own) == essence(name)),
+    ):
         if found := match([spelling], classes):
             return classes.index(found[spelling])
     raise InputError(f"{place}: there is no class {name!r}. The classes are {listing(classes)}.")
@@ -112,11 +122,7 @@ def _prices_in(table: Table) -> list[Price]:
             f"{table.source} needs a header with the columns 'feature' and 'cost', "
             f"but starts with {listing(table.columns)}."
         )
-    if unknown := next((name for name in table.columns if name not in PRICE_COLUMNS), None):
-        hint = (
-            did_you_mean(unknown, PRICE_COLUMNS) or f" Remove it: the columns are {listing(PRICE_COLUMNS)}."
-        )
-        raise InputError(f"{table.source} has the unknown column {unknown!r}.{hint}")
+    table = _without_remarks(table)
     cells = {name: _price_column(table, name) for name in table.columns}
     rows = [
         {name: column[row] for name, column in cells.items() if column[row] is not None}
@@ -140,6 +146,47 @@ def _prices_in(table: Table) -> list[Price]:
     return prices
 
 
+def _without_remarks(table: Table) -> Table:
+    """A column that is nearly one of ours is a slip, and leaving it out would change the prices."""
+    absent = [name for name in PRICE_COLUMNS if name not in table.columns]
+    for name in (name for name in table.columns if name not in PRICE_COLUMNS):
+        if loose(name) == "currency" and len(signs := {*table.columns[name].to_pylist()} - {""}) > 1:
+            raise InputError(f"{table.source} has prices in {listing(sorted(signs))}. Convert them to one.")
+        if close := difflib.get_close_matches(loose(name), absent, n=1, cutoff=0.7):
+            raise InputError(f"{table.source} has the unknown column {name!r}. Did you mean {close[0]!r}?")
+        if not REMARKS.fullmatch(loose(name)):
+            warn(f"{table.source}: the column {name!r} is left out, being none of {listing(PRICE_COLUMNS)}.")
+    return replace(
+        table, columns={name: cells for name, cells in table.columns.items() if name in PRICE_COLUMNS}
+    )
+
+
+def _with_usual_names(table: Table, columns: Sequence[str]) -> Table:
+    """Also 'Price (EUR)' for 'cost', and the like."""
+    table = table.respelled(columns)
+    for ours in (name for name in SYNONYMS if name in columns and name not in table.columns):
+        pattern = rf"({'|'.join([ours, *SYNONYMS[ours]])})s?(_name|_?\(.*\))?"
+        if len(theirs := [name for name in table.columns if re.fullmatch(pattern, loose(name))]) == 1:
+            cells = {ours if name == theirs[0] else name: cells for name, cells in table.columns.items()}
+            table = replace(table, columns=cells)
+    return table
+
+
+def _json_table(found: Any, path: Path) -> Table:
+    """From an object of each feature's terms, or a list of terms that name their feature."""
+    if isinstance(found, tuple):
+        found = [
+            (("feature", name), *(own if isinstance(own, tuple) else [("cost", own)])) for name, own in found
+        ]
+    if not (isinstance(found, list) and found and all(isinstance(terms, tuple) for terms in found)):
+        raise InputError(
+            f'{path} must be one object of names and prices, such as {{"age": 1, "TSH": {{"cost": 22.78}}}}.'
+        )
+    rows = [dict(terms) for terms in found]
+    names = [*dict.fromkeys(name for row in rows for name in row)]
+    return Table.from_typed(str(path), names, [[row.get(name) for row in rows] for name in names], ".")
+
+
 def _price_column(table: Table, name: str) -> Sequence[Any]:
     """The values of one column of a price list, with None for a blank."""
     if name in ("cost", "discounted"):
@@ -154,7 +201,7 @@ def _price_column(table: Table, name: str) -> Sequence[Any]:
                 )
         return features
     texts = [None if text.lower() in NUMBER_GAPS else text for text in cells]
-    if name == "required":
+    if name in ("required", "delayed"):
         for row, text in enumerate(texts):
             if text and text.lower() not in YES | NO:
                 raise table.fault(
@@ -200,7 +247,7 @@ def _read(path: Path, columns: Sequence[str]) -> Any:
     def read(names: Sequence[str] = ()) -> Table:
         request = Request(str(path), TableOptions(names=tuple(names)), columns)
         table = _as_text(reader(content, request)) if reader else next(read_csv([text], request))
-        return table.respelled(columns)
+        return _with_usual_names(table, columns)
 
     with suppress(InputError):
         if "cost" in (table := read()).columns:

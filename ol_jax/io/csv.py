@@ -118,7 +118,7 @@ def _until_faulty(records: list[Record], layout: Layout) -> Iterator[Table]:
 
 def _records(text: str, first_line: int, separator: str, source: str) -> Iterator[Record]:
     """The records that hold anything. Unlike Arrow, Python's parser counts lines and refuses open quotes."""
-    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
+    lines = (line[0] for line in re.finditer(r".*\n|.+", _double_quoted(text, separator)))
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -135,9 +135,25 @@ def _records(text: str, first_line: int, separator: str, source: str) -> Iterato
         ) from None
 
 
+def _double_quoted(text: str, separator: str) -> str:
+    """Weka and SQL put cells in single quotes. These count only around a whole cell, within one line."""
+    if "'" not in text:
+        return text
+    ends = re.escape(separator) + r"\n" + r"\t" * (separator == " ")
+    single = r"'((?:[^'\\\n]|\\.|'')*+)'" + " *" * (separator != " ")
+    cell = rf"""(?<![^{ends}]) *(?:"(?:[^"]|"")*+"|{single}(?![^{ends}]))"""
+
+    def requoted(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return found[0]
+        return '"' + re.sub(r"""\\(['"\\%])|'(')""", r"\1\2", found[1]).replace('"', '""') + '"'
+
+    return re.sub(cell, requoted, text)
+
+
 def _plain_cells(text: str, layout: Layout) -> list[pa.Array] | None:
     """The columns, if each line is one full row with no quotes. Arrow then reads alike, and much faster."""
-    if '"' in text or layout.separator == " " or not layout.separator.isascii():
+    if '"' in text or "'" in text or layout.separator == " " or not layout.separator.isascii():
         return None
     names = [str(position) for position in range(len(layout.names))]
     try:

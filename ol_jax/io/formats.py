@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -23,6 +23,8 @@ Reader = Callable[[bytes, Request], Table]
 
 FEED_BYTES, FEED_ROWS = 2**16, 1024
 """The most of a feed that is given at once: of delimited text, and of any other format."""
+WIDE_ROW, MAX_JOINED = 2048, 31
+"""Blocks of rows that have this many bytes are joined, up to this many more."""
 UNREADABLE = {
     rb"\x28\xb5\x2f\xfd": "a Zstandard file",
     rb"\x80[\x02-\x05]": "a Python pickle",
@@ -128,7 +130,11 @@ def _is_large_csv(blocks: Iterator[bytes], source: str) -> bool:
 
 def _blocks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        yield from files.read_blocks(file, str(path), chunks.CHUNK_TEXT)
+        blocks = files.read_blocks(file, str(path), chunks.CHUNK_TEXT)
+        for block in blocks:
+            rows = max(block.count(b"\n"), block.count(b"\r"), 1)
+            more = min(chunks.MIN_CHUNK_ROWS // rows, MAX_JOINED) if len(block) > WIDE_ROW * rows else 0
+            yield b"".join([block, *islice(blocks, more)])
 
 
 def _csv_tables(blocks: Iterator[bytes], request: Request, *, live: bool = False) -> Iterator[Table]:

@@ -1,51 +1,94 @@
-"""Arrays, data frames and labels, as Python hands them over."""
+"""Tables and prices as Python hands them over: arrays, data frames of any library, and dictionaries."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, TypeAlias
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from ol_jax.data.cells import level
 from ol_jax.data.images import flattened, pixel_names
 from ol_jax.data.prices import Price, PriceList
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
-from ol_jax.io.costs import read_prices
+from ol_jax.io.costs import prices_in_frame, read_prices
 
-Costs = Mapping[str, Any] | Sequence[Any] | PriceList | Path | str | None
-"""Prices by name or by position, `Price` objects, or a price file."""
-LabelKind = Literal["text", "int", "float", "bool"]
-
-
-def has_names(X: Any) -> bool:
-    return hasattr(X, "columns") and any(isinstance(name, str) for name in X.columns)
+Frame: TypeAlias = pd.DataFrame | pa.Table
+Costs = Mapping[Any, Any] | Sequence[Any] | PriceList | pd.DataFrame | Path | str | None
+"""Prices by name or by position, `Price` objects, or a price list as a data frame or a file."""
 
 
-def as_table(X: Any, names: Sequence[str] | None = None) -> Table:
-    """Columns with no names of their own take `names`, or else x0, x1..."""
-    if has_names(X):
-        frame = (
-            X if isinstance(X, pd.DataFrame) else pd.DataFrame({name: list(X[name]) for name in X.columns})
-        )
-        return Table.from_frame("X", frame)
-    array = np.array(X, object) if isinstance(X, list | tuple) else np.asarray(X)
-    if array.ndim in (3, 4):
-        shape, (array, own) = array.shape[1:], flattened(array)
+def frame_of(X: Any) -> Frame | None:
+    """Anything whose columns have labels. pandas keeps its own, whose columns may mix types."""
+    if isinstance(X, pd.DataFrame | pa.Table):
+        return X
+    if isinstance(X, np.ndarray):
+        return pd.DataFrame({name: unmasked(X[name]) for name in X.dtype.names}) if X.dtype.names else None
+    if isinstance(X, list | tuple):
+        return pd.DataFrame(list(map(dict, X)), dtype=object) if X and isinstance(X[0], Mapping) else None
+    if isinstance(X, Mapping) and not hasattr(X, "toarray"):
+        if not all(map(pd.api.types.is_list_like, X.values())) or len({*map(len, X.values())}) > 1:
+            raise InputError("A dictionary must map names to columns of one length. Put one row in a list.")
+        return pd.DataFrame(dict(X))
+    if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame):
+        return (frame.collect() if isinstance(frame, nw.LazyFrame) else frame).to_arrow()
+    if isinstance(X, pa.RecordBatch | pa.RecordBatchReader):
+        return pa.table(X)
+    return pd.DataFrame({name: list(X[name]) for name in X.columns}) if hasattr(X, "columns") else None
+
+
+def labels_of(frame: Frame) -> list[Any]:
+    return frame.column_names if isinstance(frame, pa.Table) else frame.columns.tolist()
+
+
+def has_names(frame: Frame) -> bool:
+    return any(isinstance(label, str) for label in labels_of(frame))
+
+
+def with_columns(X: Any, places: Sequence[int], labels: Sequence[Any]) -> Any:
+    """Some columns of what `frame_of` takes, given by place and by label, in the same kind of container."""
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, list(places)]
+    if isinstance(X, list | tuple):
+        return [{label: row.get(label) for label in labels} for row in X]
+    if isinstance(X, Mapping):
+        return {label: X[label] for label in labels}
+    if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame):
+        return frame.select(*labels).to_native()
+    return X.select(list(labels)) if isinstance(X, pa.RecordBatch) else X[list(labels)]
+
+
+def column_of(values: Any) -> np.ndarray:
+    """Labels, groups or weights. Gaps among whole numbers or text do not turn them into something else."""
+    if isinstance(series := nw.from_native(values, allow_series=True, pass_through=True), nw.Series):
+        is_recast = series.null_count() and not (series.dtype.is_float() or series.dtype.is_temporal())
+        return np.array(series.to_list(), object) if is_recast else np.asarray(values)
+    if isinstance(values, list | tuple) and any(value != value for value in values if np.isscalar(value)):
+        return np.array(values, object)
+    return unmasked(values)
+
+
+def as_table(X: Frame | np.ndarray, names: Sequence[str] | None = None, source: str = "X") -> Table:
+    """The columns take `names` in order. By default they keep their labels, or else are x0, x1..."""
+    if isinstance(X, np.ndarray) and X.ndim > 2:
+        shape, (X, own) = X.shape[1:], flattened(X)
         if names is not None and [*names] != own:
             raise InputError(f"X holds images of the shape {shape}, which is not that of the training rows.")
         names = own
-    if array.ndim != 2:
-        raise InputError(
-            f"X has {array.ndim} dimensions. Give a row for each sample, and a column a feature."
-        )
-    if names is not None and len(names) != array.shape[1]:
-        raise InputError(f"X has {array.shape[1]} features, where {len(names)} are expected.")
-    return Table.from_frame(
-        "X", pd.DataFrame(array, columns=[*(names or (f"x{n}" for n in range(array.shape[1])))])
-    )
+    if names is not None and len(names) != X.shape[1]:
+        raise InputError(f"X has {X.shape[1]} features, where {len(names)} are expected.")
+    if isinstance(X, pa.Table):
+        return Table.from_arrow(source, X if names is None else X.rename_columns(list(names)))
+    if isinstance(X, np.ndarray):
+        X, names = pd.DataFrame(X), names or unnamed(X.shape[1])
+    return Table.from_frame(source, X if names is None else X.set_axis(list(names), axis=1))
+
+
+def unnamed(count: int) -> tuple[str, ...]:
+    return tuple(f"x{place}" for place in range(count))
 
 
 def as_prices(costs: Costs, names: Sequence[str], ignored: Sequence[str] = ()) -> PriceList:
@@ -53,10 +96,16 @@ def as_prices(costs: Costs, names: Sequence[str], ignored: Sequence[str] = ()) -
         return PriceList.flat(names)
     if isinstance(costs, str | os.PathLike):
         return read_prices(Path(costs), names, ignored)
+    if isinstance(costs, pd.Series) and isinstance(costs.index, pd.RangeIndex) and "0" not in names:
+        costs = costs.tolist()
     if isinstance(costs, Mapping | pd.Series):
         return PriceList.from_mapping(names, {str(name): cost for name, cost in costs.items()}, ignored)
+    if (frame := frame_of(costs)) is not None:
+        return PriceList.for_features(names, prices_in_frame(_price_table(frame)), ignored)
     if isinstance(costs, np.ndarray) and costs.ndim > 1 and pixel_names(costs.shape) == [*names]:
         costs = costs.ravel().tolist()
+    if not isinstance(costs, PriceList) and not pd.api.types.is_list_like(costs):
+        raise InputError(f"costs is {costs!r}. Give a price for each feature, by name or by position.")
     entries: list[Any] = list(costs.entries if isinstance(costs, PriceList) else costs)
     if all(isinstance(entry, Price) for entry in entries):
         return PriceList.for_features(names, entries, ignored)
@@ -65,27 +114,26 @@ def as_prices(costs: Costs, names: Sequence[str], ignored: Sequence[str] = ()) -
     return PriceList.from_mapping(names, dict(zip(names, entries, strict=True)))
 
 
-def label_text(label: Any) -> str | None:
-    """As a file would spell it, or None for a gap."""
-    if isinstance(label, str):
-        return str(label)
-    return None if pd.isna(label) else level(str(label))
+def priced_names(costs: Costs) -> list[str]:
+    """The features that `costs` names, if it does."""
+    if isinstance(costs, Mapping | pd.Series):
+        return [str(name) for name, _ in costs.items()]
+    frame = frame_of(costs)
+    entries = (
+        costs.entries if isinstance(costs, PriceList) else costs if isinstance(costs, list | tuple) else ()
+    )
+    prices = entries if frame is None else prices_in_frame(_price_table(frame))
+    return [*dict.fromkeys(price.feature for price in prices if isinstance(price, Price))]
 
 
-def label_kind(labels: Sequence[Any] | np.ndarray) -> LabelKind:
-    kinds: dict[str, LabelKind] = {"integer": "int", "floating": "float", "boolean": "bool"}
-    return kinds.get(pd.api.types.infer_dtype(labels, skipna=True), "text")
+def _price_table(frame: Frame) -> Table:
+    """The features may be the index."""
+    if isinstance(frame, pd.DataFrame) and frame.index.inferred_type == "string" and "feature" not in frame:
+        frame = frame.rename_axis("feature").reset_index()
+    return as_table(frame, source="costs")
 
 
-def kind_of_text(classes: Sequence[str]) -> LabelKind:
-    """Whole numbers and truth values are what pandas would make of them in a file."""
-    if all(text.lower() in ("true", "false") for text in classes):
-        return "bool"
-    is_whole = (text.removeprefix("-").isdecimal() and str(int(text)) == text for text in classes)
-    return "int" if all(is_whole) else "text"
-
-
-def typed_label(text: str | None, kind: LabelKind) -> Any:
-    if text is None or kind == "text":
-        return text
-    return text.lower() == "true" if kind == "bool" else int(text) if kind == "int" else float(text)
+def unmasked(values: Any) -> np.ndarray:
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    return values.astype(values.dtype if values.dtype.kind == "f" else object).filled(np.nan)

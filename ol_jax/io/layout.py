@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Int
 
-from ol_jax.data.names import loose, tidy
-from ol_jax.data.spelling import looks_numeric
+from ol_jax.data.names import listing, loose, tidy
+from ol_jax.data.spelling import ERRORS, NUMBER_GAPS, TRUTHS, looks_numeric
 from ol_jax.data.table import Table, check_names, check_shape
 from ol_jax.errors import InputError, warn
 from ol_jax.io.files import Request
@@ -23,6 +23,10 @@ HEAD_RECORDS = 100
 """The header is sought among this many records."""
 BATCH_ROWS = 512
 """Cells are Python strings only for a batch at a time, which bounds memory and the collector's work."""
+
+BRACKETED = r"\s*(\(.*\)|\[.*\])\s*"
+MEASURED = r"[^\w\[]*([A-Z]{1,3}\W*)?\d[\d.,' ]*([eE][-+]?\d+)?(\W*|\s*[A-Za-z]+)|(?i:[-+]?inf(inity)?)"
+"""A number, perhaps with signs or a unit, as in '<5' or '12 kg', and unlike '10^9/L'."""
 
 
 class Record(NamedTuple):
@@ -53,6 +57,8 @@ class Layout:
     separator: str = ""
     letters: Sequence[str] = ()
     """What a sheet calls its columns. A text file has none."""
+    units: Record | None = None
+    """A row of units under the header, which is no sample."""
 
     @property
     def unit(self) -> str:
@@ -61,7 +67,7 @@ class Layout:
     @property
     def start(self) -> int:
         """The first line that may hold a row."""
-        return self.first.line + self.has_header
+        return self.units.line + 1 if self.units else self.first.line + self.has_header
 
     @cached_property
     def names(self) -> list[str]:
@@ -110,6 +116,11 @@ class Layout:
             if not name and not _is_blank(column):
                 position = self.letters[index] if self.letters else index + 1
                 warn(f"{source}: column {position} has no name, so it is left out. Name it to use it.")
+        if self.units:
+            units = listing(filter(None, map(str.strip, self.units.cells)), 4)
+            warn(
+                f"{source}, {self.unit} {self.units.line}: {units} look like units, so this is not a sample."
+            )
         named = {name: column for name, column in zip(self.names, cells, strict=True) if name}
         return Table(source, named, lines, unit=self.unit)
 
@@ -179,9 +190,32 @@ def find_layout(head: Sequence[Record], request: Request, separator: str = "") -
     header = max(head, key=lambda record: (named(record), record.filled > 1, is_full(record)))
     evenness = widths[width] / len(head)
     if not names or named(header) > min(header.filled, len(names)) / 2:
-        return Layout(request, header, True, (named(header), width > 1, evenness), separator)
+        units = _units([record for record in head if record.line > header.line], request)
+        return Layout(request, header, True, (named(header), width > 1, evenness), separator, units=units)
     first = next(r for r in head if len(r.cells) == width or r.filled > width / 2 or r.has_numbers)
     return Layout(request, first, False, (0, abs(width - len(names)) <= 1, width > 1, evenness), separator)
+
+
+def _units(below: Sequence[Record], request: Request) -> Record | None:
+    """The first of the records `below` a header, if it holds units and nothing that a sample would."""
+    if len(below) < 2:
+        return None
+    first, *rows = below
+    codes = {rule.partition("=")[2].strip() for rule in request.options.missing}
+    over_numbers, others = [], []
+    for place, cell in enumerate(map(str.strip, first.cells)):
+        if cell.lower() in NUMBER_GAPS or cell in codes:
+            continue
+        column = {row.cells[place].strip() for row in rows if place < len(row.cells)}
+        if cell in column or cell in ERRORS or cell.lower() in TRUTHS or re.fullmatch(MEASURED, cell):
+            return None
+        values = [value for value in column if value.lower() not in NUMBER_GAPS]
+        if values and looks_numeric(pa.array(values)).all():
+            over_numbers.append(cell)
+        elif not re.fullmatch(BRACKETED, cell) or any(re.fullmatch(BRACKETED, value) for value in values):
+            others.append(cell)
+    is_described = first.filled > len(others) and any(re.fullmatch(BRACKETED, cell) for cell in first.cells)
+    return first if len(over_numbers) > 1 or (not others and (over_numbers or is_described)) else None
 
 
 def count_filled(columns: Iterable[pa.Array]) -> Int[np.ndarray, " rows"]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ol_jax.data.chunks import chunk_rows, is_held
-from ol_jax.data.table import Table, check_shape, decoded
+from ol_jax.data.table import Table, categorical_in, check_shape, decoded
 from ol_jax.io.files import Request, check_growth, check_size, unless_damaged
 
 KIND = "a Parquet file"
@@ -25,7 +25,7 @@ def read_parquet(content: bytes, request: Request) -> Table:
         check_size(request.source, _unpacked_bytes(file))
         check_growth(request.source, _unpacked_bytes(file), len(content))
         stored = pq.ParquetFile(pa.BufferReader(content), read_dictionary=_coded_texts(file)).read()
-        return _table(stored, 0, len(stored), request, request.options.decimal)
+        return _table(stored, 0, file, request, request.options.decimal)
 
 
 def is_large(path: Path, source: str) -> bool:
@@ -45,13 +45,16 @@ def read_chunks(path: Path, request: Request) -> Iterator[Table]:
         ) as file,
     ):
         for batch in file.iter_batches(chunk_rows(file.metadata.num_columns), use_threads=False):
-            table = _table(pa.Table.from_batches([batch]), start, file.metadata.num_rows, request, decimal)
+            table = _table(pa.Table.from_batches([batch]), start, head, request, decimal)
             start, decimal = start + len(table), table.decimal
             yield table
 
 
-def _table(stored: pa.Table, start: int, rows: int, request: Request, decimal: str | None) -> Table:
-    """`stored` holds some of the file's `rows`, from `start` on."""
+def _table(
+    stored: pa.Table, start: int, file: pq.ParquetFile, request: Request, decimal: str | None
+) -> Table:
+    """`stored` holds some of the file's rows, from `start` on."""
+    rows = file.metadata.num_rows
     check_size(request.source, sum(map(_text_bytes, stored.columns)))
     columns = [(name, pa.array(span[start : start + len(stored)])) for name, span in _ranges(stored, rows)]
     for name, cells in zip(stored.column_names, stored.columns, strict=True):
@@ -61,7 +64,8 @@ def _table(stored: pa.Table, start: int, rows: int, request: Request, decimal: s
     if names == [str(position) for position in range(len(request.options.names))]:
         names = list(request.options.names)
     table = Table.from_typed(request.source, names, [cells for _, cells in columns], decimal)
-    return replace(table, lines=table.lines + start)
+    categorical = tuple(name for name in categorical_in(file.schema_arrow) if name in table.columns)
+    return replace(table, lines=table.lines + start, categorical=categorical)
 
 
 def _unpacked_bytes(file: pq.ParquetFile) -> int:

@@ -17,6 +17,7 @@ from ol_jax.data.names import did_you_mean, listing, match
 from ol_jax.data.schema import UNSEEN
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
+from ol_jax.folders import check_output
 from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.policy import Advice
 from ol_jax.online import saved
@@ -195,6 +196,7 @@ class Case:
         )
 
     def save(self, path: Path | str) -> None:
+        check_output(Path(path))
         with replacing(Path(path)) as file:
             file.write(self.to_json().encode())
 

@@ -153,4 +153,4 @@ def _spelled(feature: Feature, cell: np.float32) -> str | None:
         return None
     if feature.categories is not None:
         return "(a category not seen in training)" if cell == UNSEEN else feature.categories[int(cell)]
-    return str(cell).removesuffix(".0")
+    return str(feature.spelled(cell) if feature.time or feature.origin else cell).removesuffix(".0")

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from ol_jax.errors import InputError
-from ol_jax.files import PARTIAL, remove
+from ol_jax.files import PARTIAL, naming, remove
 
 Tree = TypeVar("Tree")
 Arrays = dict[str, np.ndarray]
@@ -61,8 +61,9 @@ def save_arrays(folder: Path, arrays: Arrays) -> None:
     """`folder` appears only once it has been read back whole."""
     draft = folder.with_name(f".{folder.name}{PARTIAL}")
     try:
-        draft.mkdir(parents=True, exist_ok=True)
-        with (draft / FILE).open("wb") as file:
+        with naming(folder):
+            draft.mkdir(parents=True, exist_ok=True)
+        with naming(folder), (draft / FILE).open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays, **{CHECKSUM: np.array(_digest(arrays))})
             file.flush()
             os.fsync(file.fileno())
@@ -72,8 +73,6 @@ def save_arrays(folder: Path, arrays: Arrays) -> None:
         raise InputError(
             f"{folder} was not saved, since {error} when it is read back. Check the disk."
         ) from None
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(folder)) from None
     finally:
         remove(draft)
 

@@ -9,6 +9,8 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
+from ol_jax.files import appending
+
 
 class Board:
     def __init__(self, folder: Path, first_step: int) -> None:
@@ -25,7 +27,7 @@ class Board:
         )
 
     def _append(self, events: Iterable[Event]) -> None:
-        with self._file.open("ab") as file:
+        with appending(self._file) as file:
             for event in events:
                 body = event.SerializeToString()
                 for part in (struct.pack("<Q", len(body)), body):  # A TFRecord.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ol_jax.files import replacing
+from ol_jax.files import appending, replacing
 from ol_jax.methods.opportunistic.learner import RoundInfo
 from ol_jax.storage.folder import RunFolder
 
@@ -46,11 +46,12 @@ class TrainingLog:
 
     def flush(self) -> None:
         waiting, self._waiting, steps = jax.device_get(self._waiting), [], []
-        with self._run.log_file.open("a") as file:
+        with appending(self._run.log_file) as file:
             for round, clock, members in waiting:
                 tagged: dict[str, float] = {}
                 for member, figures in enumerate(map(_finite, members)):
-                    file.write(json.dumps({"round": round, "member": member, "time": clock} | figures) + "\n")
+                    line = json.dumps({"round": round, "member": member, "time": clock} | figures)
+                    file.write(f"{line}\n".encode())
                     tagged |= {f"{name}/member_{member}": figure for name, figure in figures.items()}
                 steps.append((round, clock, tagged))
         # This can take seconds, as it imports PyTorch if that is there.

@@ -73,14 +73,16 @@ def default_settings(method: str, overrides: Mapping[str, Any], time_limit: floa
         defaults = DEFAULTS | {"calibrate": False}
     elif time_limit is not None:
         defaults["effort"] = round(float(np.clip(time_limit / USUAL_SECONDS, 0.1, 1000)), 2)
-    for key in overrides.keys() - setting_names(method):
+    for key in sorted(overrides.keys() - setting_names(method)):
         if owners := [each for each in METHODS if key in setting_names(each)]:
             raise InputError(
                 f"The setting {key} is for the method {' or '.join(owners)}. Leave it out, or choose that."
             )
     settings = kind(**defaults | checked(kind, overrides))
     if settings.ratio is not None:
-        raise InputError("A ratio is for --balance undersample alone. Add that, or leave the ratio out.")
+        raise InputError(
+            "A ratio is for undersampling alone. Choose that with --balance, or leave the ratio out."
+        )
     return settings
 
 

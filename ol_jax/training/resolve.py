@@ -92,15 +92,15 @@ def _check_together(settings: OpportunisticSettings, shape: Shape) -> None:
         ),
         "The planner needs a bounded Q. Set planner_updates=0.": settings.planner_updates > 0
         and not settings.bounded,
-        "There are more folds than labelled training rows. Lower --folds.": settings.folds
+        "There are more folds than labelled training rows. Ask for fewer.": settings.folds
         > sum(shape.class_sizes),
-        "Folds would part the rows that --split-by keeps together. Give --folds 1.": settings.folds > 1
+        "Folds would part the rows that a group keeps together. Set folds to 1.": settings.folds > 1
         and shape.grouped,
-        "A table that is streamed has no folds. Give --folds 1.": settings.folds > 1 and shape.streamed,
-        f"--balance {settings.balance} needs all rows in memory. Give --balance weights for streamed ones.": (
+        "A table that is streamed has no folds. Set folds to 1.": settings.folds > 1 and shape.streamed,
+        f"Balancing by {settings.balance} needs all rows in memory. Balance streamed ones by weights.": (
             settings.balance in ("undersample", "smote") and shape.streamed
         ),
-        "A ratio is for --balance undersample alone. Add that, or leave the ratio out.": (
+        "A ratio is for undersampling alone. Choose that with --balance, or leave the ratio out.": (
             settings.ratio is not None and settings.balance != "undersample"
         ),
         "A discount above 0 needs bootstrap=true.": settings.discount > 0 and not settings.bootstrap,

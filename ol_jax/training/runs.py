@@ -12,13 +12,13 @@ from filelock import FileLock, Timeout
 from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.files import PARTIAL, remove
+from ol_jax.files import PARTIAL, remove, replacing
+from ol_jax.folders import LOCK, RUN, already_holds, check_folder
 from ol_jax.inference.model import Model
 from ol_jax.storage.folder import PARTS, RunFolder
 from ol_jax.storage.packing import FORMAT
 from ol_jax.training.config import Config, read_config, write_config
 
-LOCK = ".lock"
 OF_THE_DEVICE = ("precision", "kernel")
 """These settings may change on resuming, since the device may."""
 
@@ -29,16 +29,9 @@ def holds_run(run: RunFolder) -> bool:
 
 
 def check_free(run: RunFolder, overwrite: bool) -> None:
+    check_folder(run.path, RUN, replaces=overwrite)
     if holds_run(run) and not overwrite:
-        raise InputError(
-            f"{run.path} already holds a run. Go on with --resume, replace it with --overwrite, "
-            "or choose another folder with --out."
-        )
-    if run.path.exists() and not run.manifest_file.exists():
-        if not run.path.is_dir():
-            raise InputError(f"{run.path} is a file. Choose a folder with --out.")
-        if any(entry.name != LOCK and entry.suffix != PARTIAL for entry in run.path.iterdir()):
-            raise InputError(f"{run.path} is not empty, and is not a run. Choose another folder with --out.")
+        raise already_holds(run.path, RUN)
 
 
 @contextmanager
@@ -74,7 +67,8 @@ def save(
             draft.config_file, Config(table=model.schema.options, recipe=recipe).holding(model.settings)
         )
         if estimator is not None:
-            draft.estimator_file.write_bytes(estimator)
+            with replacing(draft.estimator_file) as file:
+                file.write(estimator)
         if dataset is not None:
             draft.write_rows(replace(dataset, store=None))
             RunFolder(draft.path).dataset()

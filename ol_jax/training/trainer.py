@@ -169,7 +169,7 @@ class Trainer:
         """The best members as one model."""
         settings, members = self.settings, stack(self._chosen())
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(members)):
-            raise Diverged("Training diverged. Train again with a lower --set learning_rate.")
+            raise Diverged("Training diverged. Train again with a lower learning_rate in the settings.")
         bank, dataset = draw_masks(settings, settings.predict_samples), self.dataset
         calibration = Calibration(self._class_weights.astype(np.float32), np.ones(KNOTS, np.float32))
         ensemble = Ensemble.of(self._agent, members, bank)

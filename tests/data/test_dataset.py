@@ -131,7 +131,7 @@ def test_prices_may_name_columns_that_are_set_aside(frame, load, write):
     [
         (np.arange(ROWS), "identifier"),
         ([f"p{row}" for row in range(ROWS)], "identifier"),
-        (np.resize(["2024-01-31", "2024-02-29"], ROWS), "dates"),
+        (np.resize(["01/03/2024", "02/04/2024"], ROWS), "dates"),
         (np.resize(["yes", "Yes", "no"], ROWS), "'Yes', 'yes' as different categories"),
         (np.full(ROWS, np.nan), "empty in every training row"),
         (np.resize([np.nan, 1, 2, 3, 4], ROWS), "gaps alone predict the label"),

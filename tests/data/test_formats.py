@@ -184,10 +184,10 @@ def test_ids_dates_and_unseen_categories_are_reported(write, way):
     with pytest.warns(InputWarning) as caught:
         schema = load_dataset(str(write(save(frame))), TableOptions(target="ill")).schema
     messages = "\n".join(str(warning.message) for warning in caught)
-    for expected in ("seen", "stamp", "end_date"):
+    for expected in ("stamp", "end_date"):
         assert f"'{expected}' holds dates" in messages
     assert "'visit' looks like an identifier" in messages
-    assert schema.features[-3].categories[0].startswith("2024-01-0")
+    assert schema.features[-3].time == "date"
 
     with pytest.warns(InputWarning) as caught:
         rows = load_rows(str(write(save(frame.replace("Oslo", "Bern")))), schema, labelled=True)

@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from ol_jax.data.prices import Price, PriceList
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, InputWarning
 from ol_jax.io.costs import read_prices
 
 NAMES = ("age", "x ray")
@@ -20,6 +20,11 @@ SAVED = {
     "no header, other order": "0,5;age\n1250;x ray\n",
     "title but no header": "Prices,\nage,0.5\nx ray,1250\n",
     "json": '{"x ray": 1250, "age": 0.5}',
+    "json with terms": '{"x ray": {"cost": 1250, "required": false}, "age": 0.5}',
+    "json of rows": '[{"feature": "x ray", "cost": 1250}, {"feature": "age", "cost": 0.5}]',
+    "remarks": "feature,cost,Notes,currency\nage,0.5,asked at the desk,EUR\nx ray,1250,,EUR\n",
+    "other words, and units": "Test name,Price (net)\n,EUR\nage,0.5\nx ray,1250\n",
+    "single quotes": "'feature','cost'\n'age','0.5'\n'x ray','1,250'\n",
 }
 
 REFUSED = {
@@ -27,6 +32,7 @@ REFUSED = {
     "other header": ("test,minutes\nage,1\nx ray,2\n", "needs a header"),
     "no header, and a word": ("age,1\nx ray,free\n", "line 2, column 'cost': 'free'"),
     "unknown column": ("feature,cost,bundel\nage,1,a\nx ray,2,a\n", "'bundel'. Did you mean 'bundle'"),
+    "a column of currencies": ("feature,cost,currency\nage,1,EUR\nx ray,2,USD\n", "'EUR', 'USD'"),
     "negative": (CLEAN.replace("0.5", "-1"), "line 2.*negative"),
     "blank": (CLEAN.replace("0.5", ""), "line 2, column 'cost': 'age' has no price"),
     "word": (CLEAN.replace("0.5", "free"), "line 2, column 'cost': 'free' is not a number"),
@@ -98,3 +104,9 @@ def test_turneys_files_must_fit_together(write, changes, message):
     paths = [write(content, f"tests.{suffix}") for suffix, content in (TURNEY | changes).items() if content]
     with pytest.raises(InputError, match=message):
         read_prices(paths[0], NAMES)
+
+
+def test_a_price_list_says_what_is_delayed_and_may_have_other_columns(write):
+    with pytest.warns(InputWarning, match="'lab' is left out"):
+        prices = read_prices(write("feature,cost,delayed,lab\nage,1,,A\nx ray,2,yes,B\n"), NAMES)
+    assert prices.entries == (Price("age", 1), Price("x ray", 2, delayed=True))

@@ -1,7 +1,7 @@
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from ol_jax import OpportunisticClassifier, OpportunisticRegressor
+from ol_jax import AnomalyDetector, FeatureSelector, OpportunisticClassifier, OpportunisticRegressor
 
 # Every new shape of table is compiled anew, so the encoding is one that depends on the width alone.
 TINY = {
@@ -24,6 +24,13 @@ TINY = {
 
 
 @pytest.mark.filterwarnings("ignore::ol_jax.InputWarning")
-@parametrize_with_checks([OpportunisticClassifier(settings=TINY), OpportunisticRegressor(settings=TINY)])
+@parametrize_with_checks(
+    [
+        OpportunisticClassifier(settings=TINY),
+        OpportunisticRegressor(settings=TINY),
+        FeatureSelector(),
+        AnomalyDetector(),
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

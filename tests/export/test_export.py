@@ -1,6 +1,7 @@
 import json
 import math
 import sys
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 import pytest
+from sklearn.base import clone
 
 from ol_jax.cli import main
 from ol_jax.errors import InputError
@@ -16,6 +18,7 @@ from ol_jax.inference.mean_cost import Threshold
 from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
 from ol_jax.storage.folder import RunFolder
 from tests import probes
+from tests.estimator import test_inputs as inputs
 from tests.export.models import random_model, ward
 
 DATA = ward()
@@ -198,8 +201,8 @@ def test_the_command_writes_the_file_and_its_manifest(run, tmp_path):
 @pytest.mark.parametrize(
     ("out", "flag", "cause"),
     [
-        ("rows.npz", "--mix", "one of the inputs"),
-        ("run", "--mix", "one of the inputs"),
+        ("rows.npz", "--mix", "part of the run"),
+        ("run", "--mix", "part of the run"),
         ("model", "--mix", "cannot be written"),
         ("absent/m", "--mix", "cannot be written"),
         ("m", "--budget=0", "required features"),
@@ -225,3 +228,18 @@ def test_a_rule_that_onnx_cannot_hold_is_refused_by_name(paper, write):
     with pytest.raises(InputError, match=r"`sort`.*stablehlo"):
         export(OperatingPoint(model, Constraints()), "onnx", path := write("older", "m.onnx"))
     assert path.read_text() == "older"
+
+
+@pytest.mark.parametrize("verb", ["predict_proba", "predict"])
+def test_the_driver_reads_a_tables_own_rows_as_predict_does(driver, verb):
+    model = clone(inputs.ESTIMATORS[verb]).set_params(budget=None)
+    model.fit(inputs.X, inputs.Y if verb == "predict_proba" else inputs.NUMBER + 1_700_000_000)
+    run = driver(OperatingPoint(model.model_, Constraints()))["run"]
+    gappy = inputs.X[:21].mask(np.tile(np.eye(7, dtype=bool), (3, 1)))
+    for table in (gappy, inputs.X[:9].assign(smokes=inputs.X.smokes * 1, city=" OSLO", ward=40)):
+        with warnings.catch_warnings(action="ignore"):
+            trace = model.trace(table)
+        labels, certainties, _ = zip(*(run(row.get) for row in table.to_dict("records")), strict=True)
+        np.testing.assert_allclose(certainties, trace.certainty, rtol=1e-3)
+        if verb == "predict":
+            np.testing.assert_allclose(labels, trace.prediction, rtol=0, atol=1e-3)

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ol_jax import Custom, InputError, OpportunisticClassifier
 from ol_jax.estimators import inputs
-from ol_jax.io.frames import as_table
+from ol_jax.io.frames import as_prices, as_table
 from ol_jax.training.published.custom import FittedClassifier
 from tests import probes
 
@@ -70,7 +70,7 @@ def booster(table):
 def test_a_fitted_classifier_is_given_its_own_columns_and_categories(fit, table, order):
     estimator = fit(table.iloc[:, order] if table is FRAME else table)
     own = as_table(table)
-    data, _ = inputs.dataset_of(own, Y, inputs.table_options(own, Y, None), None, 0)
+    data, _ = inputs.dataset_of(own, Y, inputs.table_options(own, Y, ()), as_prices(None, [*own.columns]), 0)
     found = FittedClassifier(estimator, data.schema)(inputs.rows_of(own, data.schema).cells)
     expected = getattr(estimator, "predict_proba", estimator.predict)(
         table.iloc[:, order] if table is FRAME else table

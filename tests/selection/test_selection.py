@@ -110,7 +110,7 @@ def test_narrowing_reaches_prices_and_streamed_rows(clinic):
         (Pruning("pca"), "reads every feature"),
         (Pruning("laso"), "Did you mean 'lasso'"),
         (Pruning("mi", keep=1), "at least 2"),
-        (Pruning(keep=3), "--select"),
+        (Pruning(keep=3), "select="),
         (Pruning("mi", price_weight=float("nan")), "price weight"),
     ],
 )

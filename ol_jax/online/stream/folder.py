@@ -21,7 +21,7 @@ import pyarrow as pa
 from ol_jax.data.cells import Column
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
-from ol_jax.files import replacing
+from ol_jax.files import appending, replacing
 from ol_jax.inference.predictions import csv_lines
 from ol_jax.inference.user_code import UserCode
 from ol_jax.online.stream.arrivals import StreamRows
@@ -52,7 +52,8 @@ class StreamFolder:
         runs.clear(RunFolder(path))
         for file in (path / "run.json", path / CHECKPOINT):
             file.unlink(missing_ok=True)
-        (path / PREDICTIONS).write_text(HEADER, newline="")
+        with replacing(path / PREDICTIONS) as predictions:
+            predictions.write(HEADER.encode())
         folder.checkpoint()
         return folder
 
@@ -96,8 +97,8 @@ class StreamFolder:
         table = table.respelled(used)
         columns = {name: Column(table, name).text().to_pylist() for name in table.columns if name in used}
         entry = vars(table) | {"columns": columns, "lines": table.lines.tolist()}
-        with self._journal.open("a") as journal:
-            journal.write(json.dumps(entry) + "\n")
+        with appending(self._journal) as journal:
+            journal.write(f"{json.dumps(entry)}\n".encode())
         self._apply(table, emit)
         if time.monotonic() - self._saved_at >= self._every:
             self.checkpoint()
@@ -134,8 +135,8 @@ class StreamFolder:
             columns = self.process.columns([answer.sample for answer in answers])
             lines = csv_lines({"id": [answer.id for answer in answers], **columns})
             lines, self._answered = lines[self._answered :], max(self._answered - len(lines), 0)
-            with (self.path / PREDICTIONS).open("a", encoding="utf-8", newline="") as file:
-                file.writelines(lines)
+            with appending(self.path / PREDICTIONS) as file:
+                file.write("".join(lines).encode())
             emit("".join(lines))
 
     @property

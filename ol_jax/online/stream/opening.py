@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ol_jax import folders
 from ol_jax.data import roles
 from ol_jax.data.cells import level
 from ol_jax.data.names import loose, match
@@ -12,12 +13,10 @@ from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
-from ol_jax.files import PARTIAL
 from ol_jax.inference.model import Model
 from ol_jax.io.costs import read_prices
 from ol_jax.online.stream.folder import CHECKPOINT, HEADER, PREDICTIONS
 from ol_jax.online.stream.terms import StreamConfig
-from ol_jax.training.runs import LOCK
 
 FILE_FORMAT = ("names", "separator", "decimal", "encoding")
 
@@ -25,19 +24,10 @@ FILE_FORMAT = ("names", "separator", "decimal", "encoding")
 def check_folder(path: Path, resume: bool, overwrite: bool) -> None:
     if resume and overwrite:
         raise InputError("--resume keeps a stream and --overwrite replaces it. Give one of them.")
-    if (path / CHECKPOINT).exists():
-        if not (resume or overwrite):
-            raise InputError(
-                f"{path} already holds a stream. Go on with --resume, replace it with --overwrite, "
-                "or choose another folder with --out."
-            )
-    elif path.is_file() or not all(map(_is_left_by_a_start, path.glob("*"))):
-        raise InputError(f"{path} is not empty, and is not a stream. Choose another folder with --out.")
-
-
-def _is_left_by_a_start(entry: Path) -> bool:
-    is_unused = entry.name == PREDICTIONS and entry.stat().st_size <= len(HEADER)
-    return is_unused or entry.name == LOCK or entry.suffix == PARTIAL or entry.match("journal-*.jsonl")
+    unused = [own for own in path.glob(PREDICTIONS) if own.stat().st_size <= len(HEADER)]
+    folders.check_folder(path, folders.STREAM, left=(*unused, *path.glob("journal-*.jsonl")))
+    if (path / CHECKPOINT).exists() and not (resume or overwrite):
+        raise folders.already_holds(path, folders.STREAM)
 
 
 def terms_for(

@@ -1,10 +1,9 @@
 """A stream's loop: buy, predict, and learn as labels come. How rows are batched changes nothing."""
 
-import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -14,10 +13,11 @@ import numpy as np
 from ol_jax.core.env import State
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.settings import Settings
+from ol_jax.data.cells import essence
 from ol_jax.data.dataset import Dataset
-from ol_jax.data.names import listing, match
+from ol_jax.data.names import listing
 from ol_jax.data.schema import Schema
-from ol_jax.errors import InputError, InputWarning
+from ol_jax.errors import InputError, warn
 from ol_jax.inference.mean_cost import Paced, Threshold, uniform_hash
 from ol_jax.inference.model import Cells, Model, env_params, map_rows
 from ol_jax.inference.policy import Advice
@@ -91,8 +91,8 @@ class StreamLoop:
         `rows` gives those that it was trained on, and `threshold` the one under which it meets the mean cost.
         """
         process = cls(terms, trained and adapted(trained, rows, terms), code)
-        if threshold is not None:  # JSON cannot spell infinity.
-            process.progress.pacing.start = replace(threshold, low_cost=min(threshold.low_cost, 1e20))
+        if threshold is not None:
+            process.progress.pacing.start = threshold.finite
         return process
 
     @property
@@ -324,7 +324,10 @@ class StreamLoop:
 
     def _spelled(self, label: str) -> str:
         classes = self._classes or self.progress.warm_up_labels
-        return label if label in classes else match([label], classes).get(label, label)
+        if label in classes:
+            return label
+        alike = [name for name in classes if essence(name) == essence(label)]
+        return alike[0] if len(alike) == 1 else label
 
     def _chance(self, *about: object) -> float:
         return uniform_hash(repr((self.settings.seed, *about)))
@@ -332,7 +335,7 @@ class StreamLoop:
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn(message)
 
 
 def _each(played: Played) -> list[Played]:

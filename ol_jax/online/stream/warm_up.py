@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -46,7 +47,9 @@ def first_model(terms: StreamConfig, samples: Sequence[HeldSample]) -> tuple[Mod
     for row, sample in zip(known, samples, strict=True):
         row[list(sample.values)] = True
     table = _bought_text(terms, samples)
-    features, columns = zip(*(_read(terms, table, name) for name in terms.names), strict=True)
+    features, columns = zip(
+        *map(partial(_read, terms, table), terms.names, known.any(0).tolist()), strict=True
+    )
     index = {name: label for label, name in enumerate(classes)}
     labels = np.array([index.get(str(sample.label), NO_LABEL) for sample in samples], np.int32)
     rows = Rows(np.stack(columns, axis=1), labels, table.lines.astype(str))
@@ -80,7 +83,12 @@ def _bought_text(terms: StreamConfig, samples: Sequence[HeldSample]) -> Table:
     return Table("The warm-up", columns, np.array([sample.number for sample in samples]), decimal, "sample")
 
 
-def _read(terms: StreamConfig, table: Table, name: str) -> tuple[Feature, Float32[np.ndarray, " rows"]]:
+def _read(
+    terms: StreamConfig, table: Table, name: str, was_bought: bool
+) -> tuple[Feature, Float32[np.ndarray, " rows"]]:
+    if not was_bought and name not in terms.options.categorical:
+        return Feature(name, unread=True), np.full(len(table), np.nan, np.float32)
+
     def read(table: Table) -> tuple[Feature, Float32[np.ndarray, " rows"]]:
         column = roles.column(table, name, terms.options)
         feature = find_feature(column, name in terms.options.categorical)

@@ -20,7 +20,7 @@ from sklearn.neural_network import MLPRegressor
 from ol_jax.data.names import did_you_mean, listing
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Rows, Schema
 from ol_jax.data.standard import Points, Standardiser
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, either, warn
 from ol_jax.preprocessing.anomaly.forest import forest_scores, grow_forest
 
 Cells = Float[np.ndarray, "rows features"]
@@ -63,7 +63,7 @@ def on_points(method: PointMethod) -> Method:
 @on_points
 def knn(points: Points, seed: int) -> Callable[[Points], Scores]:
     """The mean distance to the nearest rows. One exact match is skipped, as it may be the row itself."""
-    search = NearestNeighbors(n_neighbors=NEIGHBOURS + 1).fit(points)
+    search = NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, len(points))).fit(points)
 
     def score(new: Points) -> Scores:
         distances, nearest = search.kneighbors(new)
@@ -144,7 +144,7 @@ def supervised(schema: Schema, rows: Rows, seed: int) -> Callable[[Cells], Score
         if training.class_sizes(2).min() == 0:
             raise InputError(
                 "The supervised method needs more labelled anomalies, and normal rows too. "
-                "Name their column with --target, or choose another method."
+                f"{either('Name their column with --target', 'Mark them in y')}, or choose another method."
             )
         model = HistGradientBoostingClassifier(
             categorical_features=schema.is_category[has_values],
@@ -224,16 +224,34 @@ def fit_detector(
         raise InputError(
             f"Anomalies cannot be a share of {share:g}. Give a number from 0 to 0.5, such as 0.05."
         )
+    too_few = f"{len(rows)} sample(s) are too few to tell what is normal. Give at least {MIN_ROWS}."
+    if len(rows) < NEIGHBOURS:
+        raise InputError(too_few)
     if len(rows) < MIN_ROWS:
-        raise InputError(f"{len(rows)} rows are too few to tell what is normal. Give at least {MIN_ROWS}.")
+        warn(too_few)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         detector = Detector(METHODS[method](schema, rows, seed))
     if share is None:
         share = (
             float(rows.labels[rows.labels != NO_LABEL].mean()) if method == "supervised" else DEFAULT_SHARE
         )
-    threshold = np.quantile(detector.scores(rows.cells), 1 - share, method="higher")
-    return replace(detector, threshold=float(threshold))
+    scores = detector.scores(rows.cells)
+    threshold = float(np.quantile(scores, 1 - share, method="higher"))
+    return Detector(_noticing_changes(detector.scores, rows.cells, float(scores.max())), threshold)
+
+
+def _noticing_changes(
+    score: Callable[[Cells], Scores], past: Cells, highest: float
+) -> Callable[[Cells], Scores]:
+    """A column that never varied has no scale to learn, so a new value there outscores all `past` rows."""
+    least, most = np.fmin.reduce(past), np.fmax.reduce(past)
+    is_constant, floor = ~(least < most), highest + 1e-3 * (abs(highest) or 1)
+
+    def noticing(cells: Cells) -> Scores:
+        has_changed = np.any(is_constant & ~np.isnan(cells) & (cells != least), axis=1)
+        return np.maximum(score(cells), np.where(has_changed, floor, -np.inf))
+
+    return noticing
 
 
 def check_method(method: str) -> None:

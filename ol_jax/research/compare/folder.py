@@ -13,7 +13,8 @@ import pandas as pd
 
 from ol_jax.errors import InputError
 from ol_jax.evaluation.metrics import find_metrics
-from ol_jax.files import PARTIAL, remove, replacing
+from ol_jax.files import remove, replacing
+from ol_jax.folders import COMPARISON, check_folder
 from ol_jax.research.compare.results import plot_comparison, tabulate
 from ol_jax.research.compare.running import Entry, SplitRunner, entries
 from ol_jax.research.compare.terms import Terms, digest
@@ -64,7 +65,7 @@ def compare(
     terms = terms.with_limits(first.prices)
     metric = find_metrics([metric or terms.usual_metric(first)], first.schema)[0]
     record = {key: value for key, value in asdict(terms).items() if key != "config"} | {"data": digest(first)}
-    _check_free(folder)
+    check_folder(folder, COMPARISON)
     with runs.claimed(folder):
         _begin(folder, record, chosen, overwrite)
         files = {}
@@ -86,13 +87,6 @@ def compare(
 
 def _traces_file(folder: Path, method: str, split: int | str) -> Path:
     return folder / TRACES / f"{quote(method, safe='')}-split{split}.parquet"
-
-
-def _check_free(folder: Path) -> None:
-    holds_one = (folder / RECORD).is_file() and {"format", "methods"} <= read_fields(folder / RECORD).keys()
-    others = (own for own in folder.glob("*") if own.name != runs.LOCK and own.suffix != PARTIAL)
-    if folder.is_file() or (not holds_one and any(others)):
-        raise InputError(f"{folder} is not empty, and is not a comparison. Choose another folder with --out.")
 
 
 def _begin(folder: Path, terms: dict[str, Any], chosen: Sequence[Entry], overwrite: bool) -> None:

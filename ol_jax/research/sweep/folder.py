@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ol_jax.core.settings import Settings
 from ol_jax.data import roles
 from ol_jax.data.dataset import Dataset
-from ol_jax.errors import InputError
-from ol_jax.files import PARTIAL, remove, replacing
+from ol_jax.files import remove, replacing
+from ol_jax.folders import SWEEP, already_holds, check_folder, work_in
 from ol_jax.inference.user_code import NO_CODE, UserCode
 from ol_jax.io.costs import read_prices
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
@@ -19,7 +19,7 @@ from ol_jax.research.sweep.grid import Grid, GridPoint
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
 from ol_jax.training.balancing import with_ratio
-from ol_jax.training.config import read_fields, write_config
+from ol_jax.training.config import write_config
 
 
 class Job(NamedTuple):
@@ -37,20 +37,12 @@ class SweepFolder:
 
     @property
     def holds_sweep(self) -> bool:
-        """A config file of the user's may bear the same name."""
-        return self.grid_file.is_file() and {"base", "format"} <= read_fields(self.grid_file).keys()
+        return work_in(self.path) == SWEEP
 
     def check_free(self, may_hold_sweep: bool) -> None:
+        check_folder(self.path, SWEEP)
         if self.holds_sweep and not may_hold_sweep:
-            raise InputError(
-                f"{self.path} already holds a sweep. Go on with --resume, replace it with --overwrite, "
-                "or choose another folder with --out."
-            )
-        others = (own for own in self.path.glob("*") if own.name != runs.LOCK and own.suffix != PARTIAL)
-        if self.path.is_file() or (not self.holds_sweep and any(others)):
-            raise InputError(
-                f"{self.path} is not empty, and is not a sweep. Choose another folder with --out."
-            )
+            raise already_holds(self.path, SWEEP)
 
     def jobs(self, grid: Grid, resuming: bool, code: UserCode = NO_CODE) -> list[Job]:
         """Every setting and price list is checked here, before anything is written."""

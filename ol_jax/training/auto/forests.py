@@ -139,7 +139,7 @@ class Grower:
             "early_stopping_round": 10,
             "early_stopping_min_delta": 1e-4,
             "bin_construct_sample_cnt": 30_000,
-            "seed": self.problem.settings.seed,
+            "seed": self.problem.settings.seed % 2**31,
         }
         classes = self.problem.classes if self.problem.values is None else None
         return fit_trees(training, validation, [], classes, rounds, settings | own, watch)

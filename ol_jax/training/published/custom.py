@@ -16,7 +16,7 @@ from ol_jax.data.names import listing
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model, env_params
-from ol_jax.io.frames import kind_of_text, label_text, typed_label
+from ol_jax.io.labels import kind_of_text, label_text, typed_label
 from ol_jax.methods.epochs import EpochSettings
 from ol_jax.methods.masked import MaskedNetwork
 from ol_jax.methods.own import FlaxNetwork, FrozenFunction, FrozenOnHost, OwnPolicy, WithPolicy

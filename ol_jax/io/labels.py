@@ -1,0 +1,121 @@
+"""Labels of any type that Python has, as the text by which a model knows its classes, and back."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int32
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from ol_jax.data.cells import UNKNOWN, Column, level
+from ol_jax.data.names import listing
+from ol_jax.data.schema import NO_LABEL
+from ol_jax.data.spelling import TRUTHS
+from ol_jax.data.table import Table, text_of
+from ol_jax.errors import InputError
+from ol_jax.io.frames import column_of
+
+Labels = Int32[np.ndarray, " rows"]
+LabelKind = Literal["text", "int", "float", "bool", "date", "duration"]
+STRANGER = UNKNOWN - 1
+"""A label that is none of the classes."""
+
+_KINDS: dict[str, LabelKind] = {"integer": "int", "floating": "float", "boolean": "bool"}
+_KINDS |= {"datetime64": "date", "datetime": "date", "timedelta64": "duration", "timedelta": "duration"}
+
+
+def label_column(y: Any, rows: int) -> np.ndarray:
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    y = column_or_1d(column_of(y), warn=True)
+    if len(y) != rows:
+        raise InputError(f"X has {rows:,} rows and y has {len(y):,} labels. Give one label for each row.")
+    return y
+
+
+def classes_in(y: np.ndarray) -> np.ndarray:
+    """The labels that occur, sorted. A gap is no label."""
+    labels = y[~pd.isna(y)]
+    if labels.dtype == object:
+        labels = pd.Series(labels, dtype=object).infer_objects().to_numpy()
+    if not len(labels):
+        raise InputError("Input y contains NaN or None throughout. Give some rows a label.")
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise InputError("Input y contains infinity or a value too large for a class. Correct it.")
+    if labels.dtype.kind in "fc":
+        check_classification_targets(labels)
+    classes = pd.unique(labels).astype(labels.dtype)
+    try:
+        classes = np.sort(classes)
+    except TypeError:  # Such as members of an Enum.
+        classes = classes[np.argsort(class_names(classes))]
+    if len({*class_names(classes)}) < len(classes):
+        raise InputError(
+            f"y has classes that are spelled alike: {listing(map(repr, classes))}. Give one type."
+        )
+    if len(classes) < 2:
+        raise InputError(f"y has only one class, {label_text(classes[0])!r}. Learning needs at least two.")
+    return classes
+
+
+def class_names(classes: Sequence[Any] | np.ndarray) -> tuple[str, ...]:
+    return tuple(str(label_text(label)) for label in classes)
+
+
+def label_indices(y: np.ndarray, classes: Sequence[str]) -> Labels:
+    """Each label's place among the `classes`, or `NO_LABEL`, or `STRANGER`. True and 1 are the same."""
+    codes, labels = pd.factorize(y)
+    places = {TRUTHS.get(name.lower(), name): place for place, name in enumerate(classes)}
+    places |= {name: place for place, name in enumerate(classes)}
+    found = [
+        places.get(text, places.get(TRUTHS.get(text.lower(), ""), STRANGER)) for text in class_names(labels)
+    ]
+    return np.array([*found, NO_LABEL], np.int32)[codes]
+
+
+def read_labels(y: np.ndarray, classes: Sequence[str]) -> Labels:
+    if (is_stranger := (labels := label_indices(y, classes)) == STRANGER).any():
+        strangers = listing(class_names(pd.unique(y[is_stranger])))
+        raise InputError(f"y has {strangers}, which is none of the classes {listing(classes)}.")
+    return labels
+
+
+def number_column(y: np.ndarray) -> Column:
+    """The target of a regression, to be read as that of a file is."""
+    if pd.isna(y).all():
+        raise InputError("Input y contains NaN or None throughout. Give some rows a value.")
+    if y.dtype.kind == "f" and (np.abs(y) > np.finfo(np.float32).max).any():
+        raise InputError("Input y contains infinity or a value too large for a 32-bit float. Correct it.")
+    return Column(Table.from_frame("The target", pd.DataFrame({"y": y * 1 if y.dtype == bool else y})), "y")
+
+
+def label_text(label: Any) -> str | None:
+    """As a file would spell it, or None for a gap."""
+    if isinstance(label, str):
+        return str(label)
+    if pd.isna(label) is True or label is pd.NaT:
+        return None
+    return text_of(label) if label_kind([label]) in ("date", "duration") else level(str(label))
+
+
+def label_kind(labels: Sequence[Any] | np.ndarray) -> LabelKind:
+    return _KINDS.get(pd.api.types.infer_dtype(labels, skipna=True), "text")
+
+
+def kind_of_text(classes: Sequence[str]) -> LabelKind:
+    """Whole numbers and truth values are what pandas would make of them in a file."""
+    if all(text.lower() in TRUTHS for text in classes):
+        return "bool"
+    is_whole = (text.removeprefix("-").isdecimal() and str(int(text)) == text for text in classes)
+    return "int" if all(is_whole) else "text"
+
+
+def typed_label(text: str | None, kind: LabelKind) -> Any:
+    if text is None or kind == "text":
+        return text
+    if kind in ("date", "duration"):
+        return (pd.Timestamp(text) if kind == "date" else pd.Timedelta(text)).to_numpy()
+    digits = TRUTHS.get(text.lower(), text)
+    return digits == "1" if kind == "bool" else int(digits) if kind == "int" else float(digits)
