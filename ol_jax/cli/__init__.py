@@ -10,7 +10,7 @@ import typer
 from ol_jax.cache import use_compilation_cache
 from ol_jax.cli.ask import ask
 from ol_jax.cli.compare import compare
-from ol_jax.cli.console import BAD_INPUT, failure, note, show_warning
+from ol_jax.cli.console import BAD_INPUT, failure, note, warning_printer
 from ol_jax.cli.evaluate import evaluate
 from ol_jax.cli.options import with_flag_groups
 from ol_jax.cli.predict import export, predict, share
@@ -44,7 +44,7 @@ def prepare(context: typer.Context) -> None:
 def main(arguments: list[str] | None = None) -> None:
     use_compilation_cache()
     with warnings.catch_warnings(), in_command():
-        warnings.showwarning = show_warning
+        warnings.showwarning = warning_printer()
         warnings.filterwarnings("ignore", "Error (writing|reading) persistent compilation cache")
         try:
             app(arguments, prog_name="ol-jax")

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -50,13 +50,18 @@ def note(text: str) -> None:
     print(f"{text}\n", end="", file=sys.stderr, flush=True)  # In one write, as threads may share the stream.
 
 
-def show_warning(
-    message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
-) -> None:
-    if issubclass(category, InputWarning):
-        note(f"warning: {message}")
-    else:
-        note(warnings.formatwarning(message, category, filename, lineno).rstrip())
+def warning_printer() -> Callable[..., None]:
+    """For `warnings.showwarning`. A command may read a file several times, and says each thing once."""
+    said: set[str] = set()
+
+    def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any) -> None:
+        if not issubclass(category, InputWarning):
+            note(warnings.formatwarning(message, category, filename, lineno).rstrip())
+        elif str(message) not in said:
+            said.add(str(message))
+            note(f"warning: {message}")
+
+    return show
 
 
 def print_table(rows: Sequence[Sequence[str]], file: TextIO | None = None, names_first: bool = False) -> None:

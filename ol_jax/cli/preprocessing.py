@@ -89,6 +89,7 @@ def anomalies(
     import numpy as np
     import pandas as pd
 
+    from ol_jax.data.features import warn_if_gaps_predict_label
     from ol_jax.datasets.unsplit import Unsplit
     from ol_jax.inference.predictions import as_text
     from ol_jax.preprocessing.anomaly.detector import anomalous_class, check_method, fit_detector, flagged
@@ -106,6 +107,7 @@ def anomalies(
     anomalous = anomalous_class(with_labels.schema, with_labels.sample) if with_labels.schema.classes else 1
     if with_labels.schema.classes:
         note(f"Anomalies are the rows of class {with_labels.schema.classes[anomalous]!r}.")
+    warn_if_gaps_predict_label(known.sample, known.schema, known.head.source)
     detector = fit_detector(method, known.schema, flagged(known.sample, anomalous), share, seed)
     threshold = detector.threshold if threshold is None else threshold
 

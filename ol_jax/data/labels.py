@@ -42,9 +42,13 @@ def find_classes(
         warn(
             f"{place}: its {len(values):,} numbers are taken as classes. For a number, add --task regression."
         )
-    if alike := lookalikes(values):
-        warn(f"{place}: {listing(alike)} are taken as different classes. Spell them alike if they are not.")
+    warn_of_lookalikes(values, place)
     return values
+
+
+def warn_of_lookalikes(classes: tuple[str, ...], place: str) -> None:
+    if alike := lookalikes(classes):
+        warn(f"{place}: {listing(alike)} are taken as different classes. Spell them alike if they are not.")
 
 
 def read_labels(

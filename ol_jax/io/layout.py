@@ -201,6 +201,8 @@ def _units(below: Sequence[Record], request: Request) -> Record | None:
     if len(below) < 2:
         return None
     first, *rows = below
+    if re.fullmatch(r"[-\s\N{EN DASH}\N{EM DASH}]+", "".join(first.cells)):  # For columns that have none.
+        return first
     codes = {rule.partition("=")[2].strip() for rule in request.options.missing}
     over_numbers, others = [], []
     for place, cell in enumerate(map(str.strip, first.cells)):

@@ -128,3 +128,22 @@ def test_a_stream_says_nothing_of_a_column_that_it_cannot_afford(ol_jax):
     assert [line.split("'")[1] for line in err.splitlines() if "warning" in line] == ["none"]
     assert isinstance(model := load("new"), OpportunisticClassifier)
     assert len(model.predict(table, budget=2)) == 60
+
+
+def test_a_file_gives_the_same_warnings_in_every_command_and_each_once(ol_jax):
+    table = pd.read_csv("table.csv")
+    header, rows = (
+        table.assign(b=table.b.mask(table.y), row_id=table.index).to_csv(index=False).split("\n", 1)
+    )
+    Path("table.csv").write_text(f"{header}\nkg,cm,,\n{rows}")
+    commands = [f"{TRAIN} --out a", "stream table.csv --target y --warm-up 60 --out b"]
+    commands += [
+        "select table.csv --target y --method mi --keep 1",
+        "anomalies table.csv --target y --method knn",
+    ]
+    commands += ["compare table.csv --target y --method mixture --splits 2 --budget 1 --set components=1"]
+    for command in commands:
+        said = [line for line in ol_jax(command).err.splitlines() if line.startswith("warning")]
+        assert len(said) == 3, command
+        for line, topic in zip(said, ("look like units", "an identifier", "gaps alone"), strict=True):
+            assert topic in line

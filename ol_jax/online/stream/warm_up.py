@@ -16,7 +16,8 @@ from ol_jax.core.calibration import Calibration
 from ol_jax.data import roles
 from ol_jax.data.cells import Column, in_order
 from ol_jax.data.encoding import fit_encoder
-from ol_jax.data.features import find_feature, read_cells
+from ol_jax.data.features import find_feature, read_cells, warn_if_gaps_predict_label
+from ol_jax.data.labels import warn_of_lookalikes
 from ol_jax.data.schema import NO_LABEL, Feature, Rows, Schema
 from ol_jax.data.spelling import decimal_mark
 from ol_jax.data.table import Table
@@ -55,6 +56,8 @@ def first_model(terms: StreamConfig, samples: Sequence[HeldSample]) -> tuple[Mod
     rows = Rows(np.stack(columns, axis=1), labels, table.lines.astype(str))
 
     schema, settings = Schema(features, classes, terms.options), new_settings(terms, len(classes))
+    warn_of_lookalikes(classes, table.source)
+    warn_if_gaps_predict_label(rows.take(known.all(1)), schema, table.source)
     flags = settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
     encoder = fit_encoder(schema, rows, np.ones(len(rows)), *flags, bought=known)
     networks_key, bank_key = jax.random.split(jax.random.key(settings.seed))
