@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from ol_jax.estimators.regressor import OpportunisticRegressor
     from ol_jax.estimators.selector import FeatureSelector
     from ol_jax.estimators.stream import Stream
-    from ol_jax.online.acquire import FetchError
-    from ol_jax.online.case import UNAVAILABLE, Case
+    from ol_jax.online.case import Case
+    from ol_jax.online.fetching import UNAVAILABLE, FetchError
     from ol_jax.training.published.custom import Custom
 
 _compat.install()
@@ -46,12 +46,12 @@ _LAZY = {
     "Case": "ol_jax.online.case",
     "Custom": "ol_jax.training.published.custom",
     "FeatureSelector": "ol_jax.estimators.selector",
-    "FetchError": "ol_jax.online.acquire",
+    "FetchError": "ol_jax.online.fetching",
     "OpportunisticClassifier": "ol_jax.estimators.classifier",
     "OpportunisticRegressor": "ol_jax.estimators.regressor",
     "Price": "ol_jax.data.prices",
     "Stream": "ol_jax.estimators.stream",
-    "UNAVAILABLE": "ol_jax.online.case",
+    "UNAVAILABLE": "ol_jax.online.fetching",
     "ValueModel": "ol_jax.core.value_model",
     "load": "ol_jax.estimators.loading",
 }

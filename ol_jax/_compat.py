@@ -40,7 +40,7 @@ MOVED = {
     "estimator.regressor": ("estimators.regressor",),
     "estimator.selector": ("estimators.selector",),
     "live": (),
-    "live.case": ("online.case",),
+    "live.case": ("online.case", "online.fetching"),
     "model": (),
     "model.folder": ("storage.folder",),
     "model.model": ("inference.model",),

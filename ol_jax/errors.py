@@ -1,9 +1,10 @@
-"""What the user is told when their input is at fault.
+"""What the user is told: errors and warnings about their input, and notes on progress.
 
 Messages are written with the flags of the command. Outside one, `--split-by` is spelled `split_by=`.
 """
 
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,10 @@ class InputWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue an `InputWarning`."""
     warnings.warn(_respelled(message), InputWarning, stacklevel=3)
+
+
+def note(text: str) -> None:
+    print(f"{text}\n", end="", file=sys.stderr, flush=True)  # In one write, as threads may share the stream.
 
 
 def either(command: str, python: str) -> str:

@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +23,7 @@ Type the value, or:
   unavailable   it cannot be had; nothing is charged
   NAME=VALUE    a value of any feature
   :buy NAME     order this in place of what is asked for
+  :why NAME     what its likely results would do to the prediction
   :stop         predict from what is known
   :later        leave the case as it stands"""
 
@@ -46,6 +49,7 @@ def ask(
     folder = RunFolder(run)
     model, constraints = policy.load(folder, budget, mean_cost)
 
+    @cache
     def past() -> np.ndarray:
         return folder.rows("train").past
 
@@ -103,6 +107,8 @@ def _answer(case: "Case", asked: str, text: str) -> None:
     name, equals, value = text.partition("=")
     if text.startswith(":buy "):
         case.order(text.removeprefix(":buy ").strip())
+    elif text.startswith(":why "):
+        note(str(case.explain(text.removeprefix(":why ").strip())))
     elif text.startswith(":") or not text:
         raise InputError(f"{text!r} is not an answer. {HELP}")
     elif equals and text not in _categories(case, asked):
@@ -133,11 +139,21 @@ def _show_choice(case: "Case") -> None:
         note(f"\nSo far: {case.prediction} at {case.certainty:.0%}, for {case.cost:g}.")
     rows = [("  to buy", "price", "value")]
     for option in case.options(max(4, len(case.awaited))):
-        mark = "> " if set(option.features) & set(case.awaited) else "  "
-        rows.append((mark + " + ".join(option.features), f"{option.price:g}", f"{option.value:.4f}"))
+        mark = "> " if option.name in case.ordered else "  "
+        rows.append(
+            (
+                mark + (option.name if case.model.prices.more else " + ".join(option.features)),
+                f"{option.price:g}",
+                f"{option.value:.4f}",
+            )
+        )
     print_table(rows, sys.stderr, names_first=True)
     if len(case.awaited) > 1:
-        note(f"Order together: {', '.join(case.awaited)}.")
+        names = case.ordered if case.model.prices.more and case.ordered else case.awaited
+        note(f"Order together: {', '.join(names)}.")
+    with suppress(InputError):  # A run may have no rows to explain by.
+        if case.ordered:
+            note(str(case.explain()))
 
 
 def _print_result(case: "Case", unusual: bool) -> None:

@@ -9,7 +9,7 @@ import typer
 from ol_jax.cli import options
 from ol_jax.cli.console import INTERRUPTED, note, print_table
 from ol_jax.cli.options import flag, given, switch
-from ol_jax.cli.progress import on_interrupt
+from ol_jax.training.progress import on_interrupt
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,11 +55,8 @@ def compare(
     )
     settings = given(balance=balance) | parse_assignments(set_ or ())
 
-    def stop() -> None:
-        raise KeyboardInterrupt
-
     try:
-        with on_interrupt(stop):
+        with on_interrupt():
             summary = folder.compare(terms, names, path, splits, settings, metric, overwrite, note)
     except KeyboardInterrupt:
         note("Stopped. The same command, without --overwrite, goes on from here.")

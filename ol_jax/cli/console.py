@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.errors import note as note
 from ol_jax.files import replacing
 
 BAD_INPUT, UNFINISHED, INTERRUPTED = 2, 3, 130
@@ -44,10 +45,6 @@ def failure(error: Exception) -> str | None:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else "Standard output: " * is_write
         return f"{place}{error.strerror or error}. {REMEDIES.get(error.errno or 0, '')}".rstrip()
     return None
-
-
-def note(text: str) -> None:
-    print(f"{text}\n", end="", file=sys.stderr, flush=True)  # In one write, as threads may share the stream.
 
 
 def warning_printer() -> Callable[..., None]:

@@ -1,6 +1,7 @@
 """`ol-jax evaluate`"""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,7 @@ def evaluate(
     data: Annotated[str | None, Argument(metavar="DATA", help="Labelled rows. Default: test rows.")] = None,
     budget: Annotated[list[float] | None, flag("A budget for each sample.", "B")] = None,
     mean_cost: Annotated[list[float] | None, flag("An amount to spend on average.", "C")] = None,
+    by: options.By = None,
     baselines: options.Baselines = False,
     baseline: options.Baseline = None,
     metric: Annotated[
@@ -36,6 +38,7 @@ def evaluate(
     from ol_jax.datasets.loading import load_test_rows
     from ol_jax.evaluation.metrics import find_metrics
     from ol_jax.evaluation.study import run_study
+    from ol_jax.evaluation.subgroups import grouped
     from ol_jax.report.page import check_page_path, write_page
     from ol_jax.report.plots import plot_evaluation
     from ol_jax.research.baselines.registry import find_baselines
@@ -57,10 +60,17 @@ def evaluate(
         raise InputError("--no-cases applies to a page, and none is being written. Add --report FILE.")
 
     (model, constraints), dataset = policy.load(folder), folder.dataset()
-    rows = load_test_rows(data, model.schema, file_format.table_options(), data_dir) if data else dataset.test
+    schema = dataset.schema
+    columns = options.listed(by) or [own for own in schema.options.by if not data or own in schema.names]
+    if data:
+        schema = replace(schema, options=replace(schema.options, by=tuple(columns)))
+    rows = load_test_rows(data, schema, file_format.table_options(), data_dir) if data else dataset.test
     if not len(rows):
         raise InputError(f"{run} has no test rows, as it was fitted in Python. Give DATA.")
-    study = run_study(model, dataset, rows, budget or (), mean_cost or (), compared, ndcg, constraints)
+    groups = grouped(schema, rows, columns)
+    study = run_study(
+        model, dataset, rows, budget or (), mean_cost or (), compared, ndcg, constraints, groups
+    )
 
     if as_json:
         print(study.evaluation.to_json().decode(), end="")

@@ -38,6 +38,8 @@ Data = Annotated[str, Argument(metavar="DATA", help="A table, or a named set.", 
 DataDir = Annotated[Path | None, flag("Where the named data sets are. Default: $OL_JAX_DATA.", "DIR")]
 Budget = Annotated[float | None, flag("The most to spend on a sample.", "B")]
 MeanCost = Annotated[float | None, flag("What to spend on average.", "C")]
+MaxRounds = Annotated[int | None, flag("Order in sets, and wait at most this often.", "N", min=1)]
+By = Annotated[list[str] | None, flag("Score each subgroup of this column.", "COL")]
 Confidence = Annotated[float | None, flag("Stop once this certain.", "P")]
 Unusual = Annotated[bool, switch("--unusual", "Flag samples that are unlike the training rows.")]
 Json = Annotated[bool, switch("--json", "Print JSON in place of a table.")]
@@ -94,13 +96,17 @@ class TableFlags(FormatFlags):
 
 
 @dataclass
-class DatasetFlags(TableFlags):
-    """And its prices, and how it is split."""
-
+class TaskFlags(TableFlags):
     task: Annotated[
         Literal["classification", "regression"] | None,
         table_flag("Whether the target is a class or a number."),
     ] = None
+
+
+@dataclass
+class DatasetFlags(TaskFlags):
+    """And its prices, and how it is split."""
+
     split_by: Annotated[str | None, table_flag("Keep rows that share this column together.", "COL")] = None
     costs: Annotated[Path | None, flag("The price list. Default: 1 a feature.", "FILE")] = None
     patch: Annotated[int | None, flag("Buy images in squares of this side.", "PIXELS", min=1)] = None
@@ -119,6 +125,7 @@ class DatasetFlags(TableFlags):
 class PolicyFlags:
     """How a trained model is to buy and to stop, beside a budget and a mean cost."""
 
+    max_rounds: MaxRounds = None
     confidence: Confidence = None
     width: Annotated[float | None, flag("Stop once a number's 90% interval is this narrow.", "W")] = None
     stop: Annotated[str | None, flag("A stopping rule of your own.", "MODULE:FUNCTION")] = None
@@ -147,7 +154,7 @@ class PolicyFlags:
             schema.require_classes("--error-costs")
             model = model.with_error_costs(read_error_costs(self.error_costs, schema.classes))
         min_recall = dict(_min_recall(model, assignment) for assignment in self.min_recall or ())
-        return model, Constraints(budget, self.confidence, mean_cost, min_recall, self.width)
+        return model, Constraints(budget, self.confidence, mean_cost, min_recall, self.width, self.max_rounds)
 
 
 def _min_recall(model: "Model", assignment: str) -> tuple[int, float]:

@@ -20,6 +20,7 @@ def predict(
     file_format: options.FormatFlags,
     budget: options.Budget = None,
     mean_cost: options.MeanCost = None,
+    total_budget: Annotated[float | None, flag("The most to spend on all rows together.", "B")] = None,
     mix: Mix = True,
     unusual: options.Unusual = False,
     out: options.Output = None,
@@ -32,6 +33,7 @@ def predict(
     from ol_jax.inference.operating import operating_point
     from ol_jax.inference.predictions import write_predictions
     from ol_jax.inference.trace import Trace
+    from ol_jax.online import batch
     from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
     from ol_jax.storage.folder import RunFolder
 
@@ -39,18 +41,24 @@ def predict(
     folder, table_options = RunFolder(run), file_format.table_options()
     model, constraints = policy.load(folder, budget, mean_cost)
     chunks = stream_rows(data, model.schema, labelled=False, options=table_options, data_dir=data_dir)
+    if total_budget is not None:
+        constraints, chunks = (
+            replace(constraints, total_budget=total_budget),
+            iter([Rows.concatenate([*chunks])]),
+        )
     point = operating_point(model, constraints, partial(folder.rows, "validation"))
     novelty = NoveltyDetector(model.schema, folder.rows("train").past) if unusual else None
 
     if plot:
         from ol_jax.report.images import SHOWN, plot_bought
 
-        shown = (first := next(chunks)).take(slice(SHOWN))
-        plot_bought(point.model, shown.cells, point.run(shown, mix), plot)
+        first = next(chunks)
+        shown = first if total_budget is not None else first.take(slice(SHOWN))
+        plot_bought(point.model, shown.cells, batch.run(point, shown, mix), plot)
         chunks = chain([first], chunks)
 
     def run_on(rows: Rows) -> tuple[Trace, Any]:
-        trace = point.run(rows, mix)
+        trace = batch.run(point, rows, mix)
         return trace, novelty and novelty.unusual(rows.cells, model.known(trace.purchases))
 
     with text_output(out) as file:

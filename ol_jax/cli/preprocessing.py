@@ -89,7 +89,7 @@ def anomalies(
     import numpy as np
     import pandas as pd
 
-    from ol_jax.data.features import warn_if_gaps_predict_label
+    from ol_jax.data.leaks import warn_if_gaps_predict_label
     from ol_jax.datasets.unsplit import Unsplit
     from ol_jax.inference.predictions import as_text
     from ol_jax.preprocessing.anomaly.detector import anomalous_class, check_method, fit_detector, flagged

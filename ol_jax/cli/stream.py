@@ -14,8 +14,8 @@ from typer import Argument
 from ol_jax.cli import options
 from ol_jax.cli.console import INTERRUPTED, note, print_table
 from ol_jax.cli.options import flag, given, listed, switch
-from ol_jax.cli.progress import on_interrupt
 from ol_jax.errors import InputError
+from ol_jax.training.progress import on_interrupt
 
 if TYPE_CHECKING:
     from ol_jax.data.table import Table
@@ -27,11 +27,13 @@ EVENTS = ("repeated_samples", "repeated_labels", "conflicting_labels", "unmatche
 
 
 def stream(
-    table: options.TableFlags,
+    table: options.TaskFlags,
     data: Annotated[str, Argument(metavar="DATA", help="A table, or - for standard input.")] = "-",
     start: Annotated[Path | None, flag("A run to go on from.", "RUN", "--from")] = None,
     costs: Annotated[Path | None, flag("Default: the run's, or 1 a feature.", "FILE")] = None,
     budget: options.Budget = None,
+    mean_cost: options.MeanCost = None,
+    max_rounds: options.MaxRounds = None,
     confidence: options.Confidence = None,
     classes: Annotated[list[str] | None, flag("Default: those of the warm-up.", "A,B")] = None,
     recipe: options.Recipe = None,
@@ -52,11 +54,12 @@ def stream(
 ) -> None:
     """Buy, predict and then learn, row by row. Predictions go to standard output as they are made."""
     from ol_jax.data.schema import TableOptions
+    from ol_jax.inference.operating import Constraints, operating_point
     from ol_jax.inference.user_code import user_code
     from ol_jax.io.files import Request
     from ol_jax.io.formats import read_feed
     from ol_jax.online.stream import opening
-    from ol_jax.online.stream.folder import CHECKPOINT, HEADER, StreamFolder
+    from ol_jax.online.stream.folder import CHECKPOINT, StreamFolder, header
     from ol_jax.online.stream.process import StreamLoop
     from ol_jax.storage.folder import RunFolder
     from ol_jax.training import runs
@@ -65,7 +68,13 @@ def stream(
     flags, name = table.table_fields(), "Standard input" if data == "-" else data
     settings = given(seed=seed, balance=balance) | parse_assignments(set_ or ())
     asked = given(budget=budget, confidence=confidence, classes=listed(classes), recipe=recipe, memory=memory)
-    asked |= given(warm_up=warm_up, label_delay=label_delay, label_share=label_share)
+    asked |= given(
+        mean_cost=mean_cost,
+        max_rounds=max_rounds,
+        warm_up=warm_up,
+        label_delay=label_delay,
+        label_share=label_share,
+    )
     asked |= given(settings=settings or None, frozen=frozen or None, recency=False if no_recency else None)
     code = user_code(settings.get("reward"), settings.get("stop"))
     run = RunFolder(out or options.default_folder("stdin" if data == "-" else data, "-stream"))
@@ -82,7 +91,7 @@ def stream(
         if resume and (run.path / CHECKPOINT).exists():
             folder = StreamFolder.open(run.path, code, checkpoint_every)
             terms = opening.resumed(folder.process.terms, asked, flags, costs)
-            _emit(HEADER + folder.catch_up())
+            _emit(header(terms.options.is_regression) + folder.catch_up())
             folder.process.terms = terms
             note(f"Resuming after {folder.taken.rows:,} rows of the last input.")
             tables = folder.begin_input(feed(terms.options, terms.names), new_rows)
@@ -96,10 +105,14 @@ def stream(
                 raise InputError(f"{name} has no rows. It needs a header and a row for each sample.")
             terms, model = opening.terms_for(first, table_options, model, costs, asked, flags)
             print_table(terms.prices.describe(), sys.stderr, names_first=True)
-            process = StreamLoop.begin(terms, model, RunFolder(start or "").dataset, code)
+            trained, threshold = RunFolder(start or ""), None
+            if model and mean_cost is not None and trained.rows_file.exists():
+                limits = Constraints(budget, confidence, mean_cost, max_rounds=max_rounds)
+                threshold = operating_point(model, limits, lambda: trained.rows("validation")).threshold
+            process = StreamLoop.begin(terms, model, trained.dataset, code, threshold)
             folder = StreamFolder.begin(run.path, process, checkpoint_every)
             tables = chain([first], tables)
-            _emit(HEADER)
+            _emit(header(terms.options.is_regression))
         _follow(folder, tables)
 
 
@@ -143,6 +156,9 @@ def _running(tally: "Tally") -> str:
     spend = f"{tally.samples:,} samples, mean cost {tally.mean_cost:.4g} (lately {tally.recent_cost:.4g})"
     if tally.accuracy is None:
         return f"{spend}; no labels yet"
+    if tally.rmse is not None:
+        errors = f"RMSE {tally.rmse:.4g}, {tally.accuracy:.1%} within their intervals"
+        return f"{spend}; {tally.labelled:,} values, {errors}"
     accuracy = f"accuracy {tally.accuracy:.1%} (lately {tally.recent_accuracy:.1%})"
     return f"{spend}; {tally.labelled:,} labels, {accuracy}"
 

@@ -12,9 +12,9 @@ import typer
 from ol_jax.cli import options
 from ol_jax.cli.console import INTERRUPTED, note, print_table
 from ol_jax.cli.options import flag, given, switch
-from ol_jax.cli.progress import watching
-from ol_jax.cli.train import Balance, Data, DeviceFlags, claimed, fit_into
+from ol_jax.cli.train import Balance, Data, DeviceFlags, claimed, exit_if_stopped
 from ol_jax.errors import InputError
+from ol_jax.training.progress import watching
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,6 +58,7 @@ def sweep(
     from ol_jax.training.clock import NO_CLOCK
     from ol_jax.training.config import Config
     from ol_jax.training.resolve import parse_assignments
+    from ol_jax.training.resumable import train_into
 
     if resume and overwrite:
         raise InputError("--resume keeps a sweep and --overwrite replaces it. Give one of them.")
@@ -98,7 +99,7 @@ def sweep(
         for job in share if finished else ():
             if not job.run.finished and not isinstance(job.settings, OpportunisticSettings):
                 note(f"Fitting {job.point.name}.")
-                fit_into(job.run, job.dataset, job.settings, NO_CLOCK, again)
+                exit_if_stopped(train_into(job.run, job.dataset, job.settings, NO_CLOCK), again)
         if hosts.anywhere(not finished)[0]:
             note(f"Stopped. Go on with `{again}`.")
             raise typer.Exit(INTERRUPTED)

@@ -6,11 +6,13 @@ import numpy as np
 
 from ol_jax.cli.console import note, print_table
 from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
+from ol_jax.evaluation.gaps import MIN_EFFECTIVE_ROWS
 from ol_jax.evaluation.metrics import METRICS, Estimate
 from ol_jax.evaluation.study import Evaluation, OperatingScores
 from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
 
-MAX_CLASSES = 4
+MAX_CLASSES, MAX_GROUPED = 4, 3
+MAX_EMPTY, MIN_EMPTY = 12, 0.005
 
 
 def print_evaluation(evaluation: Evaluation, metrics: Sequence[str] = ()) -> None:
@@ -27,6 +29,7 @@ def print_evaluation(evaluation: Evaluation, metrics: Sequence[str] = ()) -> Non
             print(*map(_lead, curves[1:]), sep="\n")
         for name in metrics:
             _print_metric(limit, curves, name)
+        _print_details(limit, evaluation)
     if evaluation.chosen:
         _print_chosen(evaluation.chosen)
     if evaluation.warning:
@@ -42,7 +45,7 @@ def _print_curves(limit: str, curves: Sequence[Curve], evaluation: Evaluation) -
         scores = (f"{100 * other.headline(balanced).value:.1f}" for other in baselines)
         rows.append([f"{own.limit:.10g}", spent, *_scores(own, evaluation).values(), *scores])
     if learned.auacc is not None and evaluation.class_sizes and not evaluation.ndcg_at:
-        areas = [f"{other.balanced_auacc if balanced else other.auacc:.3f}" for other in others]
+        areas = [f"{curve.area(balanced):.3f}" for curve in (curves if evaluation.by_auroc else others)]
         rows.append(["AUACC", "", f"{learned.auacc:.3f}", f"{learned.balanced_auacc:.3f}", "", *areas])
     print()
     print_table(rows)
@@ -72,7 +75,7 @@ def _scores(point: ClassPoint | RegressionPoint, evaluation: Evaluation) -> dict
         "accuracy": _interval(point.accuracy),
         "balanced": _interval(point.balanced_accuracy),
         "calibration error": f"{point.calibration_error:.3f}",
-    } | ({evaluation.headline: _interval(point.ndcg)} if point.ndcg else {})
+    } | ({evaluation.headline: _interval(own)} if (own := point.ndcg or point.auroc) else {})
 
 
 def _print_classes(limit: str, learned: Curve, sizes: dict[str, int]) -> None:
@@ -100,6 +103,42 @@ def _print_classes(limit: str, learned: Curve, sizes: dict[str, int]) -> None:
         print(f"\n{title} of {which}:")
         rows = [[f"{point.limit:.10g}", *(cell(point, name) for name in rarest)] for point in points]
         print_table([[limit, *(f"{name} ({sizes[name]:,} rows)" for name in rarest)], *rows])
+
+
+def _print_details(limit: str, evaluation: Evaluation) -> None:
+    """Of many limits, subgroups are shown at the middle one. The JSON and the page have them all."""
+    details = evaluation.details[limit]
+    if empty := {name: share for name, share in details[-1].empty.items() if share >= MIN_EMPTY}:
+        worst = sorted(empty, key=empty.__getitem__, reverse=True)[:MAX_EMPTY]
+        shares = ", ".join(f"{name} {empty[name]:.0%}" for name in worst)
+        print(f"\nPurchases that find nothing, at a {limit} of {details[-1].limit:.10g}: {shares}.")
+    for detail in details if len(details) <= MAX_GROUPED else [details[len(details) // 2]]:
+        recall = [f"recall of {evaluation.outcome}"] if evaluation.outcome else []
+        rows = [["subgroup", "rows", evaluation.headline, *recall, "spent"]]
+        for own in detail.subgroups:
+            scores = (_interval(each) if each else "-" for each in (own.score, own.recall)[: 1 + len(recall)])
+            rows.append([f"{own.column}: {own.level}", f"{own.rows:,}", *scores, _amount(own.cost)])
+        if detail.subgroups:
+            print(f"\nAt a {limit} of {detail.limit:.10g}:")
+            print_table(rows, names_first=True)
+    if details[0].weighted:
+        error = _interval if evaluation.class_sizes else _amount
+        rows = [[limit, "spent", "error", "weighted: spent", "error", "effective rows"]]
+        for detail in details:
+            weighted = detail.weighted
+            assert weighted is not None
+            plain = _amount(weighted.plain_cost), error(weighted.plain_error)
+            both = (
+                (_amount(weighted.cost), error(weighted.error)) if weighted.cost and weighted.error else "--"
+            )
+            few = " (too few)" * (weighted.effective_rows < MIN_EFFECTIVE_ROWS)
+            rows.append([f"{detail.limit:.10g}", *plain, *both, f"{weighted.effective_rows:,.0f}{few}"])
+        print("\nOn the rows as recorded, and weighted to stand for rows of which everything can be had:")
+        print_table(rows)
+
+
+def _amount(amount: Estimate) -> str:
+    return f"{amount.value:.4g} ({amount.low:.4g}-{amount.high:.4g})"
 
 
 def _lead(baseline: Curve) -> str:

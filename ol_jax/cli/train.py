@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,7 +13,6 @@ import typer
 from ol_jax.cli import options
 from ol_jax.cli.console import INTERRUPTED, note, print_table
 from ol_jax.cli.options import device_flag, flag, given, switch
-from ol_jax.cli.progress import on_interrupt, watching
 from ol_jax.errors import InputError
 from ol_jax.folders import RUN, check_folder
 
@@ -76,6 +75,8 @@ def train(
     set_: options.Set = None,
     folds: Annotated[int | None, flag("Validate across K folds. Default: from the data.", "K")] = None,
     time_limit: Annotated[float | None, flag("Train for at most this long.", "SECONDS", min=0)] = None,
+    max_rounds: options.MaxRounds = None,
+    by: options.By = None,
     seed: Annotated[int | None, flag("Seeds training. Default: 0.", "N")] = None,
     out: Annotated[Path | None, flag("The run folder. Default: runs/DATA.", "RUN")] = None,
     resume: Annotated[bool, switch("--resume", "Go on from the run's last checkpoint.")] = False,
@@ -92,11 +93,13 @@ def train(
     from ol_jax.training.clock import Clock
     from ol_jax.training.config import Config, read_config
     from ol_jax.training.resolve import parse_assignments
+    from ol_jax.training.resumable import train_into
 
     if resume and overwrite:
         raise InputError("--resume keeps a run and --overwrite replaces it. Give one of them.")
     mesh = cluster.join()
     sources, table, pruning = source.config_fields(data), source.table_fields(), given(**vars(pruning_flags))
+    table |= given(by=options.listed(by))
     overrides = given(seed=seed, balance=balance, gaps=gaps, folds=folds) | parse_assignments(set_ or ())
     code = user_code(overrides.get("reward"), overrides.get("stop"))
 
@@ -142,12 +145,11 @@ def train(
 
     with claimed(run.path):
         settings, finished = hosts.from_leader(begin)
-        if not finished and isinstance(settings, OpportunisticSettings):
-            _take_rounds(run, dataset, settings, code, mesh, checkpoint_every, profile)
-        elif not finished:
-            fit_into(run, dataset, settings, clock, f"ol-jax train --out {run.path} --resume")
+        if not finished:
+            rounds = train_into(run, dataset, settings, clock, code, True, mesh, checkpoint_every, profile)
+            exit_if_stopped(rounds, f"ol-jax train --out {run.path} --resume")
         if hosts.is_leader():
-            _report(run, dataset)
+            _report(run, dataset, max_rounds)
 
 
 def _measured(
@@ -166,47 +168,12 @@ def _measured(
     return settings
 
 
-def _take_rounds(
-    run: "RunFolder",
-    dataset: "Dataset",
-    settings: "OpportunisticSettings",
-    code: "UserCode",
-    mesh: Any,
-    checkpoint_every: float,
-    profile: bool,
-) -> None:
-    from ol_jax.training import driver
-    from ol_jax.training.checkpoints import restore
-    from ol_jax.training.trainer import Trainer
-
-    restore(run, trainer := Trainer(dataset, settings, code, mesh))
-    if trainer.rounds_done:
-        note(f"Resuming after round {trainer.rounds_done}.")
-    with watching(trainer) as go_on:
-        finished = driver.train(trainer, [run], go_on, checkpoint_every, profile)
-    if not finished:
-        command = f"ol-jax train --out {run.path} --resume"
-        note(f"Stopped after round {trainer.rounds_done}. Go on with `{command}`.")
+def exit_if_stopped(rounds_saved: int | None, again: str) -> None:
+    """`again` is the command that resumes."""
+    if rounds_saved is not None:
+        resumes = f"Stopped after round {rounds_saved}. Go on with `{again}`."
+        note(resumes if rounds_saved else f"Stopped. `{again}` begins this fit again.")
         raise typer.Exit(INTERRUPTED)
-
-
-def fit_into(run: "RunFolder", dataset: "Dataset", settings: "Settings", clock: "Clock", again: str) -> None:
-    """By a method that has no checkpoints. `again` is the command that resumes."""
-    from ol_jax.training import runs
-    from ol_jax.training.logs import TrainingLog, Watcher
-    from ol_jax.training.methods import fit_whole
-
-    def stop() -> None:
-        raise KeyboardInterrupt
-
-    try:
-        with on_interrupt(stop), closing(TrainingLog(run, 0)) as log:
-            model = fit_whole(dataset, settings, clock, Watcher(note, log.add))
-    except KeyboardInterrupt:
-        note(f"Stopped. `{again}` begins this fit again.")
-        raise typer.Exit(INTERRUPTED) from None
-    runs.record(run, model.settings)
-    run.write_model(model)
 
 
 @contextmanager
@@ -239,16 +206,18 @@ def _describe(dataset: "Dataset") -> None:
     print_table(dataset.prices.describe(), sys.stderr, names_first=True)
 
 
-def _report(run: "RunFolder", dataset: "Dataset") -> None:
+def _report(run: "RunFolder", dataset: "Dataset", max_rounds: int | None) -> None:
     from ol_jax.cli.tables import print_evaluation
     from ol_jax.evaluation.study import LEARNED, run_study
+    from ol_jax.evaluation.subgroups import grouped
     from ol_jax.files import replacing
     from ol_jax.report.images import is_image, plot_bought
     from ol_jax.report.page import write_page
     from ol_jax.report.plots import plot_evaluation
 
     note("Evaluating on the test rows.")
-    study = run_study(run.model(), dataset, dataset.test)
+    by = grouped(dataset.schema, dataset.test, dataset.schema.options.by)
+    study = run_study(run.model().with_rounds(max_rounds), dataset, dataset.test, by=by)
     evaluation, title = study.evaluation, run.path.resolve().name
     with replacing(run.evaluation_file) as file:
         file.write(evaluation.to_json())

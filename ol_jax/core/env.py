@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ol_jax.core.prices import NO_LIMIT, Prices, array_module, discounted_price, segment_any, shares_group
+from ol_jax.core.prices import (
+    NO_LIMIT,
+    Prices,
+    actions_with_any,
+    array_module,
+    discounted_price,
+    features_of,
+    shares_group,
+)
 
 
 class EnvParams(NamedTuple):
@@ -30,6 +38,8 @@ class State(NamedTuple):
     spent: Int[Array, ""]
     budget: Int[Array, ""]
     step: Int[Array, ""]
+    awaited: Bool[Array, " features"] | None = None
+    """In rounds: what is on order, and still unknown."""
 
     @property
     def remaining(self) -> Int[Array, ""]:
@@ -52,7 +62,9 @@ def make_state(
     Only the `known` cells are kept: by default, those of the owned actions.
     """
     xp = array_module(cells, owned)
-    known = owned[prices.action_of] if known is None else known
+    known = features_of(prices, owned) if known is None else known
+    if prices.members is not None:
+        offered = offered & actions_with_any(prices, ~known)
     return State(
         cells=xp.where(known, cells, xp.nan),
         known=known,
@@ -66,15 +78,23 @@ def make_state(
 
 def state_knowing(prices: Prices, cells: Float[Array, " features"], known: Bool[Array, " features"]) -> State:
     """The state in which the `known` cells have been bought, with no limit on the budget."""
-    owned = segment_any(known, prices.action_of, prices.actions)
+    owned = actions_with_any(prices, known) if prices.members is None else ~actions_with_any(prices, ~known)
     return make_state(prices, cells, owned, known=known)
 
 
 def offered(params: EnvParams, sample: Float[Array, " features"]) -> Bool[Array, " actions"]:
     """The actions that this sample has for sale at the start."""
     prices = params.prices
-    has_value = segment_any(~jnp.isnan(sample), prices.action_of, prices.actions)
-    return (prices.full > 0) & (params.sells_gaps | has_value)
+    if prices.members is not None:
+        return _has_news(params, features_of(prices, jnp.asarray(prices.full) == 0), sample)
+    return (prices.full > 0) & (params.sells_gaps | actions_with_any(prices, ~jnp.isnan(sample)))
+
+
+def _has_news(
+    params: EnvParams, known: Bool[Array, " features"], sample: Float[Array, " features"]
+) -> Bool[Array, " actions"]:
+    """A bundle goes off sale once others have revealed all that it has."""
+    return actions_with_any(params.prices, ~known & (params.sells_gaps | ~jnp.isnan(sample)))
 
 
 def reset(params: EnvParams, sample: Float[Array, " features"], budget: Int[Array, ""] | int) -> State:
@@ -85,12 +105,17 @@ def reset(params: EnvParams, sample: Float[Array, " features"], budget: Int[Arra
 
 def step(params: EnvParams, state: State, action: Int[Array, ""], sample: Float[Array, " features"]) -> State:
     """Pay for `action` and reveal its cells (equation 2)."""
-    revealed = params.prices.action_of == action
+    prices, on_sale = params.prices, state.on_sale & (jnp.arange(params.prices.actions) != action)
+    if prices.members is None:
+        revealed = prices.action_of == action
+    else:
+        revealed = jnp.asarray(prices.members)[action]
+        on_sale &= _has_news(params, state.known | revealed, sample)
     return State(
         cells=jnp.where(revealed, sample, state.cells),
         known=state.known | revealed,
-        on_sale=state.on_sale & (jnp.arange(params.prices.actions) != action),
-        asking=jnp.where(shares_group(params.prices, action), params.prices.discounted, state.asking),
+        on_sale=on_sale,
+        asking=jnp.where(shares_group(prices, action), prices.discounted, state.asking),
         spent=state.spent + state.asking[action],
         budget=state.budget,
         step=state.step + 1,

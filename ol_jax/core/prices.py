@@ -16,6 +16,7 @@ class Prices(NamedTuple):
     """A price list as arrays. An *action* buys one feature, or one bundle of features."""
 
     action_of: Int[Array, " features"]
+    """Where bundles overlap, the first of them."""
     full: Int[Array, " actions"]
     discounted: Int[Array, " actions"]
     """Charged once another action of the group is bought; equal to `full` outside a group."""
@@ -23,10 +24,30 @@ class Prices(NamedTuple):
     """The number of the action's discount group, below the number of actions, or `NO_GROUP`."""
     required: Bool[Array, " actions"]
     """Bought, and paid for, before any choice is made."""
+    members: Bool[Array, "actions features"] | None = None
+    """Only where bundles overlap."""
 
     @property
     def actions(self) -> int:
         return self.full.shape[-1]
+
+
+def features_of(prices: Prices, actions: Bool[Any, "*rows actions"]) -> Bool[Any, "*rows features"]:
+    """The features that any of these actions reveals."""
+    if prices.members is None:
+        return actions[..., prices.action_of]
+    return (actions[..., None] & prices.members).any(-2)
+
+
+def actions_with_any(prices: Prices, features: Bool[Any, "*rows features"]) -> Bool[Any, "*rows actions"]:
+    """The actions that reveal any of these features. JAX takes one row at a time."""
+    if prices.members is not None:
+        return (features[..., None, :] & prices.members).any(-1)
+    if features.ndim == 1:
+        return segment_any(features, prices.action_of, prices.actions)
+    order = np.argsort(prices.action_of, kind="stable")
+    starts = np.searchsorted(prices.action_of[order], np.arange(prices.actions))
+    return np.logical_or.reduceat(features[..., order], starts, axis=-1)
 
 
 def shares_group(prices: Prices, action: Int[Array, ""]) -> Bool[Array, " actions"]:

@@ -1,6 +1,6 @@
 """A table that is split, priced and ready to learn from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from jaxtyping import Int
@@ -29,6 +29,11 @@ class Dataset:
     store: Store | None = None
     """All training rows of a streamed table. The three parts above are then samples."""
     pruned: Pruned = field(default_factory=Pruned)
+
+    @property
+    def disjoint(self) -> "Dataset":
+        """For a method that knows no overlapping bundles. `ByParts` then serves what it learned."""
+        return replace(self, prices=self.prices.disjoint) if self.prices.more else self
 
     @property
     def class_sizes(self) -> Int[np.ndarray, " classes"]:

@@ -14,7 +14,7 @@ from jaxtyping import Float, Float32, Shaped
 from ol_jax.data import roles
 from ol_jax.data.cells import GAP, LONG_NUMBER, MAX_NUMBER, MIN_KEPT, UNKNOWN, Column, in_order, leave_out
 from ol_jax.data.labels import read_labels, read_numbers
-from ol_jax.data.names import listing, lookalikes
+from ol_jax.data.names import listing, lookalikes, match
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema, TableOptions
 from ol_jax.data.spelling import TRUTHS, plain_numbers, without_gaps
 from ol_jax.data.table import Table
@@ -34,8 +34,6 @@ SERIAL_DATES = 10_000
 ID_NAME = re.compile(r"(^|[\W_])(?i:id|qid|index|key|seqn)$|[a-z]I[dD]$")
 AS_DATE = "holds dates, which are read as plain numbers. Write them in the form 2024-02-01, or {}."
 AS_ID = "looks like an identifier, which says nothing of new rows. {}."
-MIN_CLASS_ROWS, LEAK_DIFFERENCE = 20, 0.5
-"""Between two such classes' shares of gaps: the gap alone then tells them apart three times in four."""
 
 
 def find_features(
@@ -81,6 +79,8 @@ class RowReader:
 
     schema: Schema
     labelled: bool
+    grouped: bool = False
+    """Whether to read the columns of `--by` even without labels."""
     first: int = 1
     warned: set[str] = field(default_factory=set)
 
@@ -94,14 +94,17 @@ class RowReader:
                 raise table.lacks(feature.name, "a feature of the model")
             cells[:, position] = read_cells(roles.column(table, feature.name, options), feature, self.warned)
         ids = _read_ids(table, options.id, first)
+        subgroups = _read_subgroups(table, schema) if self.labelled or self.grouped else None
         if not self.labelled:
-            return Rows(cells, np.full(len(table), NO_LABEL, np.int32), ids)
+            return Rows(cells, np.full(len(table), NO_LABEL, np.int32), ids, subgroups=subgroups)
         target = roles.column(table, table.find(options.target or "", "the target"), options)
         groups = _read_ids(table, options.split_by, first) if options.split_by in table.columns else None
         if schema.scale:
             values = read_numbers(target, schema.scale)
-            return Rows(cells, schema.scale.labels(values), ids, groups, values)
-        return Rows(cells, read_labels(target, schema.classes, options.positive), ids, groups)
+            return Rows(cells, schema.scale.labels(values), ids, groups, values, subgroups)
+        return Rows(
+            cells, read_labels(target, schema.classes, options.positive), ids, groups, None, subgroups
+        )
 
 
 def read_cells(
@@ -142,25 +145,6 @@ def read_values(
     return read_cells(roles.column(table, described.name, options), described)
 
 
-def warn_if_gaps_predict_label(train: Rows, schema: Schema, source: str) -> None:
-    gaps = np.isnan(train.cells)
-    members = {name: train.labels == label for label, name in enumerate(schema.classes)}
-    kind = "the range" if schema.scale else "class"
-    classes = [name for name, rows in members.items() if rows.sum() >= MIN_CLASS_ROWS]
-    if len(classes) < 2 or not gaps.any():
-        return
-    shares = np.stack([gaps[members[name]].mean(axis=0) for name in classes])
-    feature = int(np.ptp(shares, axis=0).argmax())
-    share = shares[:, feature]
-    if np.ptp(share) >= LEAK_DIFFERENCE:
-        warn(
-            f"{source}: gaps alone predict the label. {schema.names[feature]!r} is empty in "
-            f"{share.max():.0%} of the training rows of {kind} {classes[share.argmax()]!r}, and in "
-            f"{share.min():.0%} of {kind} {classes[share.argmin()]!r}. Unless new samples will have such "
-            f"gaps too, accuracy is overstated: find out why they differ, or {leave_out()}."
-        )
-
-
 def _plain(value: Any, categories: tuple[str, ...] | None) -> float | None:
     """The cell of a value that needs no interpreting, which spares a live step the table's machinery."""
     if value is None:
@@ -170,6 +154,14 @@ def _plain(value: Any, categories: tuple[str, ...] | None) -> float | None:
         return categories.index(str(value)) if is_exact else None
     is_number = isinstance(value, int | float | np.integer | np.floating)
     return float(value) if is_number and not abs(value) > MAX_NUMBER else None
+
+
+def _read_subgroups(table: Table, schema: Schema) -> Shaped[np.ndarray, "rows columns"] | None:
+    """None unless the table has them all. Whoever asks for a subgroup then says what is lacking."""
+    found = match(schema.by_others, table.columns)
+    if not found or len(found) < len(schema.by_others):
+        return None
+    return np.array([Column(table, name).text().to_pylist() for name in found.values()], np.str_).T
 
 
 def _read_ids(table: Table, name: str | None, first: int) -> Shaped[np.ndarray, " rows"]:

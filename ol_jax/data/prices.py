@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self, overload
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ol_jax.core.prices import NO_GROUP, NO_LIMIT, Prices, discounted_price
+from ol_jax.core.overlap import Parts
+from ol_jax.core.prices import NO_GROUP, NO_LIMIT, Prices, discounted_price, features_of
 from ol_jax.data.cells import leave_out
 from ol_jax.data.names import did_you_mean, listing, match
 from ol_jax.errors import InputError, InputWarning
@@ -23,6 +25,8 @@ Amount = float | Decimal | str
 
 MAX_PRICE = Decimal("1e18")
 MAX_DECIMALS = 18
+OTHERS = "*"
+"""In a price list, every feature that it does not name."""
 FOLD_FROM = 6
 """This many features at one plain price are described in a single row."""
 
@@ -68,11 +72,17 @@ class Price:
 
 @dataclass(frozen=True)
 class PriceList:
-    """One price a feature, in the schema's order."""
+    """A price for each feature, in the schema's order."""
 
     entries: tuple[Price, ...]
+    more: tuple[Price, ...] = ()
+    """Further ways to buy some of those features: bundles that overlap."""
 
     def __post_init__(self) -> None:
+        if self.more and (twice := [name for name, count in Counter(self.names).items() if count > 1]):
+            raise InputError(
+                f"{listing(twice)} is both a bundle and a feature sold alone. Rename the bundle."
+            )
         for first, *others in self._purchases:
             for other in others:
                 if replace(other, feature=first.feature, delayed=first.delayed) != first:
@@ -104,28 +114,91 @@ class PriceList:
         cls, names: Sequence[str], prices: Sequence[Price], ignored: Collection[str] = ()
     ) -> Self:
         """Put `prices` in the order of `names`. Those for the `ignored` columns are left out."""
-        priced = {price.feature: price for price in prices}
-        if twice := [name for name, count in Counter(p.feature for p in prices).items() if count > 1]:
+        listings = Counter((price.feature, price.bundle) for price in prices)
+        if twice := [name for (name, _), count in listings.items() if count > 1]:
             raise InputError(f"There is more than one price for {listing(twice)}. Keep one.")
+        priced: dict[str, list[Price]] = defaultdict(list)
+        for price in prices:
+            priced[price.feature].append(price)
+        default = [] if OTHERS in names else priced.pop(OTHERS, [])
         spelling = match([*names, *ignored], priced)
         unpriced = [name for name in names if name not in spelling]
         matched = set(spelling.values())
         if strangers := [name for name in priced if name not in matched]:
             hint = did_you_mean(strangers[0], unpriced or names) or " Correct the name or remove the price."
             raise InputError(f"There is a price for {listing(strangers)}, but no such feature.{hint}")
-        if unpriced:
+        if unpriced and not default:
             raise InputError(
                 f"There is no price for {listing(unpriced)}. "
-                f"Give each a price (0 if it is free), or {leave_out()}."
+                f"Give each a price (0 if it is free), or {leave_out()}. "
+                f"A price for {OTHERS!r} holds for all that have no other."
             )
-        kept = [replace(priced[spelling[name]], feature=name) for name in names]
+        ways = [
+            [
+                replace(price, feature=name)
+                for price in (priced[spelling[name]] if name in spelling else default)
+            ]
+            for name in names
+        ]
         # A group whose discounts all went with the ignored columns is dissolved.
-        lost = _discounting(prices) - _discounting(kept)
-        price_list = cls(
-            tuple(replace(each, group=None, discounted=None) if each.group in lost else each for each in kept)
-        )
+        lost = _discounting(prices) - _discounting(chain(*ways))
+        ways = [
+            [replace(p, group=None, discounted=None) if p.group in lost else p for p in own] for own in ways
+        ]
+        price_list = cls(tuple(own[0] for own in ways), tuple(chain(*(own[1:] for own in ways))))
         price_list._warn_of_rounding()
         return price_list
+
+    @property
+    def listed(self) -> tuple[Price, ...]:
+        return self.entries + self.more
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of each action: its bundle's, or else its feature's."""
+        return tuple(price.bundle or price.feature for price in self.terms)
+
+    @cached_property
+    def columns(self) -> list[Int[np.ndarray, " features"]]:
+        """The places of the features that each action buys."""
+        place = {price.feature: number for number, price in enumerate(self.entries)}
+        return [np.array([place[name] for name in names]) for names in self.actions]
+
+    @cached_property
+    def sellers(self) -> list[Int[np.ndarray, " actions"]]:
+        """The actions that buy each feature."""
+        prices = self.on_host
+        return [*map(np.flatnonzero, prices.members.T)] if self.more else [*prices.action_of[:, None]]
+
+    @cached_property
+    def is_delayed(self) -> Bool[np.ndarray, " actions"]:
+        return np.array([any(price.delayed for price in purchase) for purchase in self._purchases])
+
+    @cached_property
+    def parts(self) -> Parts | None:
+        """Where bundles overlap: the sets of features that belong to just the same ones."""
+        if not self.more:
+            return None
+        _, firsts, kinds = np.unique(self.on_host.members, axis=1, return_index=True, return_inverse=True)
+        part_of = np.argsort(np.argsort(firsts))[kinds.ravel()].astype(np.int32)
+        return Parts(part_of, self.on_host.members[:, np.sort(firsts)])
+
+    @cached_property
+    def disjoint(self) -> "PriceList":
+        """Each of the `parts` as a bundle, at its share of the bundle that gives it most cheaply."""
+        if self.parts is None:
+            return self
+        part_of, contains = self.parts
+        shares = np.bincount(part_of) / self.on_host.members.sum(1, keepdims=True)
+        units = np.ceil(np.where(contains, self.on_host.full[:, None] * shares, np.inf).min(0))
+        required = contains[self.on_host.required].any(0)
+        costs = [Decimal(int(each)).scaleb(-self._decimals) for each in units]
+        return PriceList(
+            tuple(
+                Price(price.feature, costs[part], f"part {part}", required=bool(required[part]))
+                for price, part in zip(self.entries, part_of, strict=True)
+            )
+        )
 
     @cached_property
     def actions(self) -> tuple[tuple[str, ...], ...]:
@@ -133,7 +206,7 @@ class PriceList:
         return tuple(tuple(price.feature for price in purchase) for purchase in self._purchases)
 
     def features_of(self, actions: Iterable[int]) -> list[str]:
-        return [name for action in actions for name in self.actions[action]]
+        return [*dict.fromkeys(name for action in actions for name in self.actions[action])]
 
     @property
     def total(self) -> float:
@@ -151,7 +224,7 @@ class PriceList:
 
     @cached_property
     def is_flat(self) -> bool:
-        return len({amount for price in self.entries for amount in (price.cost, price.later_cost)}) == 1
+        return len({amount for price in self.listed for amount in (price.cost, price.later_cost)}) == 1
 
     def arrays(self) -> Prices:
         return jax.device_put(self.on_host)
@@ -159,7 +232,7 @@ class PriceList:
     @cached_property
     def on_host(self) -> Any:
         """`Prices`, as NumPy arrays."""
-        action_of = {name: action for action, names in enumerate(self.actions) for name in names}
+        action_of = {name: action for action, names in reversed([*enumerate(self.actions)]) for name in names}
         group_of: dict[str | None, int] = {group: number for number, group in enumerate(self._groups)}
         fields: dict[str, Any] = {
             "action_of": [action_of[price.feature] for price in self.entries],
@@ -169,6 +242,8 @@ class PriceList:
         }
         fields = {name: np.array(values, np.int32) for name, values in fields.items()}
         fields["required"] = np.array([price.required for price in self.terms])
+        if self.more:
+            fields["members"] = np.array([np.isin(range(len(self.entries)), own) for own in self.columns])
         return Prices(**fields)
 
     def asking(self, owned: Bool[np.ndarray, " actions"]) -> Int[np.ndarray, " actions"]:
@@ -180,7 +255,7 @@ class PriceList:
         # `NO_ACTION`, being -1, marks a spare last column.
         owned = np.tile(np.append(self.on_host.full == 0, False), (len(purchases), 1))
         np.put_along_axis(owned, purchases, True, axis=1)
-        return owned[:, self.on_host.action_of]
+        return features_of(self.on_host, owned[:, :-1])
 
     def most_for(self, wanted: Bool[np.ndarray, " actions"], owned: Bool[np.ndarray, " actions"]) -> int:
         """The most units that the `wanted` actions can cost, whichever of a group is charged in full."""
@@ -190,12 +265,14 @@ class PriceList:
 
     def units(self, amount: float | Decimal) -> int:
         """A budget in whole units, rounded down so that it is never exceeded."""
+        return min(self.all_units(amount), NO_LIMIT)
+
+    def all_units(self, amount: float | Decimal) -> int:
+        """`units`, for a sum that may not fit in an int32."""
         budget = exact(amount, "The budget")
         if budget.is_nan() or budget < 0:
             raise InputError(f"A budget of {amount} cannot be spent. Give a number from 0 up.")
-        if budget >= NO_LIMIT * self._unit:
-            return NO_LIMIT
-        return math.floor(Fraction(budget) / self._unit)
+        return math.floor(Fraction(min(budget, MAX_PRICE**2)) / self._unit)
 
     def budget(self, amount: float | None) -> int:
         """`units`, for a budget that may be absent and must cover the required features."""
@@ -206,6 +283,15 @@ class PriceList:
                 f"{self.required:g}. Raise the budget."
             )
         return units
+
+    def budgets(self, amounts: Any, rows: int) -> Int[np.ndarray, " rows"]:
+        """`budget` for each row, from one amount or from one for each."""
+        if not np.ndim(amounts):
+            return np.full(rows, self.budget(amounts), np.int32)
+        if np.shape(amounts) != (rows,):
+            raise InputError(f"There are {np.size(amounts):,} budgets for {rows:,} rows. Give one for each.")
+        distinct, places = np.unique(np.asarray(amounts), return_inverse=True)
+        return np.array([*map(self.budget, distinct)], np.int32)[places]
 
     def finite(self, amount: float) -> float:
         """A limit that can stand on an axis: the price of everything in place of infinity."""
@@ -223,12 +309,13 @@ class PriceList:
         return amount if amount.ndim else float(amount)
 
     def without_discounts(self) -> Self:
-        return type(self)(tuple(replace(price, group=None, discounted=None) for price in self.entries))
+        plain = tuple(replace(price, group=None, discounted=None) for price in self.listed)
+        return type(self)(plain[: len(self.entries)], plain[len(self.entries) :])
 
     def describe(self) -> list[tuple[str, ...]]:
         """The prices as understood: a header, then a row for each purchase. Unused columns are left out."""
         alike: dict[object, list[Price]] = defaultdict(list)
-        for price in self.entries:
+        for price in self.listed:
             alike[price.bundle or replace(price, feature="")].append(price)
         rows: list[tuple[str, ...]] = [
             ("feature", "cost", "bundle", "group", "discounted", "required", "delayed")
@@ -265,7 +352,7 @@ class PriceList:
     def _warn_of_rounding(self) -> None:
         if rounded := [
             price.feature
-            for price in self.entries
+            for price in self.listed
             if Fraction(price.cost) % self._unit or Fraction(price.later_cost) % self._unit
         ]:
             warnings.warn(
@@ -278,7 +365,7 @@ class PriceList:
     @cached_property
     def _purchases(self) -> list[list[Price]]:
         purchases = defaultdict(list)
-        for position, price in enumerate(self.entries):
+        for position, price in enumerate(self.listed):
             purchases[price.bundle or position].append(price)
         return list(purchases.values())
 

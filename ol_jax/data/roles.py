@@ -29,6 +29,7 @@ def resolve(options: TableOptions, table: Table, needs_target: bool = True) -> T
         id=options.id and table.find(options.id, "named by --id"),
         split_by=options.split_by and table.find(options.split_by, "named by --split-by"),
         drop=find(options.drop, "--drop"),
+        by=find(options.by, "--by"),
         categorical=find((*options.categorical, *table.categorical), "--categorical"),
         missing=tuple(dict.fromkeys(_resolve_missing(rule, table) for rule in options.missing)),
     )

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, with_config
 
 from ol_jax.core.task import NO_LABEL as NO_LABEL
 from ol_jax.data import times
+from ol_jax.data.names import match
 from ol_jax.data.scale import Scale
 from ol_jax.errors import InputError
 
@@ -65,6 +66,8 @@ class TableOptions:
     decimal: str | None = None
     encoding: str | None = None
     task: Literal["classification", "regression"] | None = None
+    by: tuple[str, ...] = ()
+    """The columns whose subgroups are scored."""
 
     @property
     def is_regression(self) -> bool:
@@ -89,6 +92,18 @@ class Schema:
     def is_category(self) -> Bool[np.ndarray, " features"]:
         return np.array([feature.categories is not None for feature in self.features])
 
+    @property
+    def by_others(self) -> list[str]:
+        """The columns of `--by` that are not features."""
+        features = match(self.options.by, self.names)
+        return [name for name in self.options.by if name not in features]
+
+    def index_of(self, label: str) -> int:
+        """Of a class or, for the text of a number, of its range."""
+        return (
+            int(self.scale.labels(np.array([float(label)]))[0]) if self.scale else self.classes.index(label)
+        )
+
     def require_classes(self, by: str, remedy: str = "Leave it out.") -> None:
         if self.scale:
             raise InputError(f"{by} needs classes, and this model predicts a number. {remedy}")
@@ -108,6 +123,8 @@ class Rows:
     """Text: the column of `--split-by`, such as a query, where the table has it."""
     values: Float[np.ndarray, " rows"] | None = None
     """In regression, the target itself, whose range the label gives; NaN for a gap. See `Scale.origin`."""
+    subgroups: Shaped[np.ndarray, "rows columns"] | None = None
+    """Text: the columns of `Schema.by_others`."""
 
     def __len__(self) -> int:
         return len(self.cells)

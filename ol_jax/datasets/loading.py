@@ -12,9 +12,10 @@ from ol_jax.data import roles
 from ol_jax.data.cells import GAP, UNKNOWN, Column
 from ol_jax.data.chunks import Chunks, Reservoir, chunks_of, prefetched
 from ol_jax.data.dataset import Dataset
-from ol_jax.data.features import RowReader, find_features, read_rows, warn_if_gaps_predict_label
+from ol_jax.data.features import RowReader, find_features, read_rows
 from ol_jax.data.images import in_patches
 from ol_jax.data.labels import Unlabelled, find_classes, find_scale, read_labels, read_numbers
+from ol_jax.data.leaks import warn_if_gaps_predict_label
 from ol_jax.data.prices import PriceList
 from ol_jax.data.scale import strata
 from ol_jax.data.schema import NO_LABEL, Rows, Schema, TableOptions
@@ -189,7 +190,7 @@ def _store_rows(chunks: Pass, schema: Schema, label_of: dict[str, int]) -> tuple
     """The second pass: all training rows on disk, and a sample of each part."""
     options, features = schema.options, len(schema.features)
     samples = {part: Reservoir[Rows](features) for part in Part if part != Part.UNUSED}
-    unlabelled, reader = Unlabelled(), RowReader(schema, labelled=options.is_regression)
+    unlabelled, reader = Unlabelled(), RowReader(schema, labelled=options.is_regression, grouped=True)
 
     def training() -> Iterator[Rows]:
         for table, parts in prefetched(chunks):

@@ -1,9 +1,9 @@
 """What the classifier and the regressor share. `docs/python.md` describes their use."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,40 +11,37 @@ from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from ol_jax.core.settings import Balance
-from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.images import in_patches
 from ol_jax.data.prices import Price
-from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs, storage
-from ol_jax.estimators.serving import OWN, Limit, Recalls, Serving, with_ids
-from ol_jax.estimators.tables import TableEstimator, atomic
-from ol_jax.inference.mean_cost import Paced
-from ol_jax.inference.model import Model
-from ol_jax.inference.operating import Constraints, OperatingPoint
+from ol_jax.estimators.live import Live
+from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds, with_ids
+from ol_jax.estimators.tables import atomic
+from ol_jax.inference.operating import Constraints
 from ol_jax.inference.predictions import as_frame, prediction_columns
-from ol_jax.inference.trace import Trace
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices
-from ol_jax.io.labels import label_column
-from ol_jax.online.acquire import Bought, Fetch, Fetcher, acquire
-from ol_jax.online.case import Case
-from ol_jax.online.stream.process import StreamLoop
+from ol_jax.online import batch
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training.clock import Clock
+from ol_jax.training.logs import History, Watcher, read_log
 from ol_jax.training.methods import Method, fit
 from ol_jax.training.pruning import Pruning, prune
+from ol_jax.training.resumable import fit_resumably
+
+if TYPE_CHECKING:
+    from ol_jax.report.results import Results
 
 
-class BaseOpportunistic(TableEstimator):
+class BaseOpportunistic(Live):
     """Buys features for each sample, one after another, and predicts from those alone."""
-
-    LIMITS: ClassVar[tuple[str, ...]]
-    """The parameters that hold in every call that does not give its own."""
 
     costs: Costs
     method: Method = "auto"
     time_limit: float | None = None
     patch: int | None = None
+    verbose: bool = False
     recipe: str
     balance: Balance | None
     gaps: str | None
@@ -58,9 +55,7 @@ class BaseOpportunistic(TableEstimator):
     settings: Mapping[str, Any] | None
     _prices: tuple[Price, ...] | None = None
     """Of all the columns that `fit` was given."""
-    _serving: Serving | None
-    _process: StreamLoop | None
-    """The stream behind `partial_fit`. While it has news, `_serving` is None."""
+    _history: Sequence[dict[str, float]] = ()
 
     @atomic
     def fit(
@@ -71,6 +66,7 @@ class BaseOpportunistic(TableEstimator):
         *,
         groups: Any = None,
         validation: tuple[Any, Any] | None = None,
+        checkpoint: Path | str | None = None,
     ) -> Self:
         """Learn what to buy, and how to predict from it.
 
@@ -81,6 +77,7 @@ class BaseOpportunistic(TableEstimator):
             sample_weight: a row of weight 2 counts as two rows.
             groups: rows that share one stay on one side when validation rows are held out.
             validation: a pair (X, y), in place of 15% of the rows.
+            checkpoint: a run folder to train into. The same call goes on from where that was stopped.
 
         Returns:
             This estimator.
@@ -97,12 +94,20 @@ class BaseOpportunistic(TableEstimator):
             table, y, options, prices, overrides["seed"], groups, judged, sample_weight
         )
         grouped = groups is not None or len(np.unique(dataset.train.ids)) < len(dataset.train)
-        self._prices = dataset.prices.entries
+        self._prices = dataset.prices.listed
         dataset = prune(
             dataset, Pruning(**{field.name: getattr(self, field.name) for field in fields(Pruning)})
         )
-        model = fit(dataset, self.method, self.recipe, overrides, code, grouped, clock)
+        terms = dataset, self.method, self.recipe, overrides, code, grouped, clock
+        if checkpoint is None:
+            model = fit(*terms, Watcher.of((history := History()).add, self.verbose))
+            self._history = history.take()
+        else:
+            model = fit_resumably(run := RunFolder(checkpoint), *terms, self.verbose)
+            self._history = read_log(run)
         self._adopt(replace(model, rule=code.stop), dataset, classes)
+        if checkpoint is not None:
+            storage.write_info(run, storage.EstimatorInfo.of(self))
         return self
 
     # Stored rows
@@ -113,8 +118,10 @@ class BaseOpportunistic(TableEstimator):
         *,
         ids: Sequence[Any] | None = None,
         unusual: bool = False,
-        budget: Limit = OWN,
+        budget: Budgets = OWN,
+        total_budget: float | None = None,
         mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
         confidence: Limit = OWN,
         width: Limit = OWN,
         min_recall: Recalls = None,
@@ -127,10 +134,12 @@ class BaseOpportunistic(TableEstimator):
             X: a data frame, or an array with the columns that `fit` was given.
             ids: a name for each row. Only a mean cost makes use of them.
             unusual: add a column that flags the rows unlike those of training.
-            budget: the most to spend on a row.
+            budget: the most to spend on a row, or that for each row.
+            total_budget: the most to spend on all these rows together.
             mean_cost: what to spend on average.
+            max_rounds: order in sets, and wait for results at most this often.
             confidence: stop once the predicted class is this probable.
-            width: stop once the 90% interval of a number is this narrow. These four default to the
+            width: stop once the 90% interval of a number is this narrow. Limits default to the
                 estimator's own, and None lifts one.
             min_recall: for some classes, the recall to reach at the least cost.
             error_costs: what each mistake costs: a file, or a matrix with a row for each true class.
@@ -143,92 +152,47 @@ class BaseOpportunistic(TableEstimator):
         Example:
             >>> model.trace(X, budget=5)[["prediction", "cost", "acquired"]]
         """
-        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs)
+        point = self._point(
+            budget, mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds, total_budget
+        )
         rows = with_ids(self._rows(X), ids)
-        trace, index = point.run(rows), X.index if isinstance(X, pd.DataFrame) else ids
+        trace, index = batch.run(point, rows), X.index if isinstance(X, pd.DataFrame) else ids
         frame = as_frame(prediction_columns(point.model, trace, self._classes), index)
         if unusual:
             frame["unusual"] = self._served.metric.unusual(rows.cells, point.model.known(trace.purchases))
         return frame
 
-    # Live samples
-
-    def start(
+    def evaluate(
         self,
-        known: Mapping[str, Any] | None = None,
+        X: Any = None,
+        y: Any = None,
         *,
-        unavailable: Iterable[str] = (),
-        id: Hashable | None = None,
-        budget: Limit = OWN,
-        mean_cost: Limit = OWN,
-        confidence: Limit = OWN,
-        width: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
+        budget: float | Sequence[float] = (),
+        mean_cost: float | Sequence[float] = (),
+        max_rounds: Rounds = OWN,
+        by: Any = (),
+        baselines: bool = False,
         costs: Costs = None,
-    ) -> Case:
-        """Begin one sample. What is `known` costs nothing. With no `id`, a mean cost errs low.
-
-        The limits are those of `trace`. `Case` has an example.
-        """
-        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs)
-        name = None if id is None else str(id)
-        min_gain_per_cost = point.threshold.for_rows(np.array([name]), mix=name is not None)[0]
-        constraints, classes = point.constraints, self._classes.tolist()
-        case = Case(
-            point.model,
-            constraints.budget,
-            constraints.confidence,
-            min_gain_per_cost,
-            name,
-            classes,
-            self._served.past,
-        )
-        case.tell({} if known is None else known, unavailable)
-        return case
-
-    def resume(self, saved: Path | str, *, costs: Costs = None) -> Case:
-        """Go on with a case, from its file or its JSON. Give `costs` again if it began with new prices."""
-        model = self._served.point(Constraints(), costs=self._new_prices(costs)).model
-        is_json = isinstance(saved, str) and saved.lstrip().startswith("{")
-        text, source = (str(saved), "The saved case") if is_json else (Path(saved).read_bytes(), str(saved))
-        return Case.from_json(text, model, self._classes.tolist(), self._served.past, source)
-
-    def acquire(
-        self,
-        ids: Iterable[Hashable],
-        fetch: Fetch,
-        *,
-        bought: Bought | None = None,
-        batch_size: int | None = None,
-        budget: Limit = OWN,
-        mean_cost: Limit = OWN,
-        confidence: Limit = OWN,
-        width: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
-    ) -> pd.DataFrame:
-        """As `trace`, with `fetch(name, ids)` called for just the cells that are bought, each once.
+    ) -> "Results":
+        """Score the model at several limits, beside a random order and the best fixed one.
 
         Args:
-            ids: the samples.
-            fetch: gives one feature's values for some ids, as a list or by id.
-            bought: stores every value fetched. None that is there is fetched again.
-            batch_size: the most ids for one call of `fetch`.
+            X: rows that were not trained on. Default: the test rows of a loaded run.
+            y: their labels.
+            budget: each is a point of a curve. With no limits at all, round amounts up to the full price.
+            mean_cost: likewise.
+            by: subgroups to score: the names of columns of `X`, or a value for each row.
+            baselines: add CEGB and cheapest first.
 
         Example:
-            >>> model.acquire(patients.index, lambda name, ids: patients.loc[ids, name], budget=20)
+            >>> model.evaluate(X_test, y_test, budget=[10, 25], by="sex").subgroups
         """
-        point, ids = (
-            self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs),
-            list(ids),
-        )
-        if not (position := {id: row for row, id in enumerate(dict.fromkeys(ids))}):
-            raise InputError("There are no ids to predict.")
-        trace = acquire(point, list(position), Fetcher(fetch, bought, batch_size))
-        frame = as_frame(prediction_columns(point.model, trace, self._classes), list(position))
-        return frame.iloc[[position[id] for id in ids]]
+        from ol_jax.estimators.evaluating import evaluate
+
+        point = self._point(None, None, None, None, costs=costs, max_rounds=max_rounds)
+        table = None if X is None else self._table(X)
+        limits = (np.ravel(each).tolist() for each in (budget, mean_cost))
+        return evaluate(self._served, point.model, table, y, by, baselines, *limits)
 
     # Files
 
@@ -260,6 +224,7 @@ class BaseOpportunistic(TableEstimator):
         *,
         budget: Limit = OWN,
         mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
         confidence: Limit = OWN,
         width: Limit = OWN,
         min_recall: Recalls = None,
@@ -269,20 +234,17 @@ class BaseOpportunistic(TableEstimator):
         """Write one step of buying and predicting, and beside it a manifest with the limits of `trace`."""
         from ol_jax.export import export
 
-        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs)
+        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds)
+        if point.budgets is not None:
+            raise InputError("A manifest holds one budget. Give the file each row's as its input.")
         export(point, format, Path(path))
 
     def report(self, path: Path | str, X: Any = None, y: Any = None, *, baselines: bool = False) -> None:
         """Write the HTML report on rows that were not trained on. Default: the test rows of a loaded run."""
-        from ol_jax.report.page import write_report
+        from ol_jax.report.page import check_page_path
 
-        dataset = self._served.rows()
-        if X is not None:
-            table = self._table(X)
-            dataset = replace(
-                dataset, test=inputs.rows_of(table, dataset.schema, label_column(y, len(table)))
-            )
-        write_report(self.model_, dataset, path, title=Path(path).stem, baselines=baselines)
+        check_page_path(Path(path))
+        self.evaluate(X, y, baselines=baselines).report(path)
 
     def picture(
         self,
@@ -296,43 +258,21 @@ class BaseOpportunistic(TableEstimator):
         """Draw what is bought of the first ten images in `X`, as PNG, PDF or SVG."""
         from ol_jax.report.images import SHOWN, plot_bought
 
-        point = self._point(budget, mean_cost, confidence, OWN, None, None, None)
+        point = self._point(budget, mean_cost, confidence)
         rows = with_ids(self._rows(X), None).take(slice(SHOWN))
         plot_bought(point.model, rows.cells, point.run(rows), Path(path))
 
     @property
-    def model_(self) -> Model:
-        """The trained model, which works on cells as numbers."""
-        return self._served.model
-
-    @property
-    def pruned_(self) -> Pruned:
-        """The features that `select` left out, and the rows that were dropped as outliers, counted from 1."""
-        return self._served.rows().pruned
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_classes")
+    def history_(self) -> pd.DataFrame:
+        """The figures of `fit`, as in a run's `log.jsonl`: a row for each round and member."""
+        check_is_fitted(self)
+        return pd.DataFrame(self._history)
 
     def __getstate__(self) -> dict[str, Any]:
         return storage.pickled(dict(super().__getstate__()))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(storage.unpickled(state))
-
-    @property
-    def _served(self) -> Serving:
-        check_is_fitted(self)
-        if self._serving is None:
-            assert self._process is not None
-            self._serving = Serving(self._process.model, self._dataset, self._process.paced)
-        return self._serving
-
-    def _adopt(
-        self, model: Model, dataset: Dataset | None, classes: np.ndarray, paced: Paced | None = None
-    ) -> None:
-        self._serving = Serving(model, dataset, paced)
-        self._process = None
-        self._dataset, self._classes = dataset, classes
 
     def _overrides(self) -> dict[str, Any]:
         named = {"balance": self.balance, "gaps": self.gaps}
@@ -344,32 +284,3 @@ class BaseOpportunistic(TableEstimator):
     def _code(self) -> UserCode:
         settings = self.settings or {}
         return user_code(self.reward or settings.get("reward"), self.stop or settings.get("stop"))
-
-    def _point(
-        self,
-        budget: Limit,
-        mean_cost: Limit,
-        confidence: Limit,
-        width: Limit,
-        min_recall: Recalls,
-        error_costs: Any,
-        costs: Costs,
-    ) -> OperatingPoint:
-        given = {"budget": budget, "mean_cost": mean_cost, "confidence": confidence, "width": width}
-        limits: Any = {
-            name: getattr(self, name, None) if each is OWN else each for name, each in given.items()
-        }
-        return self._served.point(Constraints(**limits), min_recall, error_costs, self._new_prices(costs))
-
-    def _new_prices(self, costs: Costs) -> Costs:
-        """Prices by position may be for all the columns that `fit` was given, though it selected some."""
-        is_positional = isinstance(costs, list | tuple | np.ndarray) and len(costs) == len(self._columns)
-        was_selected = len(self._columns) > len(self.model_.schema.names)
-        return as_prices(costs, self._columns) if is_positional and was_selected else self._by_name(costs)
-
-    def _run(self, point: OperatingPoint, X: Any, ids: Sequence[Any] | None) -> Trace:
-        return point.run(with_ids(self._rows(X), ids))
-
-    def _rows(self, X: Any, y: Any = None) -> Rows:
-        schema = self.model_.schema
-        return inputs.rows_of(self._table(X), schema, y)

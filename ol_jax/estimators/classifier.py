@@ -13,7 +13,7 @@ from ol_jax.data.schema import NO_LABEL
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
-from ol_jax.estimators.serving import OWN, Limit, Recalls
+from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds
 from ol_jax.estimators.tables import Columns, atomic
 from ol_jax.estimators.weights import checked_weights
 from ol_jax.inference.operating import Constraints
@@ -34,7 +34,8 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         costs: prices by name or by position, `Price` objects, a data frame or a file. Default: 1 each.
         budget: the most to spend on a sample.
         mean_cost: what to spend on average.
-        confidence: stop once the prediction is this probable. One fit serves every value of these three,
+        max_rounds: order in sets, and wait for results at most this often.
+        confidence: stop once the prediction is this probable. One fit serves every value of these four,
             and each method takes them too.
         method: "auto", "mixture", "opportunistic", "gdfs", "dime", "sefa" or "aaco"; a `Custom` one; or a
             function of (key, data, settings) that gives a `ValueModel`.
@@ -51,13 +52,14 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         stop: a function of (state, probs) that says when to stop.
         settings: any of `docs/training.md`.
         random_state: seeds the training and the choice of validation rows.
+        verbose: show how `fit` gets on.
 
     Example:
         >>> model = OpportunisticClassifier({"age": 0, "bmi": 1, "glucose": 9}, budget=5).fit(X, y)
         >>> model.predict(X_new, budget=10)
     """
 
-    LIMITS = ("budget", "mean_cost", "confidence")
+    LIMITS = ("budget", "mean_cost", "max_rounds", "confidence")
 
     def __init__(
         self,
@@ -65,6 +67,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         *,
         budget: float | None = None,
         mean_cost: float | None = None,
+        max_rounds: int | None = None,
         confidence: float | None = None,
         method: Method = "auto",
         time_limit: float | None = None,
@@ -82,10 +85,12 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         stop: Named = None,
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = 0,
+        verbose: bool = False,
     ) -> None:
         self.costs = costs
         self.budget = budget
         self.mean_cost = mean_cost
+        self.max_rounds = max_rounds
         self.confidence = confidence
         self.method = method
         self.time_limit = time_limit
@@ -103,6 +108,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         self.stop = stop
         self.settings = settings
         self.random_state = random_state
+        self.verbose = verbose
 
     @atomic
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -116,8 +122,10 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
             terms = StreamConfig(
                 model.prices, model.schema.options, self.budget, classes=model.schema.classes
             )
-            threshold = self._served.threshold(Constraints(self.budget, mean_cost=self.mean_cost))
-            terms = replace(terms, recency=False, mean_cost=self.mean_cost)
+            threshold = self._served.threshold(
+                Constraints(self.budget, mean_cost=self.mean_cost, max_rounds=self.max_rounds)
+            )
+            terms = replace(terms, recency=False, mean_cost=self.mean_cost, max_rounds=self.max_rounds)
             self._process = StreamLoop.begin(terms, model, self._served.rows, self._code(), threshold)
         assert self._process is not None
         names = self._process.terms.classes
@@ -134,15 +142,19 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         X: Any,
         *,
         ids: Sequence[Any] | None = None,
-        budget: Limit = OWN,
+        budget: Budgets = OWN,
+        total_budget: float | None = None,
         mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
         confidence: Limit = OWN,
         min_recall: Recalls = None,
         error_costs: Any = None,
         costs: Costs = None,
     ) -> np.ndarray:
         """Each row is predicted from the cells that it buys. The arguments are those of `trace`."""
-        point = self._point(budget, mean_cost, confidence, None, min_recall, error_costs, costs)
+        point = self._point(
+            budget, mean_cost, confidence, None, min_recall, error_costs, costs, max_rounds, total_budget
+        )
         return self.classes_[self._run(point, X, ids).prediction]
 
     def predict_proba(
@@ -150,15 +162,19 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         X: Any,
         *,
         ids: Sequence[Any] | None = None,
-        budget: Limit = OWN,
+        budget: Budgets = OWN,
+        total_budget: float | None = None,
         mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
         confidence: Limit = OWN,
         min_recall: Recalls = None,
         error_costs: Any = None,
         costs: Costs = None,
     ) -> np.ndarray:
         """The probability of each of `classes_`, for each row. The arguments are those of `trace`."""
-        point = self._point(budget, mean_cost, confidence, None, min_recall, error_costs, costs)
+        point = self._point(
+            budget, mean_cost, confidence, None, min_recall, error_costs, costs, max_rounds, total_budget
+        )
         probs = self._run(point, X, ids).probs.astype(np.float64)
         return probs / probs.sum(axis=1, keepdims=True)
 
@@ -169,15 +185,19 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         sample_weight: Any = None,
         *,
         ids: Sequence[Any] | None = None,
-        budget: Limit = OWN,
+        budget: Budgets = OWN,
+        total_budget: float | None = None,
         mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
         confidence: Limit = OWN,
         min_recall: Recalls = None,
         error_costs: Any = None,
         costs: Costs = None,
     ) -> float:
         """The accuracy of `predict`, on the rows that have a label."""
-        point = self._point(budget, mean_cost, confidence, None, min_recall, error_costs, costs)
+        point = self._point(
+            budget, mean_cost, confidence, None, min_recall, error_costs, costs, max_rounds, total_budget
+        )
         predictions = self._run(point, X, ids).prediction
         labels = label_indices(label_column(y, len(predictions)), point.model.schema.classes)
         weights = checked_weights(sample_weight, len(labels)) * (labels != NO_LABEL)
@@ -205,6 +225,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
             self.budget,
             recency=False,
             mean_cost=self.mean_cost,
+            max_rounds=self.max_rounds,
         )
         terms = replace(terms, classes=class_names(classes), recipe=self.recipe, settings=self._overrides())
         self._process = StreamLoop(terms, code=self._code())

@@ -9,8 +9,9 @@ import pandas as pd
 from sklearn.utils.validation import check_array
 
 from ol_jax.data.dataset import Dataset
-from ol_jax.data.features import find_features, read_rows, warn_if_gaps_predict_label
+from ol_jax.data.features import find_features, read_rows
 from ol_jax.data.labels import find_scale, read_numbers
+from ol_jax.data.leaks import warn_if_gaps_predict_label
 from ol_jax.data.prices import PriceList
 from ol_jax.data.scale import strata
 from ol_jax.data.schema import NO_LABEL, Rows, Schema, TableOptions

@@ -1,5 +1,6 @@
 """Estimators around models that are trained already."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from ol_jax.estimators.classifier import OpportunisticClassifier
 from ol_jax.estimators.regressor import OpportunisticRegressor
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import Named, with_rule
+from ol_jax.storage.folder import RunFolder
+from ol_jax.training.logs import read_log
 
 
 def load(path: Path | str, *, stop: Named = None) -> Any:
@@ -25,13 +28,16 @@ def load(path: Path | str, *, stop: Named = None) -> Any:
         >>> load("runs/digits").predict(X, budget=10)
     """
     model, dataset, info = storage.read(Path(path))
-    return around(with_rule(model, stop), dataset, info)
+    estimator = around(with_rule(model, stop), dataset, info)
+    with suppress(ValueError):  # A damaged log must not keep the model from use.
+        estimator._history = read_log(RunFolder(path))
+    return estimator
 
 
 def around(model: Model, dataset: Dataset | None, info: storage.EstimatorInfo) -> Any:
     settings, schema, columns = model.settings, model.schema, info.columns or model.schema.names
     estimator = (OpportunisticRegressor if schema.scale else OpportunisticClassifier)(
-        info.prices or model.prices.entries,
+        info.prices or model.prices.listed,
         balance=settings.balance,
         gaps=settings.gaps,
         categorical=[name for name in schema.options.categorical if name in columns] or None,

@@ -11,7 +11,7 @@ from ol_jax.core.ranges import COVERAGE
 from ol_jax.core.settings import Balance
 from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
-from ol_jax.estimators.serving import OWN, Limit, Recalls
+from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds
 from ol_jax.estimators.tables import Columns
 from ol_jax.estimators.weights import checked_weights
 from ol_jax.inference.operating import OperatingPoint
@@ -35,7 +35,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         >>> low, high = model.predict_interval(X_new).T
     """
 
-    LIMITS = ("budget", "mean_cost", "width")
+    LIMITS = ("budget", "mean_cost", "max_rounds", "width")
 
     def __init__(
         self,
@@ -43,6 +43,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         *,
         budget: float | None = None,
         mean_cost: float | None = None,
+        max_rounds: int | None = None,
         width: float | None = None,
         method: Method = "auto",
         time_limit: float | None = None,
@@ -60,10 +61,12 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         stop: Named = None,
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = 0,
+        verbose: bool = False,
     ) -> None:
         self.costs = costs
         self.budget = budget
         self.mean_cost = mean_cost
+        self.max_rounds = max_rounds
         self.width = width
         self.method = method
         self.time_limit = time_limit
@@ -81,6 +84,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         self.stop = stop
         self.settings = settings
         self.random_state = random_state
+        self.verbose = verbose
 
     def predict(
         self,
@@ -88,14 +92,18 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         *,
         return_std: bool = False,
         ids: Sequence[Any] | None = None,
-        budget: Limit = OWN,
+        budget: Budgets = OWN,
+        total_budget: float | None = None,
         mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
         width: Limit = OWN,
         costs: Costs = None,
         **for_classes: Any,
     ) -> Any:
         """Each row is predicted from the cells that it buys. With `return_std`, a pair: also the spreads."""
-        trace = self._run(self._own_point(budget, mean_cost, width, costs, **for_classes), X, ids)
+        trace = self._run(
+            self._own_point(budget, mean_cost, width, costs, max_rounds, total_budget, **for_classes), X, ids
+        )
         value, spread, _, _ = self.model_.forecast(trace.probs)
         return (value, spread) if return_std else value
 
@@ -105,8 +113,10 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         coverage: float = COVERAGE,
         *,
         ids: Sequence[Any] | None = None,
-        budget: Limit = OWN,
+        budget: Budgets = OWN,
+        total_budget: float | None = None,
         mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
         width: Limit = OWN,
         costs: Costs = None,
         **for_classes: Any,
@@ -114,7 +124,9 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         """A low and a high value for each row."""
         if not 0 < coverage < 1:
             raise InputError(f"No interval covers a share of {coverage}. Give a number between 0 and 1.")
-        trace = self._run(self._own_point(budget, mean_cost, width, costs, **for_classes), X, ids)
+        trace = self._run(
+            self._own_point(budget, mean_cost, width, costs, max_rounds, total_budget, **for_classes), X, ids
+        )
         _, _, low, high = self.model_.forecast(trace.probs, coverage)
         return np.stack([low, high], axis=1)
 
@@ -125,16 +137,17 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         sample_weight: Any = None,
         *,
         ids: Sequence[Any] | None = None,
-        budget: Limit = OWN,
+        budget: Budgets = OWN,
+        total_budget: float | None = None,
         mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
         width: Limit = OWN,
         costs: Costs = None,
         **for_classes: Any,
     ) -> float:
         """The R² of `predict`, on the rows that have a value."""
-        predictions = self.predict(
-            X, ids=ids, budget=budget, mean_cost=mean_cost, width=width, costs=costs, **for_classes
-        )
+        point = self._own_point(budget, mean_cost, width, costs, max_rounds, total_budget, **for_classes)
+        predictions = self.model_.forecast(self._run(point, X, ids).probs).value
         scale = self.model_.schema.scale
         truth = number_column(label_column(y, len(predictions))).doubles(scale.time if scale else None)
         weights, has_value = checked_weights(sample_weight, len(truth)), ~np.isnan(truth)
@@ -142,13 +155,17 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
 
     def _own_point(
         self,
-        budget: Limit,
+        budget: Budgets,
         mean_cost: Limit,
         width: Limit,
         costs: Costs,
+        max_rounds: Rounds,
+        total_budget: float | None,
         confidence: Limit = None,
         min_recall: Recalls = None,
         error_costs: Any = None,
     ) -> OperatingPoint:
         """The classifier's limits may be None, as in code that serves both. Anything else is refused."""
-        return self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs)
+        return self._point(
+            budget, mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds, total_budget
+        )

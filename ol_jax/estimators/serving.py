@@ -33,6 +33,9 @@ class _Own(enum.Enum):
 OWN = _Own.OWN
 Limit = float | None | _Own
 """By default, the estimator's parameter of the same name. None lifts it."""
+Budgets = Limit | Sequence[float] | np.ndarray
+"""Or one for each row."""
+Rounds = int | None | _Own
 Recalls = Mapping[Any, float] | None
 
 
@@ -65,7 +68,9 @@ class Serving:
         constraints = replace(constraints, min_recall=floors)
         is_paced = self.dataset is None and prices is None and errors is None and not floors
         if is_paced and self.paced and self.paced.mean_cost == constraints.mean_cost:
-            return OperatingPoint(model, constraints, self.paced.threshold)
+            return OperatingPoint(
+                model.with_rounds(constraints.max_rounds), constraints, self.paced.threshold
+            )
         key = repr(constraints), prices, None if errors is None else errors.tobytes()
         if key not in self._points:
             model = model if prices is None else model.with_prices(prices)

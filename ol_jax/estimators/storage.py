@@ -12,6 +12,7 @@ from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.estimators.serving import Serving
+from ol_jax.files import replacing
 from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import user_code
@@ -45,7 +46,11 @@ class EstimatorInfo:
     @classmethod
     def of(cls, estimator: Any) -> Self:
         limits = {key: getattr(estimator, key) for key in estimator.LIMITS}
-        parameters: dict[str, Any] = {key: float(limit) for key, limit in limits.items() if limit is not None}
+        parameters: dict[str, Any] = {
+            key: (int if key == "max_rounds" else float)(limit)
+            for key, limit in limits.items()
+            if limit is not None
+        }
         named = hasattr(estimator, "feature_names_in_")
         parameters |= {
             field.name: np.asarray(getattr(estimator, field.name)).item() for field in fields(Pruning)
@@ -53,6 +58,9 @@ class EstimatorInfo:
         info = cls(label_kind(estimator._classes), named, parameters | {"recipe": estimator.recipe})
         info = replace(info, columns=estimator._columns, column_labels=estimator._labels)
         return replace(info, prices=estimator._prices, paced=estimator._served.paced)
+
+    def to_json(self) -> bytes:
+        return TypeAdapter(EstimatorInfo).dump_json(self, indent=1)
 
     def classes(self, schema: Schema) -> np.ndarray:
         labels = [typed_label(text, self.labels) for text in schema.classes]
@@ -68,8 +76,13 @@ def save(path: Path, serving: Serving, info: EstimatorInfo) -> None:
             serving.model,
             serving.dataset,
             info.parameters["recipe"],
-            TypeAdapter(EstimatorInfo).dump_json(info, indent=1),
+            info.to_json(),
         )
+
+
+def write_info(run: RunFolder, info: EstimatorInfo) -> None:
+    with replacing(run.estimator_file) as file:
+        file.write(info.to_json())
 
 
 def read(path: Path) -> tuple[Model, Dataset | None, EstimatorInfo]:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
-from ol_jax.estimators.classifier import OpportunisticClassifier
+from ol_jax.estimators.base import BaseOpportunistic
 from ol_jax.estimators.loading import around
 from ol_jax.estimators.storage import EstimatorInfo
 from ol_jax.estimators.tables import Columns, named, names_for
@@ -22,10 +22,18 @@ from ol_jax.inference.operating import Constraints
 from ol_jax.inference.predictions import as_frame
 from ol_jax.inference.user_code import Named, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices, as_table, priced_names
-from ol_jax.io.labels import LabelKind, class_names, label_column, label_kind, label_text, typed_label
-from ol_jax.online.acquire import Bought, Fetch, Fetcher
-from ol_jax.online.case import is_unavailable
-from ol_jax.online.stream.arrivals import StreamRows
+from ol_jax.io.labels import (
+    LabelKind,
+    class_names,
+    label_column,
+    label_kind,
+    label_text,
+    number_column,
+    typed_label,
+)
+from ol_jax.online.fetching import Bought, Fetch, Fetcher, is_unavailable
+from ol_jax.online.ledger import Index
+from ol_jax.online.stream.arrivals import StreamRows, number_labels
 from ol_jax.online.stream.learner import Played
 from ol_jax.online.stream.memory import Tally
 from ol_jax.online.stream.process import StreamLoop
@@ -39,6 +47,7 @@ class Stream:
     Args:
         model: a fitted estimator to go on from. It lends its limits, and is not changed.
         features: the columns. Default: the model's, or the names in `costs`.
+        task: whether the labels are classes or numbers. A `model` settles it.
         classes: every label that may come. Default: those seen in the warm-up.
         memory: how many of the latest samples wait for their labels.
         warm_up: how many samples are bought for at random before there is a model.
@@ -55,13 +64,15 @@ class Stream:
 
     def __init__(
         self,
-        model: OpportunisticClassifier | None = None,
+        model: BaseOpportunistic | None = None,
         *,
         costs: Costs = None,
         features: Sequence[str] | None = None,
         budget: float | None = None,
         mean_cost: float | None = None,
+        max_rounds: int | None = None,
         confidence: float | None = None,
+        task: Literal["classification", "regression"] = "classification",
         classes: Sequence[Any] = (),
         categorical: Columns = (),
         recipe: str = "tuned",
@@ -74,20 +85,27 @@ class Stream:
         recency: bool = True,
     ) -> None:
         if model is not None:
-            model.model_.schema.require_classes("A stream", "Use `predict`, or live cases.")
             budget = model.budget if budget is None else budget
             mean_cost = model.mean_cost if mean_cost is None else mean_cost
-            confidence = model.confidence if confidence is None else confidence
+            max_rounds = model.max_rounds if max_rounds is None else max_rounds
+            confidence = getattr(model, "confidence", None) if confidence is None else confidence
             reward, stop = reward or model._code().reward, stop or model._code().stop
         given = dict(settings or {}) | {
             key: name_of(code) for key, code in (("reward", reward), ("stop", stop)) if code
         }
         code = user_code(reward or given.get("reward"), stop or given.get("stop"))
-        start, threshold, options = None, None, TableOptions(target="y")
+        start, threshold, options = (
+            None,
+            None,
+            TableOptions(target="y", task=None if task == "classification" else task),
+        )
         if model is not None:
             start = model._served.point(Constraints(), costs=costs).model
-            threshold = model._served.threshold(Constraints(budget, confidence, mean_cost), costs)
-            prices, options, classes = start.prices, start.schema.options, model.classes_.tolist()
+            threshold = model._served.threshold(
+                Constraints(budget, confidence, mean_cost, max_rounds=max_rounds), costs
+            )
+            prices, options = start.prices, start.schema.options
+            classes = () if start.schema.scale else model._classes.tolist()
         elif columns := [*map(str, priced_names(costs) if features is None else features)]:
             prices = as_prices(costs, columns)
             blank = Table("The stream", dict.fromkeys(columns), np.arange(0))
@@ -98,7 +116,7 @@ class Stream:
         terms = StreamConfig(
             prices, options, budget, confidence, names, recipe, given, memory, warm_up, frozen, recency
         )
-        terms = replace(terms, mean_cost=mean_cost)
+        terms = replace(terms, mean_cost=mean_cost, max_rounds=max_rounds)
         self._process = (
             StreamLoop(terms, code=code)
             if model is None
@@ -158,12 +176,11 @@ class Stream:
         return replace(self._process.progress.tally)
 
     @property
-    def model(self) -> OpportunisticClassifier:
+    def model(self) -> Any:
         """The model as it stands, as an estimator to predict with, save or export."""
         terms = self._process.terms
-        parameters = {
-            key: value for key in OpportunisticClassifier.LIMITS if (value := getattr(terms, key)) is not None
-        }
+        limits = ("budget", "mean_cost", "max_rounds", "confidence")
+        parameters = {key: value for key in limits if (value := getattr(terms, key)) is not None}
         info = EstimatorInfo(self._kind or "text", True, parameters | {"recipe": terms.recipe})
         return around(self._process.model, None, replace(info, paced=self._process.paced))
 
@@ -186,6 +203,8 @@ class Stream:
 
     def _texts(self, labels: Any, count: int) -> list[str | None]:
         column = label_column(labels if hasattr(labels, "__array__") else list(labels), count)
+        if self._process.terms.options.is_regression:
+            return [None] * count if pd.isna(column).all() else number_labels(number_column(column))
         if self._kind is None and not pd.isna(column).all():
             self._kind = label_kind(column)
         return [label_text(label) for label in column]
@@ -198,16 +217,16 @@ class Stream:
         fresh = {text: id for id in ids if (text := _id_text(id)) not in process.progress.memory.held}
         keys, values = list(fresh.values()), {id: dict[str, Any]() for id in fresh.values()}
 
-        def supply(feature: int, positions: list[int]) -> list[float | None]:
-            own, name, schema = [keys[at] for at in positions], names[feature], process.schema
+        def supply(feature: int, rows: Index) -> tuple[np.ndarray, np.ndarray]:
+            own, name, schema = [keys[at] for at in rows], names[feature], process.schema
             answers = fetcher(name, own)
             if schema is None:  # The warm-up buys at random, and reads no cell until it ends.
-                cells = [None if is_unavailable(answer, None) else 0.0 for answer in answers]
+                cells, lacks = np.zeros(len(own)), np.array([is_unavailable(each, None) for each in answers])
             else:
-                cells = fetcher.cells(schema, feature, own)
-            for id, answer, cell in zip(own, answers, cells, strict=True):
-                values[id][name] = None if cell is None else answer
-            return cells
+                cells, lacks = fetcher.cells(schema, feature, own)
+            for id, answer, lacking in zip(own, answers, lacks, strict=True):
+                values[id][name] = None if lacking else answer
+            return cells, lacks
 
         fetched = process.fetch(list(fresh), supply) if fresh else {}
         frame = pd.DataFrame([values.get(id, {}) for id in ids], columns=names, dtype=object)
@@ -229,8 +248,13 @@ class Stream:
         answers = {row: answer for row, answer in enumerate(self._process.take(arrivals, fetched)) if answer}
         index = [int(answer.id) if ids is None else ids[row] for row, answer in answers.items()]
         columns = self._process.columns([answer.sample for answer in answers.values()])
-        typed = [typed_label(text, self._kind or "text") for text in columns["prediction"]]
-        return as_frame({**columns, "prediction": typed}, pd.Index(index, name="id"))
+        if self._process.terms.options.is_regression:
+            typed: Any = {name: np.array(columns[name], float) for name in ("prediction", "low", "high")}
+        else:
+            typed = {
+                "prediction": [typed_label(text, self._kind or "text") for text in columns["prediction"]]
+            }
+        return as_frame({**columns, **typed}, pd.Index(index, name="id"))
 
 
 def _ids(ids: Iterable[Hashable]) -> list[str]:

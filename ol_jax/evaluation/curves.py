@@ -45,9 +45,11 @@ class ClassPoint:
     ndcg: Estimate | None = None
     risks: dict[str, Risk] | None = None
     """For the learned policy: each class's calibration."""
+    auroc: Estimate | None = None
+    """Only where it is the headline."""
 
     def headline(self, balanced: bool) -> Estimate:
-        return self.ndcg or (self.balanced_accuracy if balanced else self.accuracy)
+        return self.ndcg or self.auroc or (self.balanced_accuracy if balanced else self.accuracy)
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,11 @@ class Curve:
     auacc: float | None
     balanced_auacc: float | None
     """In regression, both are the area under R²."""
+
+    def area(self, balanced: bool) -> float | None:
+        """Under the headline."""
+        scores = [point.headline(balanced).value for point in self.points]
+        return metrics.area_under([point.limit for point in self.points], scores)
 
 
 def point(
@@ -173,7 +180,9 @@ def scored(limit: float, trace: Trace, rows: Rows, model: Model) -> ClassPoint |
 
 def curve(policy: str, points: Sequence[ClassPoint | RegressionPoint]) -> Curve:
     def area(balanced: bool) -> float | None:
-        plain = (replace(each, ndcg=None) if isinstance(each, ClassPoint) else each for each in points)
+        plain = (
+            replace(each, ndcg=None, auroc=None) if isinstance(each, ClassPoint) else each for each in points
+        )
         scores = [each.headline(balanced).value for each in plain]
         return metrics.area_under([each.limit for each in points], scores)
 

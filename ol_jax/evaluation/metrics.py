@@ -24,6 +24,9 @@ class Estimate:
     low: float
     high: float
 
+    def within(self, least: float, most: float) -> "Estimate":
+        return Estimate(self.value, max(self.low, least), min(self.high, most))
+
 
 @dataclass(frozen=True)
 class Bin:
@@ -155,6 +158,30 @@ def auroc(trace: Trace, labels: Labels) -> float | None:
     ranks = rankdata(trace.probs[:, present].astype(np.float64), axis=0)
     mean_ranks = ranks.mean(0, where=labels[:, None] == present)
     return float(np.mean((mean_ranks - (sizes + 1) / 2) / (len(labels) - sizes)))
+
+
+def auroc_terms(trace: Trace, labels: Labels) -> Float[np.ndarray, " rows"] | None:
+    """A number for each row, whose mean is `auroc` and whose spread gives its error (DeLong et al., 1988)."""
+    from scipy.stats import rankdata
+
+    if len(present := np.unique(labels)) < 2:
+        return None
+    terms = np.zeros(len(labels))
+    for label in present:
+        scores, has_it = trace.probs[:, label].astype(np.float64), labels == label
+        beaten = rankdata(
+            scores
+        )  # Becomes the share of the other side that each row is rightly ranked against.
+        for side in (has_it, ~has_it):
+            beaten[side] = (beaten[side] - rankdata(scores[side])) / np.sum(~side)
+        beaten = np.where(has_it, beaten, 1 - beaten)
+        area = beaten[has_it].mean()
+        terms += area + (beaten - area) / np.where(has_it, has_it.mean(), 1 - has_it.mean())
+    return terms / len(present)
+
+
+def auroc_estimate(trace: Trace, labels: Labels) -> Estimate | None:
+    return None if (terms := auroc_terms(trace, labels)) is None else mean_of(terms).within(0, 1)
 
 
 def macro_f1(trace: Trace, labels: Labels) -> float:

@@ -9,14 +9,18 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from ol_jax.data.dataset import Dataset
+from ol_jax.data.levels import Levels
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.evaluation import curves
 from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces, run_budgets
 from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, Baseline, best_orders, random_order
 from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
-from ol_jax.evaluation.metrics import Estimate, mean_of, paired_lead, risks
+from ol_jax.evaluation.gaps import GapModel, Weighted, empty_shares, selling_gaps
+from ol_jax.evaluation.metrics import Estimate, auroc_estimate, auroc_terms, mean_of, paired_lead, risks
 from ol_jax.evaluation.ranking import Ndcg
+from ol_jax.evaluation.risk import NetBenefit, RiskGroup, decision_curve, risk_groups
+from ol_jax.evaluation.subgroups import Subgroup, subgroups
 from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.model import Model
 from ol_jax.inference.operating import Constraints, operating_point
@@ -36,6 +40,20 @@ class OperatingScores:
 
 
 @dataclass(frozen=True)
+class Detail:
+    """More of the learned policy under one limit."""
+
+    limit: float
+    empty: dict[str, float]
+    """For each purchase, the share that came back empty or, if gaps are not sold, that would have."""
+    risk_groups: tuple[RiskGroup, ...]
+    decision_curve: tuple[NetBenefit, ...]
+    """These two are of the outcome, if there are two classes."""
+    subgroups: tuple[Subgroup, ...]
+    weighted: Weighted | None
+
+
+@dataclass(frozen=True)
 class Evaluation:
     rows: int
     balanced: bool
@@ -48,12 +66,20 @@ class Evaluation:
     class_sizes: dict[str, int] = field(default_factory=dict)
     """Of these rows. In regression it is empty."""
     warning: str | None = None
+    by_auroc: bool = False
+    """Whether a class is rare, and nothing else was trained for or priced. AUROC is then the headline."""
+    outcome: str | None = None
+    """The class whose risk and recall the `details` give."""
+    details: dict[str, tuple[Detail, ...]] = field(default_factory=dict)
+    """By the keys of `by_limit`."""
 
     @property
     def headline(self) -> str:
         """The name of the score by which policies are compared."""
         if self.ndcg_at:
             return f"NDCG@{self.ndcg_at}"
+        if self.by_auroc:
+            return "AUROC"
         return "balanced accuracy" if self.balanced else "accuracy" if self.class_sizes else "R²"
 
     @property
@@ -74,6 +100,7 @@ class Study:
     traces: Mapping[str, Traces]
     """The learned policy first."""
     chosen: OperatingScores | None = None
+    details: dict[str, tuple[Detail, ...]] = field(default_factory=dict)
 
     @cached_property
     def evaluation(self) -> Evaluation:
@@ -89,6 +116,9 @@ class Study:
             chosen=self.chosen,
             ndcg_at=comparison.ndcg_at,
             class_sizes={name: count for name, count in counts if count and not schema.scale},
+            by_auroc=comparison.by_auroc,
+            outcome=None if schema.scale else schema.classes[comparison.outcome],
+            details=self.details,
         )
         return replace(evaluation, warning=_accuracy_warning(evaluation))
 
@@ -102,7 +132,7 @@ class Study:
 
     def with_fixed_order(self) -> Self:
         """With the best fixed order under each budget, unless that is here already."""
-        if (title := DEFAULT_BASELINES["fixed"].title) in self.traces:
+        if (title := DEFAULT_BASELINES["fixed"].title) in self.traces or not len(self.comparison.train):
             return self
         return replace(self, traces={**self.traces, title: Traces(best_orders(self.comparison), [])})
 
@@ -116,6 +146,7 @@ def run_study(
     baselines: Collection[Baseline] = (),
     ndcg_at: int | None = None,
     constraints: Constraints | None = None,
+    by: Mapping[str, Levels] | None = None,
 ) -> Study:
     """Run `model` on `rows`, beside a random order, and `baselines` or else the best fixed order.
 
@@ -125,11 +156,15 @@ def run_study(
         budgets: each is a point of a curve. With no limits at all, round amounts up to the full price.
         mean_costs: likewise. With no limits at all but with baselines, the lower half of those amounts.
         ndcg_at: rank the rows within their groups, and score NDCG at this cutoff.
-        constraints: its confidence and width hold at every point. Its floors on recall, like the model's
-            error costs, choose one operating point, which is scored too.
+        constraints: its confidence, width and rounds hold at every point. Its floors on recall, like the
+            model's error costs, choose one operating point, which is scored too.
+        by: the subgroups to score, for each of some columns.
     """
     constraints = constraints or Constraints()
-    model, confidence = model.with_width(constraints.width), constraints.confidence
+    model, confidence = (
+        model.with_width(constraints.width).with_rounds(constraints.max_rounds),
+        constraints.confidence,
+    )
     if confidence is not None:
         model.schema.require_classes("A confidence", "Give a width for its interval.")
     if ndcg_at:  # Refuse rows that cannot be ranked before the time is spent.
@@ -149,18 +184,56 @@ def run_study(
         budgets = curves.default_budgets(model.prices)
         mean_costs = [each for each in budgets if baselines and each <= (budgets[0] + budgets[-1]) / 2]
 
-    comparison = Comparison(model, dataset, rows, budgets, mean_costs, ndcg_at, confidence=confidence)
+    sizes = rows.class_sizes(len(model.schema.classes))
+    is_plain = not (model.schema.scale or ndcg_at or chosen) and model.settings.balance == "none"
+    by_auroc = is_plain and bool(np.count_nonzero(sizes) > 1) and is_imbalanced(sizes[sizes > 0])
+    comparison = Comparison(
+        model, dataset, rows, budgets, mean_costs, ndcg_at, confidence=confidence, by_auroc=by_auroc
+    )
     traces = {LEARNED: learned_traces(comparison)} | {each.title: each.run(comparison) for each in baselines}
-    study = Study(comparison, traces, chosen).with_order("random order", random_order(model, rows))
+    details = _details(comparison, traces[LEARNED], by or {})
+    study = Study(comparison, traces, chosen, details).with_order("random order", random_order(model, rows))
     return study if baselines else study.with_fixed_order()
 
 
-def learned_traces(comparison: Comparison) -> Traces:
-    model, rows, confidence = comparison.model, comparison.rows, comparison.confidence
-    spending = CostCurve(model, comparison.dataset.validation, confidence=confidence)
+def learned_traces(comparison: Comparison, player: Model | None = None) -> Traces:
+    """A `player` takes the model's place, under the model's thresholds."""
+    rows, confidence, player = comparison.rows, comparison.confidence, player or comparison.model
+    spending = CostCurve(comparison.model, comparison.dataset.validation, confidence=confidence)
     thresholds = (spending.threshold(mean_cost).for_rows(rows.ids) for mean_cost in comparison.mean_costs)
-    by_mean_cost = [model.run(rows.cells, confidence=confidence, min_gain_per_cost=at) for at in thresholds]
-    return Traces(run_budgets(model, rows, comparison.budgets, confidence), by_mean_cost)
+    by_mean_cost = [player.run(rows.cells, confidence=confidence, min_gain_per_cost=at) for at in thresholds]
+    return Traces(run_budgets(player, rows, comparison.budgets, confidence), by_mean_cost)
+
+
+def _details(
+    comparison: Comparison, learned: Traces, by: Mapping[str, Levels]
+) -> dict[str, tuple[Detail, ...]]:
+    model, rows, past = comparison.model, comparison.rows, comparison.dataset.train
+    offered_all, gaps = learned, None
+    if model.settings.gaps == "unavailable" and np.isnan(rows.cells).any():
+        offered_all = learned_traces(comparison, selling_gaps(model))
+        gaps = GapModel(model, Rows.concatenate([past, rows]), rows)
+    has_risks = len(model.schema.classes) == 2 and not model.schema.scale
+
+    def detail(limit: float, trace: Trace, asked: Trace) -> Detail:
+        risk = trace.probs[:, comparison.outcome].astype(np.float64), rows.labels == comparison.outcome
+        return Detail(
+            limit,
+            empty_shares(model, rows, asked),
+            risk_groups(*risk) if has_risks else (),
+            decision_curve(*risk) if has_risks else (),
+            subgroups(comparison, trace, by),
+            gaps.weighted(trace, asked) if gaps else None,
+        )
+
+    kinds = zip(
+        ("budget", "mean cost"),
+        (comparison.budgets, comparison.mean_costs),
+        learned,
+        offered_all,
+        strict=True,
+    )
+    return {kind: tuple(map(detail, limits, own, asked)) for kind, limits, own, asked in kinds if limits}
 
 
 def _operating_scores(
@@ -186,6 +259,9 @@ def _curves(
             return mean_of(ndcg(learned.probs) - ndcg(other.probs))
         if (costs := model.own_error_costs) is not None:
             return mean_of(costs[rows.labels, other.prediction] - costs[rows.labels, learned.prediction])
+        if comparison.by_auroc:
+            ours, theirs = (np.asarray(auroc_terms(each, rows.labels)) for each in (learned, other))
+            return mean_of(ours - theirs)
         saved = model.errors(other, rows) - model.errors(learned, rows)
         if model.schema.scale:
             return curves.share_of_variance(saved, rows)
@@ -195,6 +271,8 @@ def _curves(
         point = curves.scored(limit, trace, rows, model)
         if ndcg and isinstance(point, ClassPoint):
             point = replace(point, ndcg=mean_of(ndcg(trace.probs)))
+        if comparison.by_auroc and isinstance(point, ClassPoint):
+            point = replace(point, auroc=auroc_estimate(trace, rows.labels))
         if policy != LEARNED:
             return replace(point, learned_lead=lead(learned, trace))
         if isinstance(point, ClassPoint):
@@ -228,4 +306,4 @@ def _accuracy_warning(evaluation: Evaluation) -> str | None:
                 if evaluation.balanced
                 else f"{text} If rare classes matter, train with --balance weights."
             )
-    return text + " Judge by balanced accuracy."
+    return text + f" Judge by {'AUROC' if evaluation.by_auroc else 'balanced accuracy'}."

@@ -51,6 +51,7 @@ def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes
             "budget": model.prices.budget(constraints.budget),
             "least_worth": min(threshold.low_cost, LARGEST),
             **sure_enough,
+            **({"rounds_left": model.max_rounds} if model.max_rounds else {}),
         },
         "mix": mix if threshold.high_cost_share else None,
         "inputs": _tensors(inputs),
@@ -82,7 +83,7 @@ def _actions(model: Model) -> list[Json]:
     return [
         {
             "name": terms.bundle or terms.feature,
-            "features": np.flatnonzero(prices.action_of == action).tolist(),
+            "features": model.prices.columns[action].tolist(),
             "price": int(prices.full[action]),
             "discounted": int(prices.discounted[action]),
             "group": terms.group,

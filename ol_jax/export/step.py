@@ -9,8 +9,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.backend import compiling_for
 from ol_jax.core.env import State, make_state
-from ol_jax.core.prices import Prices, segment_any
+from ol_jax.core.prices import Prices, actions_with_any, features_of
 from ol_jax.core.ranges import forecast
+from ol_jax.core.rounds import Round
 from ol_jax.core.task import Probs
 from ol_jax.inference.model import Model
 from ol_jax.inference.policy import PolicyParams, advice
@@ -31,10 +32,17 @@ class Inputs(NamedTuple):
     confidence: Float[Array, ""] | None = None
     width: Float[Array, ""] | None = None
     """Regression takes this in place of a confidence."""
+    ordered: Bool[Array, " actions"] | None = None
+    rounds_left: Int[Array, ""] | None = None
+    """These two only under a limit on the rounds."""
 
 
 def input_shapes(model: Model) -> Shapes:
     features, actions = (len(model.schema.features),), (len(model.prices.actions),)
+    in_rounds = {
+        "ordered": jax.ShapeDtypeStruct(actions, bool),
+        "rounds_left": jax.ShapeDtypeStruct((), jnp.int32),
+    }
     return {
         "cells": jax.ShapeDtypeStruct(features, jnp.float32),
         "known": jax.ShapeDtypeStruct(features, bool),
@@ -44,6 +52,7 @@ def input_shapes(model: Model) -> Shapes:
         "budget": jax.ShapeDtypeStruct((), jnp.int32),
         "least_worth": jax.ShapeDtypeStruct((), jnp.float32),
         "width" if model.schema.scale else "confidence": jax.ShapeDtypeStruct((), jnp.float32),
+        **(in_rounds if model.max_rounds else {}),
     }
 
 
@@ -52,8 +61,9 @@ def step(params: PolicyParams, arrays: Arrays) -> Arrays:
     inputs = Inputs(**arrays)
     state = _state(params.env.prices, inputs)
     params = replace(params, confidence=inputs.confidence, width=inputs.width)
+    round = None if inputs.ordered is None else Round(inputs.ordered, inputs.rounds_left)
     with compiling_for("cpu"):  # The file is then the same, whichever machine writes it.
-        advised = advice(params, state, inputs.least_worth)
+        advised = advice(params, state, inputs.least_worth, round)
     return {
         "action": advised.action,
         "asking": state.asking,
@@ -75,8 +85,8 @@ def _answer(params: PolicyParams, probs: Probs) -> Arrays:
 def _state(prices: Prices, inputs: Inputs) -> State:
     """A value that was already known is off sale, but unlocks no discount."""
     owned = inputs.bought | (prices.full == 0)
-    known = inputs.known | owned[prices.action_of]
-    offered = segment_any(~known, prices.action_of, prices.actions) & ~inputs.unavailable
+    known = inputs.known | features_of(prices, owned)
+    offered = actions_with_any(prices, ~known) & ~inputs.unavailable
     step = jnp.sum(inputs.bought, dtype=jnp.int32)
     return make_state(
         prices, inputs.cells, owned, offered, known=known, budget=inputs.budget, spent=inputs.spent, step=step

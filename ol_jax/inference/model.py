@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Integral
 from operator import itemgetter
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import EnvParams
+from ol_jax.core.overlap import ByParts
 from ol_jax.core.ranges import COVERAGE, Forecast, forecast
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.settings import Settings
@@ -29,6 +31,7 @@ from ol_jax.inference import policy
 from ol_jax.inference.policy import PolicyParams
 from ol_jax.inference.trace import Purchases, Trace
 from ol_jax.methods.auto.pooled import Pooled
+from ol_jax.methods.epochs import EpochSettings
 from ol_jax.methods.lookahead import Planner
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.ensemble import Ensemble
@@ -36,6 +39,7 @@ from ol_jax.methods.opportunistic.rewards import REWARDS
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 
 Cells = Float[np.ndarray, "rows features"]
+Budget = float | Float[np.ndarray, " rows"] | None
 
 ROWS_A_TILE = 256
 """Every call runs on tiles of this one size, so that no row's result depends on how many came with it."""
@@ -44,6 +48,11 @@ ROWS_A_TILE = 256
 def check_confidence(confidence: float | None) -> None:
     if confidence is not None and not 0 <= confidence <= 1:
         raise InputError(f"A confidence of {confidence} is not a probability. Give a number from 0 to 1.")
+
+
+def check_rounds(max_rounds: int | None) -> None:
+    if max_rounds is not None and not (isinstance(max_rounds, Integral) and 1 <= int(max_rounds) < 2**31):
+        raise InputError(f"There cannot be at most {max_rounds!r} rounds. Give a whole number from 1 up.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +72,8 @@ class Model:
     """A stopping rule of the user's, which holds beside any limit."""
     width: float | None = None
     """In regression, stop once the 90% interval is this narrow."""
+    max_rounds: int | None = None
+    """Order in sets, and wait for results at most this often."""
 
     @cached_property
     def class_weights(self) -> Float[np.ndarray, " classes"]:
@@ -93,7 +104,7 @@ class Model:
         self,
         cells: Cells,
         *,
-        budget: float | None = None,
+        budget: Budget = None,
         confidence: float | None = None,
         min_gain_per_cost: Float[ArrayLike, " #rows"] = 0.0,
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
@@ -102,7 +113,7 @@ class Model:
 
         Args:
             cells: the rows, with their features in the schema's order.
-            budget: the most to spend on one row.
+            budget: the most to spend on one row, or that for each.
             confidence: stop once the predicted class is this probable.
             min_gain_per_cost: stop once the best gain per cost is below this. `CostCurve` finds one.
             priorities: buy in this order, highest first, in place of the learned policy.
@@ -126,7 +137,7 @@ class Model:
     ) -> Iterator[Purchases]:
         """`buy` under each budget."""
         reads_budget = self.planner is not None or getattr(self.value_model, "reads_budget", False)
-        plans = reads_budget and priorities is None
+        plans = (reads_budget and priorities is None) or self.max_rounds is not None
         if not budgets or not self.prices.is_flat or plans or self.rule or self.settings.overshoot:
             return (self.buy(cells, budget, priorities=priorities) for budget in budgets)
         # At one price for everything, a smaller budget makes the same purchases and only stops sooner.
@@ -139,12 +150,12 @@ class Model:
 
     def trace_of(self, bought: Purchases, probs: Float[np.ndarray, "rows classes"]) -> Trace:
         cost = self.prices.money(bought.paid.sum(1))
-        return Trace(bought.purchases, cost, probs, self.decide(probs), bought.paid)
+        return Trace(bought.purchases, cost, probs, self.decide(probs), bought.paid, bought.rounds)
 
     def buy(
         self,
         cells: Cells,
-        budget: float | None = None,
+        budget: Budget = None,
         confidence: float | None = None,
         min_gain_per_cost: Float[ArrayLike, " #rows"] = 0.0,
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
@@ -158,7 +169,7 @@ class Model:
         tiles = in_tiles(
             partial(policy.buy, self.stopping_at(confidence)),
             cells,
-            each_row(self.prices.budget(budget), np.int32),
+            self.prices.budgets(budget, len(cells)),
             each_row(min_gain_per_cost if has_threshold else None, np.float32),
             each_row(priorities, np.float32, len(self.prices.actions)),
         )
@@ -211,7 +222,7 @@ class Model:
             raise InputError(
                 "The new prices bundle the features differently. Keep the bundles, or train again."
             )
-        pairs = zip(self.prices.entries, prices.entries, strict=True)
+        pairs = zip(self.prices.terms, prices.terms, strict=True)
         if unvalued := [new.feature for old, new in pairs if old.cost == 0 and new.cost > 0]:
             raise InputError(
                 f"The model never learned the value of {listing(unvalued)}, which cost nothing in training. "
@@ -246,11 +257,20 @@ class Model:
             )
         return replace(self, width=float(width))
 
+    def with_rounds(self, max_rounds: int | None) -> Self:
+        if max_rounds is None:
+            return self
+        check_rounds(max_rounds)
+        return replace(self, max_rounds=int(max_rounds))
+
     @cached_property
     def params(self) -> PolicyParams:
+        value_model, parts = self.value_model, self.prices.parts
+        if parts is not None and isinstance(self.settings, OpportunisticSettings | EpochSettings):
+            value_model = ByParts(value_model, self.prices.disjoint.on_host, parts)
         params = PolicyParams(
             env=env_params(self.prices, self.settings),
-            value_model=self.value_model,
+            value_model=value_model,
             calibration=self.calibration,
             error_costs=self.error_costs,
             overhead=self.settings.overhead,
@@ -258,6 +278,7 @@ class Model:
             ranges=self.schema.scale.from_origin if self.schema.scale else None,
             width=self.width,
             confidence=None,
+            max_rounds=self.max_rounds,
             stakes=self.settings.stakes,
             rule=self.rule,
         )
@@ -279,7 +300,7 @@ def new_agent(schema: Schema, prices: PriceList, settings: Settings, encoder: En
     reward = REWARDS["kl" if ":" in settings.reward else settings.reward]
     task = (Regression if schema.scale else Classification)(len(schema.classes))
     settings = replace(settings, seed=settings.seed % 2**31)  # On the device, it is an int32.
-    return Agent(settings, env_params(prices, settings), encoder, reward, task)
+    return Agent(settings, env_params(prices.disjoint, settings), encoder, reward, task)
 
 
 def agent_of(model: Model) -> Agent:

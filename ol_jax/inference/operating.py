@@ -1,15 +1,16 @@
 """From what the user wants of a model to a way of running it. Every choice is made on validation rows."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.inference.mean_cost import OCTAVES, CostCurve, Threshold
-from ol_jax.inference.model import Model
+from ol_jax.inference.model import Budget, Model
 from ol_jax.inference.trace import Trace
 
 STEP = 0.5
@@ -27,6 +28,9 @@ class Constraints:
     min_recall: Mapping[int, float] = field(default_factory=dict)
     """For some classes, by their number."""
     width: float | None = None
+    max_rounds: int | None = None
+    total_budget: float | None = None
+    """For all the rows of one call together."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,14 @@ class OperatingPoint:
     model: Model
     constraints: Constraints
     threshold: Threshold = field(default_factory=lambda: Threshold(0.0))
+    budgets: Float[np.ndarray, " rows"] | None = None
+    """One for each row, in place of the constraints' own."""
+    spending: CostCurve | None = None
+    """Under a total budget: it gives a threshold once the number of rows is known."""
+
+    @property
+    def budget(self) -> Budget:
+        return self.constraints.budget if self.budgets is None else self.budgets
 
     def run(self, rows: Rows, mix: bool = True) -> Trace:
         min_gain_per_cost = (
@@ -41,7 +53,7 @@ class OperatingPoint:
         )
         return self.model.run(
             rows.cells,
-            budget=self.constraints.budget,
+            budget=self.budget,
             confidence=self.constraints.confidence,
             min_gain_per_cost=min_gain_per_cost,
         )
@@ -51,7 +63,16 @@ def operating_point(model: Model, constraints: Constraints, validation: Callable
     """A floor on recall or a mean cost settles the spending; without either, the user's error costs do."""
     if constraints.confidence is not None:
         model.schema.require_classes("A confidence", "Give a width for its interval.")
-    model = model.with_width(constraints.width)
+    model = model.with_width(constraints.width).with_rounds(constraints.max_rounds)
+    if constraints.total_budget is not None:
+        if constraints.min_recall or constraints.mean_cost is not None:
+            raise InputError(
+                "--total-budget decides how much to spend. Leave out --mean-cost and --min-recall."
+            )
+        with suppress(InputError):  # With no rows, every purchase competes with the others from the start.
+            spending = CostCurve(model, validation(), constraints.budget, constraints.confidence)
+            return OperatingPoint(model, constraints, spending=spending)
+        return OperatingPoint(model, constraints)
     if constraints.min_recall and constraints.mean_cost is not None:
         raise InputError("--min-recall and --mean-cost each decide how much to spend. Give one of them.")
     if constraints.min_recall:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ol_jax.core.backend import Program
 from ol_jax.core.calibration import Calibration, calibrated, unweighted
 from ol_jax.core.env import EnvParams, State, affordable, state_knowing
-from ol_jax.core.policy import Policy, Scores, as_cost, gain_per_cost
+from ol_jax.core.policy import Policy, Scores, as_cost, gain_per_cost, per_cost
 from ol_jax.core.ranges import Ranges
 from ol_jax.core.rollout import Episode, Stop, choose, decide, ranked, rollout
+from ol_jax.core.rounds import Round, awaiting, decide_in_round, rollout_in_rounds
 from ol_jax.core.settings import static
 from ol_jax.core.stopping import StopRule, any_of, by_rule, when_certain, when_narrow, when_not_worth
 from ol_jax.core.task import Probs
@@ -37,6 +38,7 @@ class PolicyParams:
     ranges: Ranges | None
     width: Float[ArrayLike, ""] | None
     confidence: Float[ArrayLike, ""] | None
+    max_rounds: Int[ArrayLike, ""] | None
     stakes: bool = static()
     rule: StopRule | None = static()
 
@@ -112,16 +114,41 @@ class Advice(NamedTuple):
     """How the actions rank: -∞ for one that cannot be bought, and ∞ for one that must be."""
     gains: Gains
     probs: Probs
+    asking: Int[Array, " actions"]
+    """What each action would add to the cost, at the most."""
+    saving: Scalar
+    """The cost of errors that the `action` is expected to save, for each mean price that it costs."""
 
 
-def advice(params: PolicyParams, state: State, min_gain_per_cost: Scalar) -> Advice:
+def advice(
+    params: PolicyParams, state: State, min_gain_per_cost: Scalar, round: Round | None = None
+) -> Advice:
     """One step of `buy`, for a sample whose cells come from outside."""
     policy, stop = make_policy(params, min_gain_per_cost)
-    action, scores = decide(params.env, policy, stop, state), ranked(params.env, policy, state)
-    return Advice(action, scores, params.value_model.gains(state), probs(params, state))
+    action = next_action(params.env, policy, stop, state, round)
+    state = state if round is None else awaiting(params.env.prices, state, round.ordered)
+    output, scores = output_of(params.value_model, state), ranked(params.env, policy, state)
+    saving = _stakes(params, output.probs) * output.gains[action]
+    if gain_unit(params.value_model) != "per_cost":
+        saving = per_cost(saving, as_cost(params.env.prices, state.asking[action]))
+    return Advice(action, scores, output.gains, probs(params, state), state.asking, saving)
 
 
-advise = Program(jax.vmap(advice, (None, 0, 0)))
+def next_action(
+    params: EnvParams, policy: Policy, stop: Stop, state: State, round: Round | None
+) -> Int[Array, ""]:
+    if round is None:
+        return decide(params, policy, stop, state)
+    return decide_in_round(params, policy, stop, state, round)
+
+
+def episode_of(
+    params: EnvParams, policy: Policy, stop: Stop, sample: Array, budget: Array, max_rounds: ArrayLike | None
+) -> tuple[Episode, Int[Array, ""] | None]:
+    """With how often the sample waited, if that is limited."""
+    if max_rounds is None:
+        return rollout(params, policy, sample, budget, stop=stop), None
+    return rollout_in_rounds(params, policy, sample, budget, jnp.int32(max_rounds), stop)
 
 
 @Program
@@ -131,21 +158,22 @@ def buy(
     budgets: Int[Array, " rows"],
     min_gain_per_cost: Float[Array, " rows"] | None = None,
     priorities: Float[Array, "rows actions"] | None = None,
-) -> tuple[Int[Array, "rows steps"], Int[Array, "rows steps"]]:
-    """What each row buys and pays, under the learned policy or in the order of its `priorities`."""
+) -> tuple[Int[Array, "rows steps"], Int[Array, "rows steps"], Int[Array, " rows"] | None]:
+    """The fields of `Purchases`, under the learned policy or in the order of each row's `priorities`."""
 
-    def episode(sample: Array, budget: Array, threshold: Scalar | None, priority: Scores | None) -> Episode:
+    def play(sample: Array, budget: Array, threshold: Scalar | None, priority: Scores | None) -> Any:
         learned, stop = make_policy(params, threshold)
         if priority is None:
-            return rollout(params.env, learned, sample, budget, stop=stop)
+            return episode_of(params.env, learned, stop, sample, budget, params.max_rounds)
 
         def by_gain(state: State, _: Scalar) -> Bool[Array, ""]:
             """A priority is no gain, so the learned policy still says whether anything is worth buying."""
             return stop(state, choose(params.env, learned, state)[1])
 
-        return rollout(params.env, lambda state: priority, sample, budget, stop=by_gain)
+        return episode_of(params.env, lambda state: priority, by_gain, sample, budget, params.max_rounds)
 
-    return jax.vmap(episode)(cells, budgets, min_gain_per_cost, priorities)[:2]
+    episodes, rounds = jax.vmap(play)(cells, budgets, min_gain_per_cost, priorities)
+    return episodes.purchases, episodes.paid, rounds
 
 
 @Program

@@ -25,6 +25,8 @@ def prediction_columns(
     """`classes` are the labels to answer with. Default: their text."""
     acquired = cache(lambda row: tuple(model.acquired(np.frombuffer(row, trace.purchases.dtype))))
     spending = {"cost": trace.cost, "acquired": [acquired(row.tobytes()) for row in trace.purchases]}
+    if trace.rounds is not None:
+        spending["rounds"] = trace.rounds
     if model.schema.scale:
         value, spread, low, high = model.forecast(trace.probs)
         return {"prediction": value, "certainty": spread, **spending, "low": low, "high": high}

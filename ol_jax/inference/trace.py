@@ -15,9 +15,11 @@ class Purchases:
 
     purchases: Int[np.ndarray, "rows steps"]
     paid: Int[np.ndarray, "rows steps"]
+    rounds: Int[np.ndarray, " rows"] | None = None
+    """Under a limit on them: how often each row waited."""
 
     def first(self, steps: int) -> "Purchases":
-        return Purchases(self.purchases[:, :steps].copy(), self.paid[:, :steps].copy())
+        return Purchases(self.purchases[:, :steps].copy(), self.paid[:, :steps].copy(), self.rounds)
 
     def trimmed(self) -> "Purchases":
         """Without the steps that no row reached."""
@@ -34,6 +36,7 @@ class Purchases:
         return Purchases(
             np.concatenate([padded(part.purchases, steps, NO_ACTION) for part in parts]),
             np.concatenate([padded(part.paid, steps, 0) for part in parts]),
+            np.concatenate(rounds) if (rounds := [p.rounds for p in parts if p.rounds is not None]) else None,
         )
 
 
@@ -50,11 +53,15 @@ class Trace:
     prediction: Int[np.ndarray, " rows"]
     paid: Int[np.ndarray, "rows steps"] | None = None
     """The units of money for each purchase. A baseline that buys a set, in no order, has none."""
+    rounds: Int[np.ndarray, " rows"] | None = None
+
+    def take(self, rows: np.ndarray) -> "Trace":
+        return Trace(**{name: None if own is None else own[rows] for name, own in vars(self).items()})  # type: ignore[arg-type]
 
     @property
     def bought(self) -> Purchases:
         assert self.paid is not None
-        return Purchases(self.purchases, self.paid)
+        return Purchases(self.purchases, self.paid, self.rounds)
 
     @property
     def certainty(self) -> Float[np.ndarray, " rows"]:

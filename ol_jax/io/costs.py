@@ -193,9 +193,10 @@ def _price_column(table: Table, name: str) -> Sequence[Any]:
         return _amounts(table, name)
     cells = table.columns[name].to_pylist()
     if name == "feature":
-        row_of: dict[str, int] = {}
+        row_of: dict[tuple[str, str], int] = {}
+        bundles = table.columns["bundle"].to_pylist() if "bundle" in table.columns else [""] * len(table)
         for row, feature in enumerate(features := [" ".join(text.split()) or None for text in cells]):
-            if feature and (first := row_of.setdefault(feature, row)) != row:
+            if feature and (first := row_of.setdefault((feature, bundles[row]), row)) != row:
                 raise table.fault(
                     row, name, f"{feature!r} has a price on {table.place(first)} too. Keep one."
                 )

@@ -106,7 +106,7 @@ def as_prices(costs: Costs, names: Sequence[str], ignored: Sequence[str] = ()) -
         costs = costs.ravel().tolist()
     if not isinstance(costs, PriceList) and not pd.api.types.is_list_like(costs):
         raise InputError(f"costs is {costs!r}. Give a price for each feature, by name or by position.")
-    entries: list[Any] = list(costs.entries if isinstance(costs, PriceList) else costs)
+    entries: list[Any] = list(costs.listed if isinstance(costs, PriceList) else costs)
     if all(isinstance(entry, Price) for entry in entries):
         return PriceList.for_features(names, entries, ignored)
     if len(entries) != len(names):
@@ -120,7 +120,7 @@ def priced_names(costs: Costs) -> list[str]:
         return [str(name) for name, _ in costs.items()]
     frame = frame_of(costs)
     entries = (
-        costs.entries if isinstance(costs, PriceList) else costs if isinstance(costs, list | tuple) else ()
+        costs.listed if isinstance(costs, PriceList) else costs if isinstance(costs, list | tuple) else ()
     )
     prices = entries if frame is None else prices_in_frame(_price_table(frame))
     return [*dict.fromkeys(price.feature for price in prices if isinstance(price, Price))]

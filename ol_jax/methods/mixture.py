@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.backend import Program
 from ol_jax.core.bins import Bins, binned
 from ol_jax.core.env import State
+from ol_jax.core.overlap import Parts
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, GainUnit, entropy
 
@@ -21,6 +23,7 @@ Table = Float[Any, "classes components features bins"]
 TINY = 1e-12
 NEVER = -1e30
 """The log weight of a component that has no rows."""
+AWAITED_RESULTS = 16
 BLURRED_ROWS = 30
 """A component of this many rows takes half of its histogram from a blurred copy; a larger one takes less."""
 
@@ -35,9 +38,10 @@ class Mixture(NamedTuple):
     bundles: Float[Any, "classes components bundles outcomes"] | None
     """A bundle has too many outcomes to list, so this is `table` for a sample of them."""
     source: Int[Any, " actions"]
-    """Each action's place among the features, which the bundles follow."""
+    """Each action's place among the features, which the bundles follow. With `parts`, each part's."""
     values: Float[Any, " classes"] | None
     """In regression, the standardised mean of each range of the target."""
+    parts: Parts | None = None
 
     @property
     def gain_unit(self) -> GainUnit:
@@ -59,17 +63,47 @@ class Mixture(NamedTuple):
 
     def gains(self, state: State) -> Gains:
         log_probs, components = self.posterior(state)
-        return self.gains_given(jnp.exp(log_probs), components)
+        return self.gains_in(state, jnp.exp(log_probs), components)
 
-    def gains_given(self, probs: Probs, components: Float[Array, "classes components"]) -> Gains:
-        """The probabilities of the classes may come from a better predictor than this."""
+    def gains_in(self, state: State, probs: Probs, components: Float[Array, "classes components"]) -> Gains:
+        """The probabilities of the classes may come from a better predictor than this.
+
+        While results are awaited, a gain is the mean over some results that they may have.
+        """
+        unknown = True if self.parts is None else self.parts.unknown(state)
+        if state.awaited is None:
+            return self.gains_given(probs, components, unknown)
+        joint = probs[:, None] * components
+        seen = self._drawn(joint) * state.awaited[:, None]
+        logits = jnp.log(joint + 1e-30) + jnp.einsum("ckfb,nfb->nck", self.evidence, seen)
+        later = jax.nn.softmax(jax.nn.logsumexp(logits, 2)), jax.nn.softmax(logits, 2)
+        return jax.vmap(self.gains_given, (0, 0, None))(*later, unknown).mean(0)
+
+    def _drawn(self, joint: Float[Array, "classes components"]) -> Float[Array, "draws features bins"]:
+        """Rows of bins, by the same Latin hypercube for every sample."""
+        *_, features, bins = self.table.shape
+        steps = np.tile(
+            (np.arange(AWAITED_RESULTS, dtype=np.float32) + 0.5) / AWAITED_RESULTS, (features + 1, 1)
+        )
+        levels = np.random.default_rng(0).permuted(steps, axis=1).T
+        components = jnp.sum(jnp.cumsum(joint.ravel())[:-1] < levels[:, :1], axis=1)
+        tables = jnp.asarray(self.table).reshape(-1, features, bins)[components]
+        return one_hot(jnp.sum(jnp.cumsum(tables, 2)[..., :-1] < levels[:, 1:, None], axis=2), bins)
+
+    def gains_given(
+        self,
+        probs: Probs,
+        components: Float[Array, "classes components"],
+        unknown: Bool[Any, " #parts"] = True,
+    ) -> Gains:
         tables = [self.table] if self.bundles is None else [self.table, self.bundles]
         likelihoods = (jnp.einsum("ck,ckfb->cfb", components, table) for table in tables)
         gains = [
             information(probs, each) if self.values is None else explained(probs, each, self.values)
             for each in likelihoods
         ]
-        return jnp.maximum(jnp.concatenate(gains), 0)[self.source]
+        own = jnp.maximum(jnp.concatenate(gains), 0)[self.source]
+        return own if self.parts is None else self.parts.joined(own * unknown, entropy(probs))
 
 
 def one_hot(codes: Int[Array, "*shape"], bins: int) -> Float[Array, "*shape bins"]:

@@ -1,116 +1,257 @@
-"""Buying for many live samples through the user's own function, a batch of ids at a time."""
+"""Buying for many live samples from the user's sources. All samples take each step together."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+import asyncio
+import inspect
+import math
+import time
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent import futures
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ol_jax.data.features import read_values
-from ol_jax.data.schema import Schema
-from ol_jax.errors import InputError
+from ol_jax.data.names import did_you_mean, listing
+from ol_jax.errors import InputError, warn
 from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.trace import Trace
-from ol_jax.online.case import is_unavailable
-from ol_jax.online.session import Ledger, Session, advisor_of
+from ol_jax.io.frames import frame_of
+from ol_jax.online.batch import session_for
+from ol_jax.online.fetching import Call, Fetcher, FetchError
+from ol_jax.online.ledger import Index
 
-Fetch = Callable[[str, list[Any]], Any]
-"""Maps (feature, ids) to their values: a sequence in the same order, or a mapping from id."""
-Bought = MutableMapping[Any, dict[str, Any]]
-"""Each id's fetched values, by feature."""
-
-
-class FetchError(RuntimeError):
-    """`fetch` failed, or gave what cannot be read. `bought` holds every value fetched until then."""
-
-    def __init__(self, message: str, bought: Bought | None = None) -> None:
-        super().__init__(message)
-        self.bought = bought
+WORKERS = 32
+LATE = "the deadline passed"
 
 
-class Fetcher:
-    """Calls `fetch` only for values that `bought` lacks, and stores each before anything can go wrong."""
+class Acquisition:
+    """One batch: the calls that each step needs, and their answers in the samples' accounts."""
 
-    def __init__(self, fetch: Fetch, bought: Bought | None = None, batch_size: int | None = None) -> None:
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"A batch_size of {batch_size} fetches nothing. Give 1 or more.")
-        self.bought: Bought = {} if bought is None else bought
-        self._fetch, self._batch_size = fetch, batch_size
-
-    def __call__(self, name: str, ids: Sequence[Hashable]) -> list[Any]:
-        lacking = [id for id in ids if name not in self.bought.get(id, ())]
-        size = self._batch_size or len(lacking) or 1
-        for start in range(0, len(lacking), size):
-            self._buy(name, lacking[start : start + size])
-        return [self.bought[id][name] for id in ids]
-
-    def cells(self, schema: Schema, feature: int, ids: Sequence[Hashable]) -> list[float | None]:
-        """One feature's values as cells, with None for those that are unavailable."""
-        name, categories = schema.features[feature].name, schema.features[feature].categories
-        values = self(name, ids)
-        refused = [is_unavailable(value, categories) for value in values]
-        readable = [None if no else value for value, no in zip(values, refused, strict=True)]
-        with self.reading():
-            cells = read_values(schema, feature, readable, f"fetch({name!r}, ...)")
-        return [None if no else cell for cell, no in zip(cells, refused, strict=True)]
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """A value that cannot be read must not cost the user those that can."""
-        try:
-            yield
-        except InputError as error:
-            raise self.failure(f"{error} Correct the value in `bought`.") from error
-
-    def failure(self, cause: str) -> FetchError:
-        return FetchError(
-            f"{cause} What was fetched is in this error's `bought`. To go on without paying for it again, "
-            "call once more with bought=error.bought.",
-            self.bought,
+    def __init__(
+        self,
+        point: OperatingPoint,
+        ids: Sequence[Hashable],
+        fetcher: Fetcher,
+        by_bundle: bool = False,
+        until: float = math.inf,
+    ) -> None:
+        """The `ids` must differ. `until` is the deadline, on the clock of `time.monotonic`."""
+        self.model, self.ids, self.fetcher, self._until = point.model, ids, fetcher, until
+        self._session = session_for(point, np.array([str(id) for id in ids]))
+        self._ledger, self._prices, self._names = (
+            self._session.ledger,
+            point.model.prices,
+            point.model.schema.names,
         )
+        sources = fetcher.fetch if isinstance(fetcher.fetch, Mapping) else ()
+        self._is_bundled = [
+            terms.bundle is not None and (terms.bundle in sources or (by_bundle and not sources))
+            for terms in self._prices.terms
+        ]
+        self._raised: FetchError | None = None
+        for name in sources:
+            self._check_name(name, "fetch")
 
-    def _buy(self, name: str, ids: list[Hashable]) -> None:
+    def tell(self, known: Any, unavailable: Iterable[str] | Mapping[Hashable, Iterable[str]]) -> None:
+        """Values that are at hand, and features or bundles that cannot be had: for all ids, or by id."""
+        row_of = {id: row for row, id in enumerate(self.ids)}
+        lacking: dict[str, Any] = {}
+        if isinstance(unavailable, Mapping):
+            for id in unavailable.keys() & row_of:
+                for name in _listed(unavailable[id]):
+                    lacking.setdefault(name, []).append(row_of[id])
+        else:
+            lacking = dict.fromkeys(_listed(unavailable), self._ledger.rows)
+        for name, rows in lacking.items():
+            if self._check_name(name, "unavailable") in self._names:
+                self._ledger.enter(np.array(rows), self._names.index(name), np.nan, True)
+            else:
+                self._ledger.withdraw(np.array(rows), self._prices.names.index(name))
+        for label, column in () if known is None else _by_feature(known, self.ids).items():
+            if (name := str(label)) not in self._names:
+                raise InputError(f"known has {name!r}, which is no feature.{did_you_mean(name, self._names)}")
+            rows, feature = np.flatnonzero(column.notna()), self._names.index(name)
+            if len(rows):
+                cells = read_values(self.model.schema, feature, column.iloc[rows].tolist(), "known")
+                self._ledger.enter(rows, feature, cells)
+
+    def run(self, workers: int | None) -> None:
+        """With no `workers`, every call is made in this thread."""
+        if workers is None:
+            for calls in self._steps():
+                while calls:
+                    calls += self.fetcher.receive(call := calls.pop(0), self.fetcher.function(call))
+            return
+        pool = futures.ThreadPoolExecutor(workers)
         try:
-            answer = self._fetch(name, list(ids))
-            values = _by_id(answer, ids)
+            for calls in self._steps():
+                running: dict[Any, Call] = {}
+                while calls or running:
+                    running |= {pool.submit(self.fetcher.function(call)): call for call in calls}
+                    done = futures.wait(running, self._remaining, futures.FIRST_COMPLETED).done
+                    calls = self._receive(running, done)
         except KeyboardInterrupt as interrupt:
-            interrupt.bought = self.bought  # type: ignore[attr-defined]
+            interrupt.bought = self.fetcher.bought  # type: ignore[attr-defined]
             raise
-        except Exception as error:
-            raise self.failure(f"fetch({name!r}, ...) failed: {type(error).__name__}: {error}.") from error
-        for id in ids:
-            if id in values:  # Assigning anew lets a `shelve` store it.
-                self.bought[id] = {**self.bought.get(id, {}), name: values[id]}
-        if absent := [id for id in ids if id not in values]:
-            raise self.failure(f"fetch({name!r}, ...) left out id {absent[0]!r}. Give None for a gap.")
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
+    async def run_async(self, workers: int) -> None:
+        """The model's steps, and sources that are not coroutines, run in threads beside the event loop."""
+        slots, steps, pool = asyncio.Semaphore(workers), self._steps(), futures.ThreadPoolExecutor(workers)
+        running: dict[Any, Call] = {}
 
-def _by_id(answer: Any, ids: list[Hashable]) -> Mapping[Hashable, Any]:
-    if isinstance(answer, pd.Series):
-        positions = list(range(len(ids)))
-        if not answer.index.is_unique or (
-            answer.index.tolist() == positions != ids and {*ids} == {*positions}
-        ):
-            raise ValueError(
-                "its Series could be read in two ways. Give a list in the order of ids, or a dict"
+        async def make(call: Call) -> Any:
+            async with slots:
+                if inspect.iscoroutinefunction(function := self.fetcher.function(call)):
+                    return await function()
+                answer = await asyncio.wrap_future(pool.submit(function))
+                return await answer if inspect.isawaitable(answer) else answer
+
+        try:
+            while (calls := await asyncio.to_thread(next, steps, None)) is not None:
+                while calls or running:
+                    running |= {asyncio.create_task(make(call)): call for call in calls}
+                    done, _ = await asyncio.wait(
+                        running, timeout=self._remaining, return_when="FIRST_COMPLETED"
+                    )
+                    calls = self._receive(running, done)
+        finally:
+            for task in running:
+                task.cancel()
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def trace(self) -> Trace:
+        return self.model.trace_of(self._ledger.purchases(), np.asarray(self._session.advice().probs))
+
+    def errors(self) -> list[str | None]:
+        """For each id, what did not come, and why."""
+        reasons = (self.fetcher.reasons.get(id, {}) for id in self.ids)
+        return ["; ".join(f"{name}: {reason}" for name, reason in own.items()) or None for own in reasons]
+
+    def _steps(self) -> Iterator[list[Call]]:
+        """The calls of each step. The caller has the fetcher receive them all before it asks for more."""
+        self._check_sources()
+        for _ in self._session.steps():
+            wanted = [*self._wanted()]
+            calls = [call for name, rows, action in wanted for call in self._calls(name, rows, action)]
+            if is_late := self._remaining == 0:
+                self._give_up(calls)
+            else:
+                yield calls
+            if self._raised:
+                raise self._raised
+            for name, rows, action in wanted:
+                self._enter(name, rows, action)
+            if is_late:
+                self._ledger.settle()
+                break
+        self.fetcher.warn_of_empty_sources()
+        if failed := [(id, own) for id, own in zip(self.ids, self.errors(), strict=True) if own]:
+            warn(
+                f"{len(failed):,} of {len(self.ids):,} rows did not get all that they asked for, and are "
+                f"predicted without it. The column 'error' says why. For {failed[0][0]!r}: {failed[0][1]}."
             )
-        if answer.index.tolist() != positions:
-            return dict(answer.items())
-    if isinstance(answer, Mapping):
-        return answer
-    if isinstance(answer, str) or len(values := list(answer)) != len(ids):
-        raise ValueError(f"it must give one value for each of the {len(ids)} ids")
-    return dict(zip(ids, values, strict=True))
+
+    def _wanted(self) -> Iterator[tuple[str, Index, int | None]]:
+        """Each source that is due, with its samples and, if it is a bundle, its action."""
+        ledger, due = self._ledger, self._ledger.due()
+        is_open, alone = ledger.owned | (ledger.queue > 0), np.zeros_like(due)
+        for action in np.flatnonzero(is_open.any(0)).tolist():
+            columns = self._prices.columns[action]
+            own = due[:, columns] & is_open[:, [action]]
+            if not self._is_bundled[action]:
+                alone[:, columns] |= own
+            elif own.any():
+                yield self._prices.names[action], np.flatnonzero(own.any(1)), action
+        for feature in np.flatnonzero(alone.any(0)).tolist():
+            yield self._names[feature], np.flatnonzero(alone[:, feature]), None
+
+    def _calls(self, name: str, rows: Index, action: int | None) -> list[Call]:
+        bundled = () if action is None else self._prices.actions[action]
+        return self.fetcher.calls(name, [self.ids[row] for row in rows.tolist()], bundled)
+
+    def _enter(self, name: str, rows: Index, action: int | None) -> None:
+        ledger, schema = self._ledger, self.model.schema
+        ids = [self.ids[row] for row in rows.tolist()]
+        if action is None:
+            feature = self._names.index(name)
+            ledger.enter(rows, feature, *self.fetcher.cells(schema, feature, ids))
+            return
+        is_lost = np.array([name in self.fetcher.reasons.get(id, ()) for id in ids])
+        columns = self._prices.columns[action].tolist()
+        read = [self.fetcher.cells(schema, feature, ids) for feature in columns]
+        is_lost |= np.all([lacks for _, lacks in read], axis=0)
+        ledger.withdraw(rows[is_lost], action)
+        for feature, (cells, lacks) in zip(columns, read, strict=True):
+            is_new = ~is_lost & ~(lacks & ledger.answered[rows, feature])
+            ledger.enter(rows[is_new], feature, cells[is_new], lacks[is_new], action)
+
+    def _receive(self, running: dict[Any, Call], done: set[Any]) -> list[Call]:
+        """Take the `done` calls out of those `running`, and give any to try next.
+
+        A failure that is to be raised waits for the others, whose answers are paid for.
+        """
+        calls = []
+        for future in done:
+            try:
+                calls += self.fetcher.receive(running.pop(future), future.result)
+            except FetchError as error:
+                self._raised = self._raised or error
+        if self._remaining != 0:
+            return calls
+        for future in running:
+            future.cancel()
+        self._give_up([*calls, *running.values()])
+        running.clear()
+        return []
+
+    def _give_up(self, calls: Sequence[Call]) -> None:
+        for call in calls:
+            self.fetcher.note(call.name, call.ids, LATE)
+
+    @property
+    def _remaining(self) -> float | None:
+        return None if self._until == math.inf else max(self._until - time.monotonic(), 0)
+
+    def _check_name(self, name: str, argument: str) -> str:
+        if name not in (names := (*self._names, *self._prices.names)):
+            raise InputError(
+                f"{argument} has {name!r}, which is no feature or bundle.{did_you_mean(name, names)}"
+            )
+        return name
+
+    def _check_sources(self) -> None:
+        if not isinstance(sources := self.fetcher.fetch, Mapping):
+            return
+        ledger, lacking = self._ledger, []
+        for action, columns in enumerate(self._prices.columns):
+            needed = columns[np.any(~ledger.answered[:, columns] & ~ledger.withdrawn[:, [action]], axis=0)]
+            if not self._is_bundled[action] and any(self._names[at] not in sources for at in needed):
+                lacking.append(self._prices.names[action])
+        if lacking:
+            raise InputError(
+                f"fetch has no source for {listing(lacking)}. Add one, or use known= or unavailable=."
+            )
 
 
-def acquire(point: OperatingPoint, ids: Sequence[Hashable], fetcher: Fetcher) -> Trace:
-    """The trace of each of `ids`, which must differ."""
-    model, constraints = point.model, point.constraints
-    thresholds = point.threshold.for_rows(np.array([str(id) for id in ids]))
-    ledgers = [Ledger(model.prices, model.settings, constraints.budget) for _ in ids]
-    session = Session(ledgers, advisor_of(model, thresholds, constraints.confidence))
-    session.run(
-        lambda feature, positions: fetcher.cells(model.schema, feature, [ids[at] for at in positions])
-    )
-    return model.trace_of(session.purchases(), np.asarray(session.advice().probs))
+def _listed(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _by_feature(known: Any, ids: Sequence[Hashable]) -> pd.DataFrame:
+    """A row for each id, from a frame that they index, from each id's values, or from each feature's."""
+    if isinstance(known, Mapping) and known.keys() & {*ids}:
+        known = pd.DataFrame([dict(known.get(id, {})) for id in ids], dtype=object)
+    elif isinstance(known, Mapping):
+        by_id = {name: own for name, own in known.items() if isinstance(own, Mapping | pd.Series)}
+        ordered = {name: [own.get(id) for id in ids] for name, own in by_id.items()}
+        known = pd.DataFrame({**known, **ordered}, range(len(ids)), dtype=object)
+    elif isinstance(known, pd.DataFrame) and known.index.is_unique and known.index.isin(ids).any():
+        known = known.reindex(list(ids))
+    elif not isinstance(known, pd.DataFrame) and (frame := frame_of(known)) is not None:
+        known = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
+    if not isinstance(known, pd.DataFrame) or len(known) != len(ids):
+        raise InputError("known must be a data frame that the ids index, or a dictionary of values by id.")
+    return known

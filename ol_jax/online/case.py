@@ -1,8 +1,6 @@
 """One live sample: ask what to get next, hand in what came back, and read the prediction."""
 
-import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,40 +8,26 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ol_jax.core.encoder import encode_rows
-from ol_jax.core.rollout import NO_ACTION
+from ol_jax.core.prices import features_of
 from ol_jax.data.features import read_values
 from ol_jax.data.names import did_you_mean, listing, match
 from ol_jax.data.schema import UNSEEN
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
 from ol_jax.folders import check_output
-from ol_jax.inference.model import Cells, Model
+from ol_jax.inference.model import Budget, Cells, Model
 from ol_jax.inference.policy import Advice
 from ol_jax.online import saved
-from ol_jax.online.session import Ledger, Session, advisor_of
+from ol_jax.online.explaining import Explanation, Option, Result, likely_results, similar
+from ol_jax.online.fetching import UNAVAILABLE, is_unavailable
+from ol_jax.online.ledger import Ledger
+from ol_jax.online.session import Session, advisor_of, from_table
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
 FUTURES = 64
 """A panel is chosen by following this many training rows to their end."""
-
-
-class Unavailable(enum.Enum):
-    UNAVAILABLE = "unavailable"
-
-
-UNAVAILABLE = Unavailable.UNAVAILABLE
-"""The answer for a feature that cannot be had. It costs nothing, and is not asked for again."""
-
-
-@dataclass(frozen=True)
-class Option:
-    """Something that could be bought now."""
-
-    features: tuple[str, ...]
-    price: float
-    value: float
-    """The gain that is expected of it: by default, the fall in entropy in nats."""
+ONE = np.zeros(1, int)
+"""The case's row in its ledger."""
 
 
 class Case:
@@ -51,7 +35,7 @@ class Case:
 
     Args:
         classes: the labels to answer with, in the model's order. Default: their text.
-        past: gives rows that the model was trained on, which only `panel` and `unusual` need.
+        past: gives rows that the model was trained on, which only `panel`, `explain` and `unusual` need.
 
     Example:
         >>> case = model.start({"age": 54}, budget=20)
@@ -63,7 +47,7 @@ class Case:
     def __init__(
         self,
         model: Model,
-        budget: float | None = None,
+        budget: Budget = None,
         confidence: float | None = None,
         min_gain_per_cost: float = 0.0,
         id: str | None = None,
@@ -73,16 +57,16 @@ class Case:
         self.model, self.id, self._past = model, id, past
         self._confidence, self._min_gain_per_cost = confidence, min_gain_per_cost
         self._classes = model.schema.classes if classes is None else classes
-        self._ledger = Ledger(model.prices, model.settings, budget)
+        self._ledger = Ledger(model.prices, model.settings, model.prices.budgets(budget, 1), model.max_rounds)
         advisor = advisor_of(model, np.array([min_gain_per_cost]), confidence, tile=1)
-        self._session = Session([self._ledger], advisor)
+        self._session = Session(self._ledger, advisor)
         self._unseen: dict[int, str] = {}
         self._advice: Advice | None = None
 
     def next(self) -> str | None:
         """The feature to get now, or None when it is time to stop. It stays the same until it is observed."""
-        if not self._ledger.awaited() and (action := int(self._advised().action)) != NO_ACTION:
-            self._ledger.ordered.append(action)
+        if not self._ledger.due().any():
+            self._session.order(ONE)
         return next(iter(self.awaited), None)
 
     def observe(self, name: str, value: Any) -> None:
@@ -90,17 +74,18 @@ class Case:
 
         Only what is awaited is charged. A second value for a feature corrects the first.
         """
-        feature = self._feature(name)
+        feature, ledger = self._feature(name), self._ledger
         if is_unavailable(value, self.model.schema.features[feature].categories):
-            if self._ledger.answered[feature] and not self._ledger.unavailable[feature]:
+            if ledger.answered[0, feature] and not ledger.unavailable[0, feature]:
                 raise InputError(f"{name!r} already has a value, so it cannot be unavailable.")
-            self._ledger.enter(feature, None)
+            ledger.enter(ONE, feature, np.nan, True)
         else:
             cell = read_values(self.model.schema, feature, [value], "The case")[0]
             self._unseen.pop(feature, None)
             if cell == UNSEEN and self.model.schema.features[feature].categories is not None:
                 self._unseen[feature] = str(value)
-            self._ledger.enter(feature, cell)
+            ledger.enter(ONE, feature, cell)
+        ledger.settle()
         self._advice = None
 
     def tell(self, known: Mapping[str, Any], unavailable: Iterable[str] = ()) -> None:
@@ -110,50 +95,99 @@ class Case:
 
     def options(self, most: int | None = 5) -> list[Option]:
         """What could be bought now, best first: the model's own choice, then the runners-up."""
-        advice, prices = self._advised(), self.model.prices
-        asking, scores = prices.asking(self._ledger.owned), np.asarray(advice.scores)
+        scores = np.asarray(self._advised().scores)
         return [
-            Option(prices.actions[action], prices.money(asking[action]), float(advice.gains[action]))
+            self._option(action)
             for action in np.argsort(-scores, kind="stable")[:most]
             if scores[action] > -np.inf
         ]
 
+    def explain(self, name: str | None = None) -> Explanation | None:
+        """What each likely result of a purchase would do to the prediction, and what came second.
+
+        Args:
+            name: a feature or a bundle. Default: what is on order first, or else the model's choice.
+
+        Returns:
+            None if there is nothing to buy.
+        """
+        options, ledger = self.options(None), self._ledger
+        ordered = [action for action in self._ordered if not ledger.owned[0, action]]
+        if name is None and not (ordered or options):
+            return None
+        action = ordered[0] if name is None and ordered else self._action(name or options[0].name)
+        if not ledger.on_sale(ONE)[0, action]:
+            raise InputError(f"{name!r} is known or unavailable already.")
+        cells, known = ledger.cells[0], ledger.holdings(ONE).known[0]
+        likely = likely_results(
+            self.model, self._past_rows(), cells, known, self.model.prices.columns[action]
+        )
+        results = [
+            Result(
+                feature,
+                level,
+                chance,
+                self._answer(probs),
+                dict(zip(self._classes, probs.tolist(), strict=True)),
+            )
+            for feature, level, chance, probs in likely
+        ]
+        taken = {self.model.prices.names[each] for each in (action, *ordered)}
+        runner_up = next((option for option in options if option.name not in taken), None)
+        now = None if self.model.schema.scale else self.probabilities
+        return Explanation(self._option(action), results, runner_up, now)
+
     def order(self, *names: str) -> None:
-        """Await these in place of what was asked for. With no names, `next` chooses afresh."""
-        action_of, ledger = self.model.prices.on_host.action_of, self._ledger
-        actions = {int(action_of[self._feature(name)]): name for name in names}
-        actions = {action: name for action, name in actions.items() if not ledger.owned[action]}
-        if settled := [name for action, name in actions.items() if not ledger.on_sale[action]]:
+        """Await these features or bundles in place of the request. With none, `next` chooses afresh."""
+        ledger, actions = self._ledger, {self._action(name): name for name in names}
+        actions = {action: name for action, name in actions.items() if not ledger.owned[0, action]}
+        if settled := [name for action, name in actions.items() if not ledger.on_sale(ONE)[0, action]]:
             raise InputError(f"{listing(settled)} cannot be ordered, being known or unavailable already.")
         if not self._fits(actions):
-            left = self.model.prices.money(ledger.budget - ledger.spent)
+            left = self.model.prices.money(ledger.budgets[0] - ledger.spent[0])
             raise InputError(f"The {left:g} left of the budget does not cover {listing(actions.values())}.")
-        ledger.ordered = list(actions)
+        if actions and self.rounds == ledger.max_rounds:
+            raise InputError(f"The case has had its {self.rounds} rounds, so nothing more can be ordered.")
+        ledger.queue[:] = 0
+        for action in actions:
+            ledger.order(ONE, action)
 
     def panel(self, chance: float = 0.5) -> list[str]:
-        """As `next`, but if that result is slow, also the slow ones that are this likely to follow it."""
-        ledger, prices = self._ledger, self.model.prices
-        slow = np.zeros(len(prices.actions), bool)
-        slow[prices.on_host.action_of[[price.delayed for price in prices.entries]]] = True
-        if self.next() is not None and len(ledger.ordered) == 1 and slow[ledger.ordered[0]]:
+        """All the features to order now. Under `max_rounds`, that is the whole round.
+
+        Otherwise it is the `next` and, if that is slow, the slow ones that are this likely to follow it.
+        """
+        ledger, slow = self._ledger, self.model.prices.is_delayed
+        if self.next() is not None and not ledger.max_rounds and slow[self._ordered].tolist() == [True]:
             chances = self._chances_of_purchase()
-            likely = slow & ledger.on_sale & (chances >= chance)
+            likely = slow & ledger.on_sale(ONE)[0] & (chances >= chance) & (ledger.queue[0] == 0)
             for action in np.argsort(-chances, kind="stable").tolist():
-                if likely[action] and action not in ledger.ordered and self._fits([*ledger.ordered, action]):
-                    ledger.ordered.append(action)
+                if likely[action] and self._fits([*self._ordered, action]):
+                    ledger.order(ONE, action)
         return self.awaited
 
     @property
     def awaited(self) -> list[str]:
-        """The features that have been asked for and not yet observed."""
-        return [self.model.schema.features[feature].name for feature in self._ledger.awaited()]
+        """The features that are due: free ones, the rest of a bundle that is paid for, then the orders."""
+        ledger, prices = self._ledger, self.model.prices
+        paid_for = np.flatnonzero(features_of(prices.on_host, ledger.owned[0]))
+        features = np.concatenate([paid_for, *(prices.columns[action] for action in self._ordered)])
+        due = features[~ledger.answered[0, features]].tolist()
+        return [self.model.schema.names[feature] for feature in dict.fromkeys(due)]
+
+    @property
+    def ordered(self) -> list[str]:
+        """The bundles, and the features sold alone, that are on order."""
+        return [self.model.prices.names[action] for action in self._ordered]
+
+    @property
+    def rounds(self) -> int:
+        """How often it has waited for an order to come back."""
+        return int(self._ledger.rounds[0])
 
     @property
     def prediction(self) -> Any:
-        probs = np.asarray(self._advised().probs)
-        if self.model.schema.scale:
-            return float(self.model.forecast(probs).value)
-        return self._classes[int(self.model.decide(probs))]
+        return self._answer(np.asarray(self._advised().probs))
 
     @property
     def probabilities(self) -> dict[Any, float]:
@@ -179,16 +213,16 @@ class Case:
     def unusual(self) -> bool:
         """Whether what is known so far is unlike the training rows."""
         known = self._ledger.answered & ~self._ledger.unavailable
-        return bool(self._metric.unusual(self._ledger.cells[None], known[None])[0])
+        return bool(self._metric.unusual(self._ledger.cells, known)[0])
 
     @property
     def cost(self) -> float:
-        return self.model.prices.money(self._ledger.spent)
+        return self.model.prices.money(self._ledger.spent[0])
 
     @property
     def acquired(self) -> list[str]:
         """The features that were paid for, in order."""
-        return self.model.acquired(np.array(list(self._ledger.paid), int))
+        return self.model.acquired(self._ledger.purchases().purchases[0])
 
     def to_json(self) -> str:
         return saved.dump(
@@ -214,7 +248,7 @@ class Case:
         case = cls(model, record.budget, record.confidence, record.least_worth, record.id, classes, past)
         case.tell(record.values, record.unavailable)
         saved.restore_orders(record, case._ledger)
-        if not (model.settings.overshoot or case._fits(case._ledger.ordered)):
+        if not (model.settings.overshoot or case._fits(case._ordered)):
             raise InputError(
                 f"{source} awaits {listing(record.ordered)}, which its budget does not cover at these "
                 "prices. Open it with the prices that it began with."
@@ -243,22 +277,44 @@ class Case:
 
     def _chances_of_purchase(self) -> Float[np.ndarray, " actions"]:
         """How often each action is bought when the case goes on as the training rows most like it."""
-        ledger, past = self._ledger, self._past_rows()
-        cells = np.vstack([ledger.cells, past])
-        inputs = np.asarray(encode_rows(self.model.encoder, cells, ledger.state().known))
-        alike = past[np.argsort(np.sum((inputs[1:] - inputs[0]) ** 2, axis=1), kind="stable")[:FUTURES]]
+        ledger = self._ledger
+        alike = similar(self.model, self._past_rows(), ledger.cells[0], ledger.holdings(ONE).known[0])[
+            :FUTURES
+        ]
         advisor = advisor_of(self.model, np.full(len(alike), self._min_gain_per_cost), self._confidence)
-        futures = Session([ledger.copy() for _ in alike], advisor)
-        futures.run(lambda feature, positions: alike[positions, feature].tolist())
-        return np.mean([future.owned for future in futures.ledgers], axis=0)
+        futures = Session(ledger.repeated(0, len(alike)), advisor)
+        futures.run(from_table(alike))
+        return futures.ledger.owned.mean(0)
+
+    def _answer(self, probs: Float[np.ndarray, " classes"]) -> Any:
+        if self.model.schema.scale:
+            return float(self.model.forecast(probs).value)
+        return self._classes[int(self.model.decide(probs))]
+
+    def _option(self, action: int) -> Option:
+        advice, prices = self._advised(), self.model.prices
+        price = prices.money(np.asarray(advice.asking)[action])
+        return Option(prices.actions[action], price, float(advice.gains[action]), prices.names[action])
+
+    @property
+    def _ordered(self) -> list[int]:
+        return saved.ordered(self._ledger)
 
     def _fits(self, actions: Iterable[int]) -> bool:
-        ledger = self._ledger
-        wanted = np.isin(np.arange(len(ledger.owned)), list(actions)) & ~ledger.owned
+        ledger, owned = self._ledger, self._ledger.owned[0]
+        wanted = np.isin(np.arange(len(owned)), list(actions)) & ~owned
         return (
             not wanted.any()
-            or self.model.prices.most_for(wanted, ledger.owned) <= ledger.budget - ledger.spent
+            or self.model.prices.most_for(wanted, owned) <= ledger.budgets[0] - ledger.spent[0]
         )
+
+    def _action(self, name: str) -> int:
+        """A bundle, or else the cheapest way to a feature."""
+        prices = self.model.prices
+        if name in prices.names and (prices.more or name not in self.model.schema.names):
+            return prices.names.index(name)
+        sellers = prices.sellers[self._feature(name)]
+        return int(sellers[prices.asking(self._ledger.owned[0])[sellers].argmin()])
 
     def _feature(self, name: str) -> int:
         names = self.model.schema.names
@@ -267,9 +323,3 @@ class Case:
             hint = did_you_mean(str(name), names) or f" Its features are {listing(names)}."
             raise InputError(f"The model has no feature {name!r}.{hint}")
         return names.index(spelled)
-
-
-def is_unavailable(value: Any, categories: tuple[str, ...] | None) -> bool:
-    """The word counts too, unless it is one of the feature's own categories."""
-    is_word = isinstance(value, str) and value.strip().lower() == UNAVAILABLE.value
-    return value is UNAVAILABLE or (is_word and value.strip() not in (categories or ()))

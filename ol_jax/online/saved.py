@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,11 +10,13 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from ol_jax.core.prices import NO_LIMIT
 from ol_jax.data.names import listing
+from ol_jax.data.prices import PriceList
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Model
-from ol_jax.online.session import Ledger
+from ol_jax.online.ledger import Ledger
 
-FORMAT = 1
+FORMAT = 2
+"""A case with no limit on its rounds, and no bundles that overlap, is still written in format 1."""
 
 
 @with_config(ConfigDict(ser_json_inf_nan="strings"))
@@ -31,9 +33,11 @@ class SavedCase:
     values: dict[str, float | str | None]
     unavailable: list[str]
     paid: dict[str, float]
-    """In the order bought. A bundle goes by its first feature, here and in `ordered`."""
+    """In the order bought. Here and in `ordered`, a bundle goes by its first feature, unless any overlap."""
     ordered: list[str]
     width: float | None = None
+    max_rounds: int | None = None
+    rounds: int = 0
 
 
 _ADAPTER = TypeAdapter(SavedCase)
@@ -47,26 +51,30 @@ def dump(
     ledger: Ledger,
     unseen: Mapping[int, str],
 ) -> str:
-    prices, names = model.prices, model.schema.names
+    prices, names, keys, bought = model.prices, model.schema.names, _keys(model.prices), ledger.purchases()
+    (answered,), (unavailable,), (budget,) = ledger.answered, ledger.unavailable, ledger.budgets
 
     def value(feature: int) -> float | str | None:
-        return unseen.get(feature, model.schema.features[feature].spelled(ledger.cells[feature]))
+        return unseen.get(feature, model.schema.features[feature].spelled(ledger.cells[0, feature]))
 
     record = SavedCase(
-        FORMAT,
+        FORMAT if prices.more or model.max_rounds else 1,
         model.fingerprint,
         id,
-        None if ledger.budget == NO_LIMIT else prices.money(ledger.budget),
+        None if budget == NO_LIMIT else prices.money(budget),
         confidence,
         min_gain_per_cost,
         error_costs=None if model.own_error_costs is None else model.own_error_costs.tolist(),
-        values={
-            names[at]: value(at) for at in np.flatnonzero(ledger.answered & ~ledger.unavailable).tolist()
+        values={names[at]: value(at) for at in np.flatnonzero(answered & ~unavailable).tolist()},
+        unavailable=[names[at] for at in np.flatnonzero(unavailable)],
+        paid={
+            keys[action]: prices.money(units)
+            for action, units in zip(bought.purchases[0], bought.paid[0], strict=True)
         },
-        unavailable=[names[at] for at in np.flatnonzero(ledger.unavailable)],
-        paid={prices.actions[action][0]: prices.money(units) for action, units in ledger.paid.items()},
-        ordered=[prices.actions[action][0] for action in ledger.ordered],
+        ordered=[keys[action] for action in ordered(ledger)],
         width=model.width,
+        max_rounds=model.max_rounds,
+        rounds=int(ledger.rounds[0]),
     )
     return _ADAPTER.dump_json(record, indent=1).decode() + "\n"
 
@@ -91,7 +99,9 @@ def parse(text: str | bytes, source: str) -> SavedCase:
 def model_for(record: SavedCase, model: Model, source: str) -> Model:
     """`model`, under the case's own error costs or width. What was bought holds for a retrained model too."""
     mentioned = [*record.values, *record.unavailable, *record.paid, *record.ordered]
-    if strangers := [name for name in dict.fromkeys(mentioned) if name not in model.schema.names]:
+    if strangers := [
+        name for name in dict.fromkeys(mentioned) if name not in (*model.schema.names, *_keys(model.prices))
+    ]:
         raise InputError(f"{source} has {listing(strangers)}, which this model lacks. Open it with its own.")
     if not model.fingerprint.startswith(record.model):
         warnings.warn(
@@ -100,6 +110,8 @@ def model_for(record: SavedCase, model: Model, source: str) -> Model:
             InputWarning,
             stacklevel=3,
         )
+    if record.max_rounds != model.max_rounds:
+        model = replace(model, max_rounds=None).with_rounds(record.max_rounds)
     if record.error_costs is None:
         return replace(model, width=None).with_width(record.width) if record.width != model.width else model
     classes = len(model.schema.classes)
@@ -109,6 +121,23 @@ def model_for(record: SavedCase, model: Model, source: str) -> Model:
 
 
 def restore_orders(record: SavedCase, ledger: Ledger) -> None:
-    action_of = {name: action for action, names in enumerate(ledger.prices.actions) for name in names}
-    ledger.paid = {action_of[name]: ledger.prices.charge(price) for name, price in record.paid.items()}
-    ledger.ordered = [action_of[name] for name in record.ordered]
+    prices, row = ledger.prices, ledger.rows
+    action_of = {
+        price.feature: int(own[0]) for price, own in zip(prices.entries, prices.sellers, strict=True)
+    }
+    action_of |= {key: action for action, key in enumerate(_keys(prices))}
+    for action, price in {action_of[name]: price for name, price in record.paid.items()}.items():
+        ledger.charge(row, action, prices.charge(price))
+    for name in record.ordered:
+        ledger.order(row, action_of[name])
+    ledger.rounds[:] = record.rounds
+
+
+def ordered(ledger: Ledger) -> list[int]:
+    """The actions that a case has on order, first to last."""
+    actions = np.flatnonzero(ledger.queue[0])
+    return actions[np.argsort(ledger.queue[0, actions])].tolist()
+
+
+def _keys(prices: PriceList) -> Sequence[str]:
+    return prices.names if prices.more else [names[0] for names in prices.actions]

@@ -81,7 +81,7 @@ def sample_cases(model: Model, rows: Rows, traces: Sequence[Trace], opening: int
 def shown_features(model: Model) -> tuple[list[int], list[list[int]]]:
     """The features that a case shows at the start, and on each action."""
     number = {name: position for position, name in enumerate(model.schema.names)}
-    free = [number[price.feature] for price in model.prices.entries if price.cost == 0]
+    free = sorted({number[price.feature] for price in model.prices.listed if price.cost == 0})
     return free[:MAX_CELLS], [[number[name] for name in names[:MAX_CELLS]] for names in model.prices.actions]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
+from ol_jax.evaluation.gaps import MIN_EFFECTIVE_ROWS
 from ol_jax.evaluation.metrics import METRICS, Estimate, Labels
 from ol_jax.evaluation.study import LEARNED, Study
 from ol_jax.inference.trace import Trace
@@ -27,9 +28,7 @@ def content_of(study: Study, source: str | None, cases: bool) -> Json:
     model, rows, evaluation = study.comparison.model, study.comparison.rows, study.evaluation
     schema, prices, learned = model.schema, model.prices, study.traces[LEARNED]
     scales = [
-        _scale(
-            study.comparison, kind, curves, learned.by_budget if kind == "budget" else learned.by_mean_cost
-        )
+        _scale(study, kind, curves, learned.by_budget if kind == "budget" else learned.by_mean_cost)
         for kind, curves in evaluation.by_limit.items()
     ]
     free, by_action = shown_features(model)
@@ -49,6 +48,10 @@ def content_of(study: Study, source: str | None, cases: bool) -> Json:
         "source": source,
         "rows": evaluation.rows,
         "balanced": evaluation.balanced,
+        "by_auroc": evaluation.by_auroc,
+        "outcome": evaluation.outcome,
+        "max_rounds": model.max_rounds,
+        "min_effective_rows": MIN_EFFECTIVE_ROWS,
         "regression": schema.scale is not None,
         "warning": evaluation.warning,
         "total_cost": prices.total,
@@ -57,7 +60,7 @@ def content_of(study: Study, source: str | None, cases: bool) -> Json:
         "classes_present": len(np.unique(rows.labels)),
         "matrix": len(schema.classes) <= MATRIX_CLASSES or schema.scale is not None,
         "free": free,
-        "free_count": sum(price.cost == 0 for price in prices.entries),
+        "free_count": len({price.feature for price in prices.listed if price.cost == 0}),
         "actions": actions,
         "metrics": {name: (metric.title, metric.higher_is_better) for name, metric in METRICS.items()},
         "scales": scales,
@@ -66,10 +69,13 @@ def content_of(study: Study, source: str | None, cases: bool) -> Json:
     }
 
 
-def _scale(comparison: Comparison, kind: str, curves: Sequence[Curve], traces: Sequence[Trace]) -> Json:
+def _scale(study: Study, kind: str, curves: Sequence[Curve], traces: Sequence[Trace]) -> Json:
     """The positions of the slider, for one kind of limit."""
-    policies = [_policy(curve, comparison.balanced) for curve in curves]
-    details = [_detail(comparison, *each) for each in zip(curves[0].points, traces, strict=True)]
+    policies = [_policy(curve, study.comparison.balanced) for curve in curves]
+    details = [
+        _detail(study.comparison, point, trace) | {"more": more}
+        for point, trace, more in zip(curves[0].points, traces, study.details[kind], strict=True)
+    ]
     # The slider starts halfway, or later if most of the climb to the last score comes later.
     scores = np.array([score["headline"][0] for score in policies[0]["scores"]])
     climb = scores - scores[0]
@@ -91,7 +97,7 @@ def _policy(curve: Curve, balanced: bool) -> Json:
     return {
         "name": curve.policy,
         "scores": scores,
-        "auacc": curve.balanced_auacc if balanced else curve.auacc,
+        "auacc": curve.area(balanced),
     }
 
 

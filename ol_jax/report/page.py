@@ -18,7 +18,7 @@ from ol_jax.inference.model import Model
 from ol_jax.report.content import content_of
 
 STYLES = ("page.css", "figures.css", "narrow.css")
-SCRIPTS = ("elements.js", "charts.js", "tables.js", "answers.js", "cases.js", "page.js")
+SCRIPTS = ("elements.js", "charts.js", "tables.js", "study.js", "answers.js", "cases.js", "page.js")
 """Each list is joined in its order, so the scripts are one module."""
 
 

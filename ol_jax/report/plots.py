@@ -1,5 +1,6 @@
 """Accuracy against cost, and calibration, as one picture."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ol_jax.evaluation.curves import Curve, RegressionPoint
-from ol_jax.evaluation.study import Evaluation
+from ol_jax.evaluation.study import Detail, Evaluation
 from ol_jax.files import replacing
 
 LEARNED_STYLE = {"marker": "o", "linewidth": 2, "zorder": 3}
@@ -17,24 +18,71 @@ MIN_IN_A_BIN = 10
 """Smaller calibration bins are left off the plot, where they would show only noise."""
 
 
-def plot_evaluation(evaluation: Evaluation, title: str, path: Path) -> None:
+class ShownFigure(Figure):
+    """A notebook shows it even if pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(file := io.BytesIO(), format="png", dpi=90)
+        return file.getvalue()
+
+
+def evaluation_figure(evaluation: Evaluation, title: str) -> ShownFigure:
     panels = evaluation.by_limit
-    figure = Figure(figsize=(4.5 + 6 * len(panels), 4.4), layout="constrained")
-    figure.suptitle(f"{title}: {evaluation.rows:,} rows", parse_math=False)
-    *left, right = figure.subplots(1, len(panels) + 1, width_ratios=[3] * len(panels) + [2])
-    for axes, (limit, curves) in zip(left, panels.items(), strict=True):
-        _draw_curves(axes, curves, evaluation, limit)
     limit = next(iter(panels))
-    _draw_calibration(right, panels[limit][0], limit)
-    save_plot(figure, path)
+    detail = (details := evaluation.details[limit])[len(details) // 2]
+    widths = [3] * len(panels) + [2] * (2 if detail.risk_groups and evaluation.by_auroc else 1)
+    figure = ShownFigure(figsize=(2.1 * sum(widths), 4.4), layout="constrained")
+    figure.suptitle(f"{title}{': ' * bool(title)}{evaluation.rows:,} rows", parse_math=False)
+    axes = figure.subplots(1, len(widths), width_ratios=widths)
+    for own, (kind, curves) in zip(axes, panels.items(), strict=False):
+        _draw_curves(own, curves, evaluation, kind)
+    if len(widths) - len(panels) == 2:
+        _draw_risks(axes[-2], axes[-1], detail, f"{evaluation.outcome!r}, at a {limit} of {detail.limit:g}")
+    else:
+        _draw_calibration(axes[-1], panels[limit][0], limit)
+    _tidy(figure)
+    return figure
+
+
+def plot_evaluation(evaluation: Evaluation, title: str, path: Path) -> None:
+    save_plot(evaluation_figure(evaluation, title), path)
 
 
 def save_plot(figure: Figure, path: Path) -> None:
+    _tidy(figure)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:], dpi=130)
+
+
+def _tidy(figure: Figure) -> None:
     for axes in figure.axes:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:], dpi=130)
+
+
+def _draw_risks(calibration: Axes, decision: Axes, detail: Detail, about: str) -> None:
+    predicted = 100 * np.array([group.predicted for group in detail.risk_groups])
+    observed, low, high = 100 * np.transpose([astuple(group.observed) for group in detail.risk_groups])
+    top = 1.05 * max(high.max(), predicted.max())
+    calibration.plot([0, top], [0, top], color="grey", linewidth=1, linestyle=":")
+    calibration.errorbar(
+        predicted, observed, np.abs([observed - low, high - observed]), fmt="o-", ms=4, elinewidth=0.8
+    )
+    calibration.set(xlabel="Predicted risk (%)", ylabel="Observed rate (%)", xlim=(0, top), ylim=(0, top))
+    calibration.set_title(f"The risk of {about}", fontsize=10, parse_math=False)
+
+    thresholds = [100 * point.threshold for point in detail.decision_curve]
+    benefit, low, high = 100 * np.transpose([astuple(point.model) for point in detail.decision_curve])
+    decision.plot(thresholds, benefit, linewidth=2, label="by the model")
+    decision.fill_between(thresholds, low, high, alpha=0.14, linewidth=0)
+    decision.plot(
+        thresholds, [100 * point.everyone for point in detail.decision_curve], "--", label="on everyone"
+    )
+    decision.axhline(0, color="grey", linewidth=1, linestyle=":", label="on no one")
+    top = max(high.max(), 1)
+    decision.set(xlabel="Risk at which to act (%)", ylabel="Net benefit (%)", ylim=(-top / 8, 1.05 * top))
+    decision.set_title("Decision curve", fontsize=10)
+    decision.legend(frameon=False)
 
 
 def _draw_curves(axes: Axes, curves: Sequence[Curve], evaluation: Evaluation, limit: str) -> None:

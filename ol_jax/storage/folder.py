@@ -24,6 +24,7 @@ from ol_jax.storage.packing import Manifest, TooNew, arrays_of, model_from
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
+OPTIONAL = ("groups", "values", "subgroups")
 
 
 class RunFolder:
@@ -93,7 +94,7 @@ class RunFolder:
         with self.reading(self.rows_file), self.rows_file.open("rb") as file:
             arrays = np.load(file, allow_pickle=False)
             cells, labels, ids = (arrays[f"{part}_{name}"] for name in ("cells", "labels", "ids"))
-            rows = Rows(cells, labels, ids, arrays.get(f"{part}_groups"), arrays.get(f"{part}_values"))
+            rows = Rows(cells, labels, ids, *(arrays.get(f"{part}_{name}") for name in OPTIONAL))
             if rows.cells.shape != (len(rows.labels), len(self.manifest.schema.features)):
                 raise DamagedArrays("its rows do not fit the features")
             return rows

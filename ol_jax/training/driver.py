@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +20,25 @@ from ol_jax.storage.folder import RunFolder
 from ol_jax.training import hosts
 from ol_jax.training.batch import Batch
 from ol_jax.training.checkpoints import Checkpointer
-from ol_jax.training.logs import TrainingLog, figures_of
+from ol_jax.training.logs import UNWATCHED, TrainingLog, Watcher, figures_of
+from ol_jax.training.progress import watching
 from ol_jax.training.trainer import Diverged, Trainer
 
 SECONDS_A_FLUSH = 5
 PROFILED_ROUNDS = 3
 
 
-def fit(dataset: Dataset, settings: OpportunisticSettings, code: UserCode = NO_CODE) -> Model:
+def fit(
+    dataset: Dataset, settings: OpportunisticSettings, code: UserCode = NO_CODE, watcher: Watcher = UNWATCHED
+) -> Model:
     """Train in memory, with no run folder."""
     trainer = Trainer(dataset, settings, code)
-    take_rounds(trainer)
+    with watching(trainer) if watcher.verbose else nullcontext(lambda: True) as go_on:
+        while not trainer.done:
+            infos = trainer.step()
+            watcher.round(trainer.rounds_done, *map(figures_of, infos, trainer.best_losses))
+            if not go_on():
+                raise KeyboardInterrupt
     return trainer.model()
 
 

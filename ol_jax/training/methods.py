@@ -22,6 +22,7 @@ from ol_jax.inference.user_code import NO_CODE, UserCode, check
 from ol_jax.methods.auto.settings import MixtureSettings
 from ol_jax.methods.epochs import EpochSettings
 from ol_jax.methods.opportunistic.ensemble import Ensemble
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.methods.registry import METHODS, PUBLISHED, setting_names
 from ol_jax.training import driver
 from ol_jax.training.auto.fitting import fit_pooled
@@ -94,30 +95,47 @@ def fit(
     code: UserCode = NO_CODE,
     grouped: bool = False,
     clock: Clock = NO_CLOCK,
+    watcher: Watcher = UNWATCHED,
 ) -> Model:
     """`grouped` says that rows belong together, so that folds must not part them."""
     overrides = overrides or {}
     if isinstance(method, Custom):
         settings: Any = default_settings(method_for(method.method, recipe, overrides, code), overrides)
         check(code, dataset.prices.arrays(), len(dataset.schema.classes))
-        return method.fit(dataset, settings, clock)
+        return method.fit(dataset, settings, clock, watcher)
     if callable(method):
         if clock.limit is not None:
             raise InputError("time_limit is for the built-in methods. Watch the clock inside your own.")
         return _fit_own(method, dataset, Settings(**DEFAULTS | checked(Settings, overrides)), code)
+    settings = settings_for(dataset, method, recipe, overrides, code, grouped, clock)
+    if isinstance(settings, OpportunisticSettings):
+        return driver.fit(dataset, settings, code, watcher)
+    return fit_whole(dataset, settings, clock, watcher)
+
+
+def settings_for(
+    dataset: Dataset,
+    method: str,
+    recipe: str,
+    overrides: Mapping[str, Any],
+    code: UserCode,
+    grouped: bool,
+    clock: Clock,
+) -> Settings:
+    """Of a built-in method, with what only a trial can settle."""
     if (method := method_for(method, recipe, overrides, code)) != "opportunistic":
         check(code, dataset.prices.arrays(), len(dataset.schema.classes))
-        return fit_whole(dataset, default_settings(method, overrides, clock.limit), clock)
+        return default_settings(method, overrides, clock.limit)
     settings = resolve(recipe, shape_of(dataset)._replace(grouped=grouped), overrides)
     if clock.limit is not None:
         settings = within(clock.limit, dataset, settings, clock.began, code)
-    return driver.fit(dataset, with_ratio(dataset, settings, code), code)
+    return with_ratio(dataset, settings, code)
 
 
 def fit_whole(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher = UNWATCHED) -> Model:
     """By a method that has no checkpoints. Under a time limit, the model's settings say how far it got."""
     if isinstance(settings, EpochSettings):
-        return fit_published(dataset, settings, clock, watcher)
+        return replace(fit_published(dataset.disjoint, settings, clock, watcher), prices=dataset.prices)
     assert isinstance(settings, MixtureSettings)
     return fit_pooled(Problem(dataset, settings, clock, watcher))
 

@@ -31,15 +31,15 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def shape_of(dataset: Dataset) -> Shape:
-    schema = dataset.schema
+    schema, prices = dataset.schema, dataset.prices.disjoint
     return Shape(
         tuple(dataset.class_sizes.tolist()),
         len(schema.features),
-        len(dataset.prices.actions),
+        len(prices.actions),
         schema.options.split_by is not None,
         dataset.store is not None,
         schema.scale is not None,
-        int((dataset.prices.on_host.full == 0).sum()),
+        int((prices.on_host.full == 0).sum()),
     )
 
 

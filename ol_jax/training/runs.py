@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
-from ol_jax.errors import InputError, InputWarning
+from ol_jax.errors import InputError, InputWarning, either
 from ol_jax.files import PARTIAL, remove, replacing
 from ol_jax.folders import LOCK, RUN, already_holds, check_folder
 from ol_jax.inference.model import Model
@@ -113,10 +113,9 @@ def check_unchanged(run: RunFolder, dataset: Dataset, settings: Settings) -> Non
     ):
         changed.append("data")
     if changed:
-        raise InputError(
-            f"{run.path} began with other {', '.join(changed)}. Go on as it began with "
-            f"`ol-jax train --out {run.path} --resume`, or choose another folder with --out."
-        )
+        command = f"Go on as it began with `ol-jax train --out {run.path} --resume`, or choose another folder"
+        remedy = either(f"{command} with --out.", "Give the same as then, or choose another folder.")
+        raise InputError(f"{run.path} began with other {', '.join(changed)}. {remedy}")
 
 
 def clear(run: RunFolder) -> None:

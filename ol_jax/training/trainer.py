@@ -51,7 +51,7 @@ def new_learner(
     encoders: dict[Hashable, Encoder] | None = None,
 ) -> Learner:
     """All that the pure core needs to learn from a table, with an encoder fitted on its training rows."""
-    schema, prices, rows = dataset.schema, dataset.prices, dataset.train
+    schema, prices, rows = dataset.schema, dataset.prices.disjoint, dataset.train
     encoding = settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
     encoders = {} if encoders is None else encoders
     balance = "none" if settings.balance == "none" else "weights"
@@ -95,7 +95,7 @@ class Trainer:
         learner = new_learner(dataset, settings, code, encoders)
         self._agent, scale = learner.agent, dataset.schema.scale
         self._class_weights = class_weights(dataset.class_sizes, settings.balance, settings.ratio, scale)
-        self.members = new_members(dataset, learner, self._class_weights)
+        self.members = new_members(dataset.disjoint, learner, self._class_weights)
         devices = jax.devices() if devices is None else devices
         is_stacked = (
             platform() != "cpu"
@@ -182,7 +182,7 @@ class Trainer:
             model = calibrate(model, self.dataset.validation)
         return (
             add_planner(model, self.dataset, settings, _key(settings, PLANNER))
-            if settings.planner_updates
+            if settings.planner_updates and not model.prices.more
             else model
         )
 

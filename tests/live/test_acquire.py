@@ -6,7 +6,8 @@ import pytest
 
 from ol_jax import UNAVAILABLE, FetchError
 from ol_jax.inference.operating import Constraints, OperatingPoint
-from ol_jax.online.acquire import Fetcher, acquire
+from ol_jax.online.acquire import Acquisition
+from ol_jax.online.fetching import Fetcher
 
 IDS = list(range(100, 160))
 
@@ -24,7 +25,8 @@ class Lab:
 
 
 def run(model, fetcher):
-    return acquire(OperatingPoint(model, Constraints(budget=9)), IDS, fetcher)
+    (job := Acquisition(OperatingPoint(model, Constraints(budget=9)), IDS, fetcher)).run(None)
+    return job.trace()
 
 
 def test_only_what_is_bought_is_fetched_once_and_in_batches(model, clinic):
@@ -64,7 +66,6 @@ def test_a_series_that_could_be_by_id_or_by_position_is_refused():
     ("fetch", "message", "kept"),
     [
         (lambda name, ids: [1], "one value for each", 0),
-        (lambda name, ids: dict.fromkeys(ids[1:], 1), "left out id 100", 59),
         (lambda name, ids: [1, "high", *[1] * 58], "value 2.*'high'", 60),
     ],
 )

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import softmax
 
+from ol_jax.core.prices import actions_with_any
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.draws import row_weights
@@ -17,6 +18,7 @@ from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.evaluation.baselines.tuning import Tuner, Variant
 from ol_jax.evaluation.curves import default_budgets
+from ol_jax.evaluation.metrics import auroc
 from ol_jax.evaluation.ranking import Ndcg, grades_of
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Purchases, Trace
@@ -66,6 +68,8 @@ class Comparison:
     seed: int = 0
     confidence: float | None = None
     """It stops the model's own policy, and the orders that predict with the model."""
+    by_auroc: bool = False
+    """Compare and tune by AUROC, in place of the cost of errors."""
 
     @cached_property
     def train(self) -> Rows:
@@ -75,6 +79,16 @@ class Comparison:
     def balanced(self) -> bool:
         """Whether the model was trained for balanced accuracy."""
         return self.model.settings.balance != "none" and not self.model.schema.scale
+
+    @cached_property
+    def outcome(self) -> int:
+        """The rarest class among the rows or, of two that are about as common, the second."""
+        sizes = self.rows.class_sizes(len(self.model.schema.classes))
+        return (
+            1
+            if len(sizes) == 2 and sizes[1] < 1.5 * sizes[0]
+            else int(np.where(sizes, sizes, np.inf).argmin())
+        )
 
     @property
     def parts(self) -> tuple[Rows, Rows]:
@@ -93,9 +107,11 @@ class Comparison:
 
     @cached_property
     def feature_costs(self) -> Float[np.ndarray, " features"]:
-        """For methods that know no bundles: each feature has an equal part of its action's cost."""
-        action_of = self.model.prices.on_host.action_of
-        return (self.action_costs / np.bincount(action_of))[action_of]
+        """For methods that know no bundles: each feature has an equal part of its cheapest action's cost."""
+        costs = np.full(len(self.model.prices.entries), np.inf)
+        for cost, columns in zip(self.action_costs, self.model.prices.columns, strict=True):
+            costs[columns] = np.minimum(costs[columns], cost / len(columns))
+        return costs
 
     @cached_property
     def grades(self) -> Float[np.ndarray, " classes"]:
@@ -165,6 +181,8 @@ class Comparison:
         if self.ndcg_at:
             ndcg = Ndcg(validation, self.model.schema.classes, self.ndcg_at)
             return lambda trace: -float(ndcg(trace.probs).mean())
+        if self.by_auroc:
+            return lambda trace: -(auroc(trace, validation.labels) or 0)
         if self.model.schema.scale:
             return lambda trace: float(self.model.errors(trace, validation) @ self.weights(validation))
         return lambda trace: float(self.model.error_costs[validation.labels, trace.prediction].mean())
@@ -200,12 +218,12 @@ def charge(
 
     An action is for sale only if one of its cells is `filled`.
     """
-    action_of, full, discounted, group, required = price_list.on_host
-    by_action = np.argsort(action_of, kind="stable")
-    starts = np.searchsorted(action_of[by_action], np.arange(len(full)))
-    wanted, for_sale = (
-        np.logical_or.reduceat(cells[:, by_action], starts, axis=1)
-        for cells in np.broadcast_arrays(read, filled)
+    prices = price_list.on_host
+    _, full, discounted, group, required, _ = prices
+    read, filled = np.broadcast_arrays(read, filled)
+    for_sale = actions_with_any(prices, filled)
+    wanted = (
+        _cheapest_covers(price_list, read & filled) if price_list.more else actions_with_any(prices, read)
     )
     bought = (required | wanted) & for_sale
     owned, bought = bought | (full == 0), bought & (full > 0)
@@ -217,3 +235,19 @@ def charge(
     purchases = np.where(np.take_along_axis(bought, order, axis=1), order, NO_ACTION)
     # Hundreds of variants are in memory at once, so this is the smallest type that holds every action.
     return purchases.astype(np.min_scalar_type(-len(full))), price_list.money(units)
+
+
+def _cheapest_covers(prices: PriceList, read: Read) -> Bool[np.ndarray, "rows actions"]:
+    needs, places = np.unique(actions_with_any(prices.disjoint.on_host, read), axis=0, return_inverse=True)
+    return np.array([_cheapest_cover(prices, tuple(own)) for own in needs.tolist()])[places.ravel()]
+
+
+@lru_cache(maxsize=10_000)
+def _cheapest_cover(prices: PriceList, needed: tuple[bool, ...]) -> Bool[np.ndarray, " actions"]:
+    """Of bundles that overlap, those that hold the `needed` parts for the least at full prices."""
+    from scipy.optimize import milp
+
+    assert prices.parts is not None
+    costs = prices.on_host.full * ~prices.on_host.required
+    covering = prices.parts.contains.T.astype(float), np.array(needed, float), np.inf
+    return milp(costs, integrality=np.ones(len(costs)), bounds=(0, 1), constraints=covering).x > 0.5

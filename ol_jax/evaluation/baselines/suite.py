@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ol_jax.core.prices import features_of
 from ol_jax.data.draws import Draws, row_weights
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, Rows
@@ -49,10 +50,12 @@ def cheapest_first(model: Model, seed: int = 0) -> Float[np.ndarray, " actions"]
 def greedy_order(model: Model, rows: Rows, price_power: float) -> Float[np.ndarray, " actions"]:
     """`forward_selection` by the model's log loss on `rows`."""
     weights = row_weights(rows.labels, model.class_weights) * (rows.labels != NO_LABEL)
-    rows, action_of = rows.take(Draws(weights, (0,))(0, SEARCH_ROWS)), model.prices.on_host.action_of
+    rows = rows.take(Draws(weights, (0,))(0, SEARCH_ROWS))
 
     def loss(owned: Bool[np.ndarray, " actions"]) -> float:
-        probs = model.probs(rows.cells, np.broadcast_to(owned[action_of], rows.cells.shape))
+        probs = model.probs(
+            rows.cells, np.broadcast_to(features_of(model.prices.on_host, owned), rows.cells.shape)
+        )
         return model.log_loss(probs, rows.labels).mean()
 
     return forward_selection(model.prices, loss, price_power, MAX_SEARCHED)

@@ -87,7 +87,7 @@ class Pooled(NamedTuple):
 
     def output(self, state: State) -> Output:
         probs = jnp.exp(self.pool(self.opinions(state), state))
-        gains = self.mixture.gains_given(probs, self.mixture.posterior(state)[1])
+        gains = self.mixture.gains_in(state, probs, self.mixture.posterior(state)[1])
         gains = gains if self.gain_scales is None else gains * self.gain_scales
         if self.plans is None:
             return Output(probs, gains)

@@ -44,6 +44,8 @@ class StreamRows:
         if options.target not in table.columns:
             return cls(terms, table, ids, [None] * len(table))
         target = roles.column(table, options.target, options)
+        if options.is_regression:
+            return cls(terms, table, ids, number_labels(target))
         gaps, positive = {*map(level, target.missing)}, {loose(level(value)) for value in options.positive}
 
         def label(text: str) -> str | None:
@@ -112,3 +114,9 @@ class StreamRows:
     def _gaps(self) -> Cells:
         gaps = np.stack([column.indices([]) == GAP for column in self._columns], axis=1)
         return np.where(gaps, np.nan, 0).astype(np.float32)
+
+
+def number_labels(target: Column) -> list[str | None]:
+    """A stream keeps every label as text."""
+    values = target.doubles(None if target.is_numeric() else target.time())
+    return [None if np.isnan(value) else repr(value) for value in values.tolist()]

@@ -32,7 +32,10 @@ from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
 
 CHECKPOINT, PREDICTIONS = "stream.npz", "predictions.csv"
-HEADER = "id,prediction,certainty,cost,acquired\n"
+
+
+def header(is_number: bool) -> str:
+    return f"id,prediction,certainty,cost,acquired{',low,high' * is_number}\n"
 
 
 class StreamFolder:
@@ -53,7 +56,7 @@ class StreamFolder:
         for file in (path / "run.json", path / CHECKPOINT):
             file.unlink(missing_ok=True)
         with replacing(path / PREDICTIONS) as predictions:
-            predictions.write(HEADER.encode())
+            predictions.write(header(process.terms.options.is_regression).encode())
         folder.checkpoint()
         return folder
 

@@ -14,16 +14,18 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 from ol_jax.core import env
 from ol_jax.core.backend import Program, map_stacked
 from ol_jax.core.env import EnvParams
+from ol_jax.core.overlap import ByParts
 from ol_jax.core.policy import Policy, epsilon_greedy, random_order
-from ol_jax.core.rollout import NO_ACTION, Episode, Stop, decide, never, rollout
+from ol_jax.core.rollout import NO_ACTION, Episode, Stop, never
 from ol_jax.data.encoding import inputs_of_actions
 from ol_jax.inference.model import Model, agent_of, ensemble_of
-from ol_jax.inference.policy import Advice, PolicyParams, make_policy, probs
+from ol_jax.inference.policy import Advice, PolicyParams, episode_of, make_policy, next_action, probs
 from ol_jax.inference.user_code import UserCode, with_code
 from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.methods.opportunistic.learner import Learner, LearnerState
 from ol_jax.methods.opportunistic.networks import Networks
+from ol_jax.online.ledger import Holding
 from ol_jax.online.stream.memory import HeldSample
 
 
@@ -51,6 +53,7 @@ class Actor(NamedTuple):
     epsilon: Float[ArrayLike, ""] = 1.0
     params: PolicyParams | None = None
     members: Networks | None = None
+    max_rounds: int | None = None
 
 
 @Program
@@ -60,30 +63,37 @@ def play(actor: Actor, cells: Float[Array, "rows features"], draws: Draw) -> Pla
 
     def episode(sample: Float[Array, " features"], draw: Draw) -> Played:
         policy, stop = _policy(actor, params, draw)
-        purchases, paid, final = rollout(actor.env, policy, sample, draw.budget, stop=stop)
+        (purchases, paid, final), _ = episode_of(
+            actor.env, policy, stop, sample, draw.budget, actor.max_rounds
+        )
         return Played(purchases, paid, params and probs(params, final))
 
     return jax.vmap(episode)(cells, draws)
 
 
 @Program
-def advise(actor: Actor, states: env.State, draws: Draw) -> Advice:
+def advise(actor: Actor, holdings: Holding, draws: Draw) -> Advice:
     """One step of `play`, for samples whose cells are fetched."""
     params = _current(actor)
 
-    def step(state: env.State, draw: Draw) -> Advice:
+    def step(holding: Holding, draw: Draw) -> Advice:
         unused: Any = None
-        action = decide(actor.env, *_policy(actor, params, draw), state)
-        return Advice(action, unused, unused, probs(params, state) if params else unused)
+        state = holding.state(actor.env.prices)
+        action = next_action(actor.env, *_policy(actor, params, draw), state, holding.round)
+        return Advice(action, unused, unused, probs(params, state) if params else unused, unused, unused)
 
-    return jax.vmap(step)(states, draws)
+    return jax.vmap(step)(holdings, draws)
 
 
 def _current(actor: Actor) -> PolicyParams | None:
     if actor.params is None or actor.members is None:
         return actor.params
+    whole = actor.params.value_model
+    ensemble = cast(Ensemble, whole.model if isinstance(whole, ByParts) else whole).with_members(
+        actor.members
+    )
     return replace(
-        actor.params, value_model=cast(Ensemble, actor.params.value_model).with_members(actor.members)
+        actor.params, value_model=whole._replace(model=ensemble) if isinstance(whole, ByParts) else ensemble
     )
 
 
@@ -105,6 +115,7 @@ class OnlineLearner(ABC):
         self, model: Model, confidence: float | None, code: UserCode, round_size: int, epsilon: float
     ) -> None:
         self.schema, self.decide, self.settings = model.schema, model.decide, model.settings
+        self.forecast = model.forecast
         self.round_size, self.epsilon = round_size, epsilon
         self._start, self._key = replace(model, rule=code.stop), jax.random.key(model.settings.seed)
         self._params = jax.device_put(self._start.stopping_at(confidence))
@@ -120,7 +131,7 @@ class OnlineLearner(ABC):
     def learn(self, samples: Sequence[HeldSample]) -> None: ...
 
     def class_weight(self, label: str) -> float:
-        return float(self._start.class_weights[self.schema.classes.index(label)])
+        return float(self._start.class_weights[self.schema.index_of(label)])
 
     def _arrays(
         self, samples: Sequence[HeldSample], steps: int
@@ -131,7 +142,7 @@ class OnlineLearner(ABC):
         for row, sample in enumerate(samples):
             cells[row, list(sample.values)] = np.array(list(sample.values.values()), float)
             purchases[row, : len(sample.purchases)] = sample.purchases[:steps]
-        labels = [self.schema.classes.index(str(sample.label)) for sample in samples]
+        labels = [self.schema.index_of(str(sample.label)) for sample in samples]
         return cells, purchases, np.array(labels, np.int32)
 
 
@@ -157,6 +168,17 @@ class QLearner(OnlineLearner):
         return Actor(self._params.env, self._key, np.float32(epsilon), self._params, self.states.target)
 
     def learn(self, samples: Sequence[HeldSample]) -> None:
+        if (parts := self._start.prices.parts) is not None:  # These networks buy parts, and none twice.
+            is_sold = self._start.prices.disjoint.on_host.full > 0
+            samples = [
+                replace(
+                    own,
+                    purchases=[
+                        *dict.fromkeys(np.nonzero(parts.contains[own.purchases] & is_sold)[1].tolist())
+                    ],
+                )
+                for own in samples
+            ]
         self.states = _learn(self._learner, self.states, *self._arrays(samples, self._horizon))
 
 

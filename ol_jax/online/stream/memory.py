@@ -21,6 +21,14 @@ class HeldSample:
     cues: list[list[float]] | None = None
     """What `Recency` saw, kept until it has learned from the label."""
     label: str | None = None
+    interval: tuple[float, float] | None = None
+    """Of a number. Its prediction and label are text too, and its certainty is its spread."""
+
+    def is_right(self, label: str, is_number: bool) -> bool:
+        """A number is, if it lies within the interval."""
+        if not is_number:
+            return self.prediction == label
+        return self.interval is not None and self.interval[0] <= float(label) <= self.interval[1]
 
 
 @dataclass
@@ -55,11 +63,21 @@ class Tally:
     """Repeats that differ from the first label, which stands."""
     unmatched_labels: int = 0
     drifts: int = 0
+    numbers: int = 0
+    squared_error: float = 0.0
+    """These two count the numbers that were predicted, and whose values have come."""
 
     @property
     def accuracy(self) -> float | None:
-        """Over the samples whose labels have come. Each was predicted before its label was seen."""
+        """Over the samples whose labels have come. Each was predicted before its label was seen.
+
+        Of numbers, it is the share that lay within their 90% intervals.
+        """
         return self.correct / self.labelled if self.labelled else None
+
+    @property
+    def rmse(self) -> float | None:
+        return (self.squared_error / self.numbers) ** 0.5 if self.numbers else None
 
     @property
     def mean_cost(self) -> float:

@@ -15,7 +15,7 @@ from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model
 from ol_jax.io.costs import read_prices
-from ol_jax.online.stream.folder import CHECKPOINT, HEADER, PREDICTIONS
+from ol_jax.online.stream.folder import CHECKPOINT, PREDICTIONS, header
 from ol_jax.online.stream.terms import StreamConfig
 
 FILE_FORMAT = ("names", "separator", "decimal", "encoding")
@@ -24,7 +24,7 @@ FILE_FORMAT = ("names", "separator", "decimal", "encoding")
 def check_folder(path: Path, resume: bool, overwrite: bool) -> None:
     if resume and overwrite:
         raise InputError("--resume keeps a stream and --overwrite replaces it. Give one of them.")
-    unused = [own for own in path.glob(PREDICTIONS) if own.stat().st_size <= len(HEADER)]
+    unused = [own for own in path.glob(PREDICTIONS) if own.stat().st_size <= len(header(True))]
     folders.check_folder(path, folders.STREAM, left=(*unused, *path.glob("journal-*.jsonl")))
     if (path / CHECKPOINT).exists() and not (resume or overwrite):
         raise folders.already_holds(path, folders.STREAM)
@@ -42,7 +42,7 @@ def terms_for(
         if costs:
             model = model.with_prices(read_prices(costs, model.schema.names, roles.set_aside(options)))
         if mute := [
-            key for key in ("classes", "recipe", "warm_up", "categorical") if key in {*asked, *flags}
+            key for key in ("classes", "recipe", "warm_up", "categorical", "task") if key in {*asked, *flags}
         ]:
             raise InputError(
                 f"The run in --from settles --{mute[0].replace('_', '-')}. Leave one of them out."
@@ -52,7 +52,8 @@ def terms_for(
         options = _with_codes(
             replace(options, missing=model.schema.options.missing), flags, model.schema.names
         )
-        return StreamConfig(model.prices, options, classes=model.schema.classes, **asked), model
+        classes = () if model.schema.scale else model.schema.classes
+        return StreamConfig(model.prices, options, classes=classes, **asked), model
     options = roles.resolve(options, first)
     names = roles.feature_names(options, first)
     prices = read_prices(costs, names, roles.set_aside(options)) if costs else PriceList.flat(names)
@@ -68,7 +69,7 @@ def resumed(
     changed = [key for key, value in asked.items() if loose(repr(getattr(stored, key))) != loose(repr(value))]
     changed += [
         key
-        for key in ("target", "id", "drop", "positive", "categorical")
+        for key in ("target", "id", "drop", "positive", "categorical", "task")
         if key in flags and loose(repr(getattr(terms.options, key))) != loose(repr(flags[key]))
     ]
     if costs and read_prices(costs, terms.names, roles.set_aside(terms.options)) != terms.prices:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from ol_jax.core.env import State
+from ol_jax.core.ranges import COVERAGE
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.settings import Settings
 from ol_jax.data.cells import essence
@@ -24,7 +24,8 @@ from ol_jax.inference.policy import Advice
 from ol_jax.inference.predictions import Columns
 from ol_jax.inference.user_code import NO_CODE, UserCode, check, require
 from ol_jax.methods.auto.pooled import Pooled
-from ol_jax.online.session import Ledger, Session, Supply
+from ol_jax.online.ledger import Holding, Index, Ledger
+from ol_jax.online.session import Session, Supply
 from ol_jax.online.stream import warm_up
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.control import Exploration, Pacing
@@ -147,16 +148,15 @@ class StreamLoop:
     def fetch(self, ids: Sequence[str], supply: Supply) -> dict[str, Played]:
         """Buy for samples whose cells `supply` fetches. Nothing changes until `take` is given the result."""
         step, draws = partial(advise, self._actor()), self._draws(ids)
-        ledgers = [
-            Ledger(self.terms.prices, self.settings, self.terms.prices.money(units)) for units in draws.budget
-        ]
 
-        def advisor(states: State, positions: list[int]) -> Advice:
-            return map_rows(step, states, Draw(*(each[positions] for each in draws)), size=ROUND)
+        def advisor(holdings: Holding, rows: Index) -> Advice:
+            return map_rows(step, holdings, Draw(*(each[rows] for each in draws)), size=ROUND)
 
-        session = Session(ledgers, advisor)
+        session = Session(
+            Ledger(self.terms.prices, self.settings, draws.budget, self.terms.max_rounds), advisor
+        )
         session.run(supply)
-        bought = session.purchases()
+        bought = session.ledger.purchases()
         return dict(
             zip(ids, _each(Played(bought.purchases, bought.paid, session.advice().probs)), strict=True)
         )
@@ -166,9 +166,11 @@ class StreamLoop:
         answers = {
             name: [getattr(one, name) for one in samples] for name in ("prediction", "certainty", "cost")
         }
-        return answers | {
-            "acquired": [tuple(self.terms.prices.features_of(one.purchases)) for one in samples]
-        }
+        answers["acquired"] = [tuple(self.terms.prices.features_of(one.purchases)) for one in samples]
+        if self._is_number:
+            for end, name in enumerate(("low", "high")):
+                answers[name] = [one.interval and f"{one.interval[end]:.15g}" for one in samples]
+        return answers
 
     def label(self, id: str, label: str) -> None:
         """The first label of a sample counts, whenever it comes."""
@@ -184,7 +186,10 @@ class StreamLoop:
             memory.forget(self.terms.memory)
         else:
             sample.label = label
-            tally.count_label(sample.prediction == label)
+            tally.count_label(sample.is_right(label, self._is_number))
+            if self._is_number and sample.prediction is not None:
+                tally.numbers += 1
+                tally.squared_error += (float(sample.prediction) - float(label)) ** 2
             if not self.terms.frozen:
                 self._learn(sample, label)
 
@@ -195,8 +200,10 @@ class StreamLoop:
 
     def _actor(self) -> Actor:
         if self.learner is None:
-            return Actor(env_params(self.terms.prices, self.settings), jax.random.key(self.settings.seed))
-        return self.learner.actor(self.progress.epsilon)
+            actor = Actor(env_params(self.terms.prices, self.settings), jax.random.key(self.settings.seed))
+        else:
+            actor = self.learner.actor(self.progress.epsilon)
+        return actor._replace(max_rounds=self.terms.max_rounds)
 
     def _draws(self, ids: Sequence[str]) -> Draw:
         terms, prices = self.terms, self.terms.prices
@@ -219,15 +226,22 @@ class StreamLoop:
             labels = self.progress.warm_up_labels
             commonest, count = labels.most_common(1)[0] if labels else (None, 0)
             values = arrivals.text(row, known)
+            if self._is_number and labels:
+                seen = np.repeat([*map(float, labels)], [*labels.values()])
+                low, high = np.quantile(seen, [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]).tolist()
+                mean, spread = float(seen.mean()), float(seen.std())
+                return HeldSample(number, values, bought, cost, f"{mean:.15g}", spread, interval=(low, high))
             return HeldSample(number, values, bought, cost, commonest, count / (labels.total() + 1))
         for feature in arrivals.unseen(row, known):
             self._warn_once(f"unseen {feature}", arrivals.tell_unseen(row, feature))
-        probs, cues = played.probs, None
+        probs, cues, values = played.probs, None, warm_up.as_values(cells, known)
+        if self._is_number:
+            value, spread, low, high = map(float, self.learner.forecast(probs))
+            return HeldSample(number, values, bought, cost, f"{value:.15g}", spread, interval=(low, high))
         if self.terms.recency and not self.terms.frozen:
             seen = self.recency.next_cues(probs)
             probs, cues = self.recency.probs(seen), seen.tolist()
         decided = self.learner.decide(probs)
-        values = warm_up.as_values(cells, known)
         return HeldSample(number, values, bought, cost, self._classes[decided], float(probs[decided]), cues)
 
     def _hold(self, id: str, sample: HeldSample, label: str | None) -> None:
@@ -266,7 +280,7 @@ class StreamLoop:
             progress.warm_up_labels[label] += 1
             self._end_warm_up_if_due()
         else:
-            progress.tally.drifts += progress.exploration.drifted(sample.prediction != label)
+            progress.tally.drifts += progress.exploration.drifted(not sample.is_right(label, self._is_number))
             if sample.cues is not None:
                 age = progress.tally.samples - sample.number
                 self.recency.learn(np.array(sample.cues), self._classes.index(label), age)
@@ -301,7 +315,7 @@ class StreamLoop:
     def _warmed_up(self) -> tuple[OnlineLearner, list[HeldSample]]:
         model, samples = warm_up.first_model(self.terms, list(self.progress.memory.held.values()))
         learner = QLearner(model, self.terms.budget, self.terms.confidence, self.code)
-        labelled = [sample for sample in samples if sample.label in model.schema.classes]
+        labelled = [sample for sample in samples if warm_up.teaches(sample, model.schema)]
         order = np.random.default_rng(0).permutation(len(labelled))
         ready: list[HeldSample] = []
         for at in np.resize(order, min(WARM_UP_PASSES * len(order), MAX_WARM_UP_STUDY)):
@@ -320,11 +334,17 @@ class StreamLoop:
 
     @property
     def _classes(self) -> tuple[str, ...]:
+        if self._is_number:
+            return ()
         return self.terms.classes if self.learner is None else self.learner.schema.classes
+
+    @property
+    def _is_number(self) -> bool:
+        return self.terms.options.is_regression
 
     def _spelled(self, label: str) -> str:
         classes = self._classes or self.progress.warm_up_labels
-        if label in classes:
+        if self._is_number or label in classes:
             return label
         alike = [name for name in classes if essence(name) == essence(label)]
         return alike[0] if len(alike) == 1 else label

@@ -56,7 +56,6 @@ def new_settings(terms: StreamConfig, classes: int = 2) -> OpportunisticSettings
 
 def adapted(model: Model, rows: Callable[[], Dataset], terms: StreamConfig) -> Model:
     """A trained model, set to go on learning."""
-    model.schema.require_classes("A stream", "Use `predict`, or live cases.")
     if isinstance(model.value_model, Pooled) and method_for("auto", "tuned", terms.settings) == "auto":
         given = checked(Settings, terms.settings)
         if given.get("balance", model.settings.balance) != model.settings.balance:
@@ -77,9 +76,8 @@ def adapted(model: Model, rows: Callable[[], Dataset], terms: StreamConfig) -> M
 
 
 def _shape(terms: StreamConfig, classes: int) -> Shape:
-    return Shape(
-        (NOMINAL_ROWS // classes,) * classes, len(terms.names), len(terms.prices.actions), streamed=True
-    )
+    sizes, actions = (NOMINAL_ROWS // classes,) * classes, len(terms.prices.disjoint.actions)
+    return Shape(sizes, len(terms.names), actions, streamed=True, regression=terms.options.is_regression)
 
 
 def _changes(settings: OpportunisticSettings, terms: StreamConfig) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import TableOptions
 from ol_jax.errors import InputError
-from ol_jax.inference.model import check_confidence
+from ol_jax.inference.model import check_confidence, check_rounds
 
 VALUES_EACH = 100
 """The warm-up lasts until about this many values of each feature have been bought."""
@@ -34,9 +34,11 @@ class StreamConfig:
     label_share: float = 1.0
     """These two hold back the labels of a file, to try out what late and scarce ones would do."""
     mean_cost: float | None = None
+    max_rounds: int | None = None
 
     def __post_init__(self) -> None:
         check_confidence(self.confidence)
+        check_rounds(self.max_rounds)
         self.prices.budget(self.budget)
         faults = {
             "The mean cost does not cover the required features. Raise it.": (
@@ -49,6 +51,9 @@ class StreamConfig:
                 self.label_delay >= self.memory
             ),
             "The share of labels must be from 0 to 1.": not 0 <= self.label_share <= 1,
+            "A confidence is for classes, and this stream predicts a number. Leave it out.": (
+                self.options.is_regression and self.confidence is not None
+            ),
             "Learning needs at least two classes.": len(set(self.classes)) == 1,
         }
         if fault := next((message for message, found in faults.items() if found), None):
@@ -60,8 +65,10 @@ class StreamConfig:
 
     @property
     def max_purchases(self) -> int:
-        cheapest = np.sort(self.prices.on_host.discounted)
-        return max(int(np.sum(np.cumsum(cheapest) <= self.prices.budget(self.budget))), 1)
+        prices = self.prices.disjoint
+        return max(
+            int(np.sum(np.cumsum(np.sort(prices.on_host.discounted)) <= prices.budget(self.budget))), 1
+        )
 
     @property
     def buying_share(self) -> float:

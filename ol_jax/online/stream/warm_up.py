@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,8 +17,9 @@ from ol_jax.core.calibration import Calibration
 from ol_jax.data import roles
 from ol_jax.data.cells import Column, in_order
 from ol_jax.data.encoding import fit_encoder
-from ol_jax.data.features import find_feature, read_cells, warn_if_gaps_predict_label
-from ol_jax.data.labels import warn_of_lookalikes
+from ol_jax.data.features import find_feature, read_cells
+from ol_jax.data.labels import find_scale, warn_of_lookalikes
+from ol_jax.data.leaks import warn_if_gaps_predict_label
 from ol_jax.data.schema import NO_LABEL, Feature, Rows, Schema
 from ol_jax.data.spelling import decimal_mark
 from ol_jax.data.table import Table
@@ -43,19 +45,23 @@ def first_model(terms: StreamConfig, samples: Sequence[HeldSample]) -> tuple[Mod
     """An untrained model, and the `samples` with their text read as its cells."""
     classes = classes_of(terms, samples)
     if len(classes) < 2 or not samples:
-        raise InputError("The stream has no model yet. It needs samples, and labels of two classes.")
-    known = np.zeros((len(samples), len(terms.names)), bool)
+        raise InputError("The stream has no model yet. It needs samples, and two labels that differ.")
+    scale = None
+    if terms.options.is_regression:
+        values = np.array([float(sample.label) for sample in samples if sample.label is not None])
+        scale = find_scale(Column(Table.from_arrays("The warm-up", {"target": values}), "target"))
+        classes = scale.names
+    known: Any = np.zeros((len(samples), len(terms.names)), bool)
     for row, sample in zip(known, samples, strict=True):
         row[list(sample.values)] = True
     table = _bought_text(terms, samples)
     features, columns = zip(
         *map(partial(_read, terms, table), terms.names, known.any(0).tolist()), strict=True
     )
-    index = {name: label for label, name in enumerate(classes)}
-    labels = np.array([index.get(str(sample.label), NO_LABEL) for sample in samples], np.int32)
-    rows = Rows(np.stack(columns, axis=1), labels, table.lines.astype(str))
+    schema, settings = Schema(features, classes, terms.options, scale), new_settings(terms, len(classes))
+    labels = [schema.index_of(str(own.label)) if teaches(own, schema) else NO_LABEL for own in samples]
+    rows = Rows(np.stack(columns, axis=1), np.array(labels, np.int32), table.lines.astype(str))
 
-    schema, settings = Schema(features, classes, terms.options), new_settings(terms, len(classes))
     warn_of_lookalikes(classes, table.source)
     warn_if_gaps_predict_label(rows.take(known.all(1)), schema, table.source)
     flags = settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
@@ -64,13 +70,17 @@ def first_model(terms: StreamConfig, samples: Sequence[HeldSample]) -> tuple[Mod
     agent = new_agent(schema, terms.prices, settings, encoder)
     bank = draw_bank(bank_key, settings.p_widths, settings.dropout, settings.predict_samples)
     ensemble = Ensemble.of(agent, stack([_new_networks(agent, networks_key)]), bank)
-    weights = class_weights(rows.class_sizes(len(classes)) + 1, settings.balance)
+    weights = class_weights(rows.class_sizes(len(classes)) + 1, settings.balance, scale=scale)
     calibration = Calibration(weights.astype(np.float32), np.ones(KNOTS, np.float32))
     read = [
         replace(sample, values=as_values(cells, list(sample.values)))
         for sample, cells in zip(samples, rows.cells, strict=True)
     ]
     return Model(schema, terms.prices, settings, encoder, ensemble, calibration), read
+
+
+def teaches(sample: HeldSample, schema: Schema) -> bool:
+    return sample.label is not None and (schema.scale is not None or sample.label in schema.classes)
 
 
 def as_values(cells: Float32[np.ndarray, " features"], known: list[int]) -> dict[int, float | str | None]:

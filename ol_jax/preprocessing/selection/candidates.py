@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.data.standard import Points, Standardiser
+from ol_jax.errors import InputError
 from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
 from ol_jax.preprocessing.trees import Examples, fit_trees
 
@@ -43,6 +44,12 @@ class Candidates:
     dataset: Dataset
     price_weight: float = 0.0
     _scores: dict[bytes, SubsetScore] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.dataset.prices.more:
+            raise InputError(
+                "Selection keeps or drops each bundle, so bundles must not overlap. Leave it out."
+            )
 
     @cached_property
     def rows(self) -> Rows:

@@ -1,7 +1,7 @@
 // Elements and numbers. Text only ever enters the page as text nodes and attribute values, never as markup.
 
 const content = JSON.parse(document.getElementById("content").textContent);
-const measure = content.regression ? "R²" : content.balanced ? "Balanced accuracy" : "Accuracy";
+const measure = content.regression ? "R²" : content.by_auroc ? "AUROC" : content.balanced ? "Balanced accuracy" : "Accuracy";
 
 const byId = (id) => document.getElementById(id);
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);

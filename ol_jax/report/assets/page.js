@@ -17,6 +17,7 @@ function show(change = {}) {
   (content.regression ? showErrors : content.matrix ? showMatrix : showHardest)(detail);
   if (!content.regression) showClasses(detail);
   if (!content.regression) showMetrics(scale, position);
+  showStudy(detail);
   drawCharts();
   const before = scale === content.scales[0] ? 0 : content.scales[0].details.length;
   if (content.cases.length) showCase(view.case, before + position);
@@ -25,6 +26,7 @@ function show(change = {}) {
 function drawCharts() {
   drawCurve(view.scale, view.position, (position) => show({ position }));
   drawCalibration(view.scale.details[view.position]);
+  drawStudy(view.scale.details[view.position]);
 }
 
 function showControls(scale, position) {
@@ -47,6 +49,7 @@ function showControls(scale, position) {
       : "Hard samples get more money and easy ones less, so as to meet the limit on average.",
     " The band is the learned policy's 95% interval.",
     content.regression && " R² is the share of the target's variance that the predictions explain.",
+    content.by_auroc && " AUROC is the chance that a sample of a class is given a higher risk of it than one that is not.",
     content.balanced &&
       " Balanced accuracy is the mean of the classes' recalls, which the model was trained for.",
   );
@@ -62,6 +65,7 @@ function start() {
     rows,
     `, with ${content.regression ? "a number to predict" : counted(content.classes.length, "class", "classes")} and `,
     `${counted(content.features.length, "feature")}. Buying everything costs ${price(content.total_cost)} a sample.`,
+    content.max_rounds && ` It orders in sets, and waits for at most ${counted(content.max_rounds, "round")} of results.`,
   );
   document.querySelector(".measure").append(measure);
   fill(

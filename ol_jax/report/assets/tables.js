@@ -111,17 +111,19 @@ function showMetrics(scale, position) {
   fill("metrics", table(["Policy", ...titles], rows, 0));
 }
 
-function showSpending({ spending: { largest, others, others_spent }, mean_purchases }, { spent: total }) {
+function showSpending({ spending: { largest, others, others_spent }, mean_purchases, more }, { spent: total }) {
   if (!largest.length) return fill("spending", nothingBought());
-  const widest = largest[0][2] || 1;
+  const [widest, empty] = [largest[0][2] || 1, new Map(Object.entries(more.empty))];
+  const ifEmpty = (...cells) => ([...empty.values()].some(Boolean) ? cells : []);
   const rows = largest.map(([action, bought, spent]) => {
-    const { cost, discounted } = content.actions[action];
+    const { name, cost, discounted } = content.actions[action];
     const terms = [price(cost), discounted < cost && html("small", {}, ` or ${price(discounted)}`)];
-    return [actionName(action), terms, `${hundredths(bought)}%`, [bar(spent / widest), figure(money(spent))]];
+    const nothing = ifEmpty(empty.has(name) && `${hundredths(empty.get(name))}%`);
+    return [actionName(action), terms, `${hundredths(bought)}%`, ...nothing, [bar(spent / widest), figure(money(spent))]];
   });
-  if (others) rows.push([muted(counted(others, "other")), "", "", money(others_spent)]);
-  rows.push([`${onePlace(mean_purchases)} purchases`, "", "", money(total)]);
-  fill("spending", table(["Feature", "Price", "Samples", "Mean spend"], rows, rows.length - 1));
+  if (others) rows.push([muted(counted(others, "other")), "", "", ...ifEmpty(""), money(others_spent)]);
+  rows.push([`${onePlace(mean_purchases)} purchases`, "", "", ...ifEmpty(""), money(total)]);
+  fill("spending", table(["Feature", "Price", "Samples", ...ifEmpty("Empty"), "Mean spend"], rows, rows.length - 1));
 }
 
 function showTiming({ timing: { spans, commonest, anything }, spending }) {

@@ -31,6 +31,10 @@ def _on_networks(variants: Callable[[Comparison], Iterable[Variant]]) -> Callabl
 
 @lru_cache(maxsize=1)
 def _with_networks(comparison: Comparison) -> Comparison:
+    if comparison.model.prices.more or comparison.model.max_rounds:
+        raise InputError(
+            "radin, rl-based and exhaustive know no rounds or overlapping bundles. Leave them out."
+        )
     return replace(
         comparison, model=with_networks(comparison.model, lambda: comparison.dataset, "A baseline")
     )
@@ -45,7 +49,9 @@ def _trained(method: str, comparison: Comparison) -> Traces:
     trained = fit(replace(comparison.dataset, prices=model.prices, store=None), method, overrides=terms)
     if model.own_error_costs is not None:
         trained = trained.with_error_costs(model.own_error_costs)
-    return learned_traces(replace(comparison, model=trained.with_width(model.width)))
+    return learned_traces(
+        replace(comparison, model=trained.with_width(model.width).with_rounds(model.max_rounds))
+    )
 
 
 BASELINES = DEFAULT_BASELINES | {

@@ -45,8 +45,8 @@ class Terms:
         dataset = config.load(HELD_OUT_SHARES[self.protocol])
         dataset.schema.require_classes("A comparison", "Use `sweep`, or `evaluate --baseline`.")
         if not self.priced:
-            entries = (Price(each.feature, Decimal(1), each.bundle) for each in dataset.prices.entries)
-            dataset = replace(dataset, prices=PriceList(tuple(entries)))
+            entries = [Price(each.feature, Decimal(1), each.bundle) for each in dataset.prices.listed]
+            dataset = replace(dataset, prices=PriceList.for_features(dataset.schema.names, entries))
         parts = dataset.train, dataset.validation, dataset.test
         share = min((self.max_rows or np.inf) / sum(map(len, parts)), 1)
         train, validation, test = (rows.sample_groups(max(round(share * len(rows)), 1)) for rows in parts)
@@ -82,7 +82,7 @@ class Terms:
 def digest(dataset: Dataset) -> str:
     """Tells tables apart, wherever their files lie."""
     content = hashlib.sha256(
-        repr((dataset.schema.features, dataset.schema.classes, dataset.prices.entries)).encode()
+        repr((dataset.schema.features, dataset.schema.classes, dataset.prices.listed)).encode()
     )
     for rows in (dataset.train, dataset.validation, dataset.test):
         content.update(np.ascontiguousarray(rows.cells).data)

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ol_jax.core.bins import Bins, ordered
+from ol_jax.core.prices import features_of
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.evaluation.baselines.suite import forward_selection
 from ol_jax.methods.auto.forest import DEPTH, Forest, columns
@@ -72,7 +73,7 @@ class Grower:
 
         @cache
         def loss(*owned: bool) -> float:
-            read = np.append(np.array(owned)[prices.on_host.action_of], True)
+            read = np.append(features_of(prices.on_host, np.array(owned)), True)
             training, validation = (part._replace(cells=part.cells[:, read]) for part in both)
             booster = self._boost(training, validation, SEARCH_ROUNDS, num_leaves=16, learning_rate=0.45)
             return min(booster.best_score["valid_0"].values())

@@ -170,10 +170,8 @@ def _mixture(
     sizes, table = map(np.asarray, merged)
     log_weights = np.where(sizes > 0, np.log(sizes.clip(1e-37) / sizes.sum()), NEVER).astype(np.float32)
     evidence = np.log((table + TINY) / (marginal + TINY))
-    action_of = problem.dataset.prices.on_host.action_of
-    source, bundles = [], list[np.ndarray]()
-    for action in range(action_of.max() + 1):
-        features = np.flatnonzero(action_of == action)
+    prices, source, bundles = problem.dataset.prices, [], list[np.ndarray]()
+    for action, features in enumerate(prices.disjoint.columns):
         source.append(features[0] if len(features) == 1 else problem.features + len(bundles))
         if len(features) > 1:
             drawn = codes[problem.rng("bundle", action).integers(len(codes), size=OUTCOMES)][:, features]
@@ -188,6 +186,7 @@ def _mixture(
         np.stack(bundles, 2) if bundles else None,
         np.asarray(source, np.int32),
         problem.values,
+        prices.parts,
     )
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ol_jax.core.bins import Bins, ordered
+from ol_jax.core.prices import features_of
 from ol_jax.data.draws import Draws
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.suite import forward_selection, price_powers
@@ -127,8 +128,7 @@ def _importance(problem: Problem, network: Network, rows: Rows) -> Float[np.ndar
         return log_probs - log_probs.mean(1, keepdims=True)
 
     full = answers(whole(problem, rows))
-    others = ~np.eye(len(problem.dataset.prices.actions), dtype=bool)
-    moves = np.stack(
-        [np.abs(answers(States(rows, problem.known(rows.cells, kept))) - full).sum(1) for kept in others], 1
-    )
+    prices, known = problem.dataset.prices.on_host, whole(problem, rows).known
+    kept = ~features_of(prices, np.eye(prices.actions, dtype=bool)) | features_of(prices, prices.full == 0)
+    moves = np.stack([np.abs(answers(States(rows, known & own)) - full).sum(1) for own in kept], 1)
     return moves / (moves.sum(1, keepdims=True) + 1e-9)

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
+from ol_jax.core.prices import actions_with_any, features_of
 from ol_jax.core.value_model import ValueModel
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.encoding import fit_encoder, padded
@@ -97,12 +98,8 @@ class Problem:
         """What a buyer of the `wanted` actions knows: also the free features, and no gap that is not sold."""
         prices = self.dataset.prices.on_host
         if self.settings.gaps == "unavailable":
-            wanted = wanted & (
-                np.asarray(~np.isnan(cells), np.float32)
-                @ np.eye(prices.actions, dtype=np.float32)[prices.action_of]
-                > 0
-            )
-        return np.broadcast_to((wanted | (prices.full == 0))[..., prices.action_of], cells.shape)
+            wanted = wanted & actions_with_any(prices, ~np.isnan(cells))
+        return np.broadcast_to(features_of(prices, wanted | (prices.full == 0)), cells.shape)
 
     @cached_property
     def encoder(self) -> Encoder:

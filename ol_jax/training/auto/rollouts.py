@@ -22,7 +22,7 @@ SECOND = 1.5
 def improved(problem: Problem, model: Pooled, plans: Plans, plan: int, rows: Rows) -> Plans:
     """Each node of the tree that the first purchase leads to gets a second purchase of its own."""
     tree, ranks, shares = plans.tree, plans.ranks[plan], plans.shares[plan]
-    unread = problem.dataset.prices.on_host.action_of != ranks[0].argmax()
+    unread = ~np.isin(np.arange(problem.features), problem.dataset.prices.columns[ranks[0].argmax()])
     is_reached = ~(tree.reads & unread).any(1)
 
     def node_around(

@@ -21,6 +21,7 @@ from ol_jax.methods.epochs import EpochSettings
 from ol_jax.methods.masked import MaskedNetwork
 from ol_jax.methods.own import FlaxNetwork, FrozenFunction, FrozenOnHost, OwnPolicy, WithPolicy
 from ol_jax.training.clock import Clock
+from ol_jax.training.logs import UNWATCHED, Watcher
 from ol_jax.training.published.fitting import fit_pair, pretrained
 from ol_jax.training.published.table import EpochTable
 
@@ -67,10 +68,14 @@ class Custom:
         """Nothing changes it, and scikit-learn's `clone` would copy a large model for each fold."""
         return self
 
-    def fit(self, dataset: Dataset, settings: EpochSettings, clock: Clock) -> Model:
+    def fit(
+        self, dataset: Dataset, settings: EpochSettings, clock: Clock, watcher: Watcher = UNWATCHED
+    ) -> Model:
         schema, prices = dataset.schema, dataset.prices.arrays()
+        if dataset.prices.more:
+            raise InputError("A part of your own is given a mask of bundles, so bundles must not overlap.")
         stages = 1 if self.policy else 1 + getattr(settings, "stages", 0)
-        table, classes = EpochTable(dataset, settings, stages, clock), len(schema.classes)
+        table, classes = EpochTable(dataset, settings, stages, clock, watcher), len(schema.classes)
         if self.frozen is not None and settings.balance != "none":
             raise InputError("A frozen predictor cannot be balanced. Weigh the classes when you fit it.")
         state = jax.eval_shape(
@@ -141,7 +146,7 @@ class FittedClassifier:
     def _table(self, cells: Float[np.ndarray, "rows features"]) -> Any:
         columns: dict[str, Any] = {}
         for feature, column in zip(self.schema.features, cells.T, strict=True):
-            columns[feature.name] = column
+            columns[feature.name] = np.float64(column) + feature.origin if feature.origin else column
             if (categories := feature.categories) is not None:
                 values = [typed_label(text, kind_of_text(categories)) for text in categories]
                 column = pd.Categorical.from_codes(

@@ -2,13 +2,14 @@
 
 import math
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from ol_jax.cli.console import note
+from ol_jax.errors import note
 
 if TYPE_CHECKING:
     from ol_jax.training.trainer import Trainer
@@ -16,10 +17,15 @@ if TYPE_CHECKING:
 SECONDS_A_LINE = 10
 
 
+def _raise_interrupt() -> None:
+    raise KeyboardInterrupt
+
+
 @contextmanager
-def on_interrupt(handle: Callable[[], None]) -> Iterator[None]:
-    """Within this context, Ctrl-C and SIGTERM call `handle`."""
-    previous = {each: signal.signal(each, lambda *_: handle()) for each in (signal.SIGINT, signal.SIGTERM)}
+def on_interrupt(handle: Callable[[], None] = _raise_interrupt) -> Iterator[None]:
+    """Within this context, Ctrl-C and SIGTERM call `handle`. Only the main thread is told of them."""
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {each: signal.signal(each, lambda *_: handle()) for each in signals}
     try:
         yield
     finally:
@@ -28,7 +34,7 @@ def on_interrupt(handle: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def watching(trainer: "Trainer") -> Iterator[Callable[[], bool]]:
+def watching(trainer: "Trainer", shown: bool = True) -> Iterator[Callable[[], bool]]:
     """Yields a function to call after each round, which shows progress and says whether to go on.
 
     Progress is a bar on a terminal, and lines in a log. The first interrupt ends training after the round,
@@ -58,10 +64,10 @@ def watching(trainer: "Trainer") -> Iterator[Callable[[], bool]]:
             return not interrupted
         left = timedelta(seconds=round((total - done) * (now - first[1]) / (done - first[0])))
         bar.update(task, completed=done, description=(text := f"round {done} of {total}, {left} left"))
-        if not console.is_terminal and now - logged_at >= SECONDS_A_LINE:
+        if shown and not console.is_terminal and now - logged_at >= SECONDS_A_LINE:
             note(text)
             logged_at = now
         return not interrupted
 
-    with on_interrupt(interrupt), bar if console.is_terminal else nullcontext():
+    with on_interrupt(interrupt), bar if shown and console.is_terminal else nullcontext():
         yield go_on

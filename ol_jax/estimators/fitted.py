@@ -1,0 +1,103 @@
+"""A fitted estimator's model, and the operating point that the limits of a call lead to."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from ol_jax.data.dataset import Dataset, Pruned
+from ol_jax.data.schema import Rows
+from ol_jax.estimators import inputs
+from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds, Serving, with_ids
+from ol_jax.estimators.tables import TableEstimator
+from ol_jax.inference.mean_cost import Paced
+from ol_jax.inference.model import Model
+from ol_jax.inference.operating import Constraints, OperatingPoint
+from ol_jax.inference.trace import Trace
+from ol_jax.io.frames import Costs, as_prices, column_of
+from ol_jax.online import batch
+from ol_jax.online.stream.process import StreamLoop
+
+
+class Fitted(TableEstimator):
+    LIMITS: ClassVar[tuple[str, ...]]
+    """The parameters that hold in every call that does not give its own."""
+
+    budget: float | None
+    mean_cost: float | None
+    max_rounds: int | None = None
+    _serving: Serving | None
+    _process: StreamLoop | None
+    """The stream behind `partial_fit`. While it has news, `_serving` is None."""
+
+    @property
+    def model_(self) -> Model:
+        """The trained model, which works on cells as numbers."""
+        return self._served.model
+
+    @property
+    def pruned_(self) -> Pruned:
+        """The features that `select` left out, and the rows that were dropped as outliers, counted from 1."""
+        return self._served.rows().pruned
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_classes")
+
+    @property
+    def _served(self) -> Serving:
+        check_is_fitted(self)
+        if self._serving is None:
+            assert self._process is not None
+            self._serving = Serving(self._process.model, self._dataset, self._process.paced)
+        return self._serving
+
+    def _adopt(
+        self, model: Model, dataset: Dataset | None, classes: np.ndarray, paced: Paced | None = None
+    ) -> None:
+        self._serving = Serving(model, dataset, paced)
+        self._process = None
+        self._dataset, self._classes = dataset, classes
+
+    def _point(
+        self,
+        budget: Budgets = OWN,
+        mean_cost: Limit = OWN,
+        confidence: Limit = OWN,
+        width: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
+        max_rounds: Rounds = OWN,
+        total_budget: float | None = None,
+    ) -> OperatingPoint:
+        """Thresholds are set as if there were no budgets for single rows, so that no row sways another."""
+        given: dict[str, Any] = {
+            "budget": budget,
+            "mean_cost": mean_cost,
+            "confidence": confidence,
+            "width": width,
+        }
+        given |= {"max_rounds": max_rounds, "total_budget": total_budget}
+        limits: Any = {
+            name: getattr(self, name, None) if each is OWN else each for name, each in given.items()
+        }
+        if total_budget is not None and mean_cost is OWN:
+            limits["mean_cost"] = None
+        budgets = column_of(limits.pop("budget")) if np.ndim(limits["budget"]) else None
+        point = self._served.point(Constraints(**limits), min_recall, error_costs, self._new_prices(costs))
+        return replace(point, budgets=budgets)
+
+    def _new_prices(self, costs: Costs) -> Costs:
+        """Prices by position may be for all the columns that `fit` was given, though it selected some."""
+        is_positional = isinstance(costs, list | tuple | np.ndarray) and len(costs) == len(self._columns)
+        was_selected = len(self._columns) > len(self.model_.schema.names)
+        return as_prices(costs, self._columns) if is_positional and was_selected else self._by_name(costs)
+
+    def _run(self, point: OperatingPoint, X: Any, ids: Sequence[Any] | None) -> Trace:
+        return batch.run(point, with_ids(self._rows(X), ids))
+
+    def _rows(self, X: Any) -> Rows:
+        schema = self.model_.schema
+        return inputs.rows_of(self._table(X), schema)

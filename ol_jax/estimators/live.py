@@ -1,0 +1,201 @@
+"""An estimator's methods for samples whose values are not in a table yet. `docs/live.md` describes them."""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from ol_jax.errors import InputError
+from ol_jax.estimators.fitted import Fitted
+from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds
+from ol_jax.inference.operating import Constraints
+from ol_jax.inference.predictions import as_frame, prediction_columns
+from ol_jax.io.frames import Costs
+from ol_jax.online.acquire import WORKERS, Acquisition
+from ol_jax.online.case import Case
+from ol_jax.online.fetching import Bought, Fetch, Fetcher
+
+Names = Iterable[str] | Mapping[Hashable, Iterable[str]]
+
+
+class Live(Fitted):
+    def start(
+        self,
+        known: Mapping[str, Any] | None = None,
+        *,
+        unavailable: Iterable[str] = (),
+        id: Hashable | None = None,
+        budget: Limit = OWN,
+        mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
+        confidence: Limit = OWN,
+        width: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
+    ) -> Case:
+        """Begin one sample. What is `known` costs nothing. With no `id`, a mean cost errs low.
+
+        The limits are those of `trace`. `Case` has an example.
+        """
+        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds)
+        name = None if id is None else str(id)
+        threshold = point.threshold.for_rows(np.array([name]), mix=name is not None)[0]
+        confidence, classes = point.constraints.confidence, self._classes.tolist()
+        case = Case(point.model, point.budget, confidence, threshold, name, classes, self._served.past)
+        case.tell({} if known is None else known, unavailable)
+        return case
+
+    def resume(self, saved: Path | str, *, costs: Costs = None) -> Case:
+        """Go on with a case, from its file or its JSON. Give `costs` again if it began with new prices."""
+        model = self._served.point(Constraints(), costs=self._new_prices(costs)).model
+        is_json = isinstance(saved, str) and saved.lstrip().startswith("{")
+        text, source = (str(saved), "The saved case") if is_json else (Path(saved).read_bytes(), str(saved))
+        return Case.from_json(text, model, self._classes.tolist(), self._served.past, source)
+
+    def acquire(
+        self,
+        ids: Iterable[Hashable],
+        fetch: Fetch,
+        *,
+        by_bundle: bool = False,
+        known: Any = None,
+        unavailable: Names = (),
+        bought: Bought | None = None,
+        batch_size: int | None = None,
+        workers: int | None = None,
+        deadline: float | None = None,
+        errors: Literal["raise", "report"] | None = None,
+        budget: Budgets | Mapping[Hashable, float] = OWN,
+        total_budget: float | None = None,
+        mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
+        confidence: Limit = OWN,
+        width: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
+    ) -> pd.DataFrame:
+        """As `trace`, with just the cells that are bought being fetched, each once.
+
+        Args:
+            ids: the samples.
+            fetch: for each bundle or feature, a function that gives its values for some ids. Or one function
+                of (name, ids), which is asked for each feature or, with `by_bundle`, for each bundle.
+            known: values that cost nothing: a data frame that the ids index, or a dictionary by id.
+            unavailable: features or bundles that cannot be had: for all ids, or by id.
+            bought: stores every value fetched. None that is there is fetched again.
+            batch_size: the most ids for one call.
+            workers: how many calls may run at once. Default: 32 threads, but a function that is asked
+                for each feature is called in this one.
+            deadline: seconds from now. Then every row is predicted from what it has.
+            errors: whether a call that fails should "raise" a `FetchError`, or "report" its rows in the
+                column `error` and go on. Default: to report, unless one function is asked for each feature.
+            budget: one for all, one for each of the `ids`, or by id.
+
+        Example:
+            >>> model.acquire(customers, {"credit": ask_bureau, "balance": ask_bank}, budget=20, deadline=2)
+        """
+        limits = mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds, total_budget
+        is_plain = callable(fetch) and not by_bundle
+        fetcher = Fetcher(fetch, bought, batch_size, _raises(errors, is_plain))
+        job, answers = self._acquisition(
+            ids, fetcher, by_bundle, known, unavailable, deadline, budget, limits
+        )
+        in_turn = workers == 1 or (workers is None and is_plain)
+        job.run(None if in_turn and deadline is None else 1 if in_turn else _checked(workers))
+        return answers()
+
+    async def acquire_async(
+        self,
+        ids: Iterable[Hashable],
+        fetch: Fetch,
+        *,
+        by_bundle: bool = False,
+        known: Any = None,
+        unavailable: Names = (),
+        bought: Bought | None = None,
+        batch_size: int | None = None,
+        workers: int | None = None,
+        deadline: float | None = None,
+        errors: Literal["raise", "report"] | None = None,
+        budget: Budgets | Mapping[Hashable, float] = OWN,
+        total_budget: float | None = None,
+        mean_cost: Limit = OWN,
+        max_rounds: Rounds = OWN,
+        confidence: Limit = OWN,
+        width: Limit = OWN,
+        min_recall: Recalls = None,
+        error_costs: Any = None,
+        costs: Costs = None,
+    ) -> pd.DataFrame:
+        """`acquire`, for sources that may be coroutines. By default, calls run at once and report."""
+        limits = mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds, total_budget
+        fetcher = Fetcher(fetch, bought, batch_size, _raises(errors, False))
+        job, answers = self._acquisition(
+            ids, fetcher, by_bundle, known, unavailable, deadline, budget, limits
+        )
+        await job.run_async(_checked(workers))
+        return answers()
+
+    def _acquisition(
+        self,
+        given: Iterable[Hashable],
+        fetcher: Fetcher,
+        by_bundle: bool,
+        known: Any,
+        unavailable: Names,
+        deadline: float | None,
+        budget: Any,
+        limits: tuple[Any, ...],
+    ) -> tuple[Acquisition, Callable[[], pd.DataFrame]]:
+        """The job, and what gives its table once it has run. An id that is repeated is one sample."""
+        if deadline is not None and not deadline >= 0:
+            raise InputError(f"A deadline of {deadline} cannot be kept. Give the seconds from now.")
+        until, given = time.monotonic() + (math.inf if deadline is None else deadline), list(given)
+        if not (row_of := {id: row for row, id in enumerate(dict.fromkeys(given))}):
+            raise InputError("There are no ids to predict.")
+        ids, rows = list(row_of), [row_of[id] for id in given]
+        point = self._point(_in_order(budget, given), *limits)
+        if point.budgets is not None:
+            point.model.prices.budgets(point.budgets, len(given))
+            point = replace(point, budgets=point.budgets[np.unique(rows, return_index=True)[1]])
+        job = Acquisition(point, ids, fetcher, by_bundle, until)
+        job.tell(known, unavailable)
+
+        def answers() -> pd.DataFrame:
+            frame = as_frame(prediction_columns(point.model, job.trace(), self._classes), ids)
+            if fetcher.reasons or not fetcher.raises:
+                frame["error"] = pd.Series(job.errors(), frame.index, object)
+            return frame.iloc[rows]
+
+        return job, answers
+
+
+def _in_order(budget: Any, ids: list[Hashable]) -> Any:
+    """Budgets by id, as a list. A Series that the ids do not index goes by position."""
+    if isinstance(budget, pd.Series) and budget.index.is_unique and {*ids} <= {*budget.index}:
+        budget = budget.to_dict()
+    if not isinstance(budget, Mapping):
+        return budget
+    if absent := [id for id in ids if id not in budget]:
+        raise InputError(f"There is no budget for the id {absent[0]!r}. Give one for each.")
+    return [budget[id] for id in ids]
+
+
+def _raises(errors: str | None, default: bool) -> bool:
+    if errors not in (None, "raise", "report"):
+        raise InputError(f"errors is {errors!r}. Choose 'raise' or 'report'.")
+    return default if errors is None else errors == "raise"
+
+
+def _checked(workers: int | None) -> int:
+    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
+        raise InputError(f"{workers!r} workers can fetch nothing. Give 1 or more.")
+    return workers or WORKERS

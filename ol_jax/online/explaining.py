@@ -1,0 +1,105 @@
+"""Why a case asks for something: what each likely result would do to its prediction."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from ol_jax.core.encoder import encode_rows
+from ol_jax.data.levels import levels_of
+from ol_jax.inference.model import Cells, Model
+
+MIN_SIMILAR, SIMILAR_SHARE = 64, 0.1
+
+
+@dataclass(frozen=True)
+class Option:
+    """Something that could be bought now."""
+
+    features: tuple[str, ...]
+    price: float
+    value: float
+    """The gain that is expected of it: by default, the fall in entropy in nats."""
+    name: str = ""
+    """Its bundle's, or else its feature's."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One way in which a purchase may turn out, and where the case would then stand."""
+
+    feature: str
+    level: str
+    """A category, a range of values, or "(empty)"."""
+    chance: float
+    prediction: Any
+    probabilities: dict[Any, float]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Print it to read it."""
+
+    choice: Option
+    results: list[Result]
+    runner_up: Option | None
+    now: dict[Any, float] | None
+    """The probability of each class before the purchase. A number has none."""
+
+    def __str__(self) -> str:
+        lines = [f"{_priced(self.choice)}. In similar training rows:"]
+        for result in self.results:
+            lines.append(f"  {result.chance:4.0%}  {result.feature} {result.level}: {self._effect(result)}")
+        return "\n".join([*lines, *([f"Runner-up: {_priced(self.runner_up)}."] if self.runner_up else [])])
+
+    def _effect(self, result: Result) -> str:
+        if self.now is None:
+            return f"predicts {result.prediction:.6g}"
+        moved = max(self.now, key=lambda label: (self._swing(label), -self.now[label]))  # type: ignore[index]
+        change = f"P({moved}) goes from {self.now[moved]:.0%} to {result.probabilities[moved]:.0%}"
+        return f"predicts {result.prediction}; {change}"
+
+    def _swing(self, label: Any) -> float:
+        return round(float(np.ptp([result.probabilities[label] for result in self.results])), 4)
+
+
+def similar(
+    model: Model, past: Cells, cells: Float[np.ndarray, " features"], known: Bool[np.ndarray, " features"]
+) -> Cells:
+    """The `past` rows, nearest first in the `known` cells. Ties fall at random, as a table may be sorted."""
+    past = past[np.random.default_rng(0).permutation(len(past))]
+    inputs = np.asarray(encode_rows(model.encoder, np.vstack([cells, past]), known))
+    return past[np.argsort(np.sum((inputs[1:] - inputs[0]) ** 2, axis=1), kind="stable")]
+
+
+def likely_results(
+    model: Model,
+    past: Cells,
+    cells: Float[np.ndarray, " features"],
+    known: Bool[np.ndarray, " features"],
+    bought: Int[np.ndarray, " columns"],
+) -> list[tuple[str, str, float, Float[np.ndarray, " classes"]]]:
+    """Each one's feature, level, chance and mean probabilities. A bundle goes by its most telling feature."""
+    alike = similar(model, past, cells, known)
+    alike = alike[: max(MIN_SIMILAR, int(SIMILAR_SHARE * len(alike))) if known.any() else None]
+    is_new = np.isin(np.arange(len(known)), bought) & ~known
+    is_shown = known | (
+        is_new & (model.settings.gaps == "charged" or ~np.isnan(alike[:, is_new]).all(1)[:, None])
+    )
+    probs = model.probs(np.where(known, cells, alike), np.broadcast_to(is_shown, alike.shape))
+
+    def results(feature: int) -> list[tuple[str, str, float, Float[np.ndarray, " classes"]]]:
+        described = model.schema.features[feature]
+        places, names = levels_of(described, alike[:, feature])
+        return [
+            (described.name, name, float(np.mean(places == place)), probs[places == place].mean(0))
+            for place, name in enumerate(names)
+        ]
+
+    candidates = map(results, np.flatnonzero(is_new).tolist())
+    return max(candidates, key=lambda own: sum(chance * np.sum(mean**2) for *_, chance, mean in own))
+
+
+def _priced(option: Option) -> str:
+    return f"{option.name}, at {option.price:g}, is expected to gain {option.value:.3g}"

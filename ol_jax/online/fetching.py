@@ -1,0 +1,213 @@
+"""Calls to the user's sources: what each asks for, how its answer is read, and what follows if it fails."""
+
+import enum
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float32
+
+from ol_jax.data.features import read_values
+from ol_jax.data.schema import Schema
+from ol_jax.errors import InputError, warn
+from ol_jax.io.frames import frame_of
+
+Fetch = Callable[[str, list[Any]], Any] | Mapping[str, Callable[[list[Any]], Any]]
+"""A function of (name, ids), or for each name a function of the ids."""
+Bought = MutableMapping[Any, dict[str, Any]]
+"""Each id's fetched values, by feature."""
+
+MAX_FAILURES = 128
+"""After this many in a row, a source is taken to be down, and its calls are no longer split."""
+MIN_EMPTY = 3
+ABSENT = "left out of the answer"
+
+
+class Unavailable(enum.Enum):
+    UNAVAILABLE = "unavailable"
+
+
+UNAVAILABLE = Unavailable.UNAVAILABLE
+"""The answer for a feature that cannot be had. It costs nothing, and is not asked for again."""
+
+
+class FetchError(RuntimeError):
+    """`fetch` failed, or gave what cannot be read. `bought` holds every value fetched until then."""
+
+    def __init__(self, message: str, bought: Bought | None = None) -> None:
+        super().__init__(message)
+        self.bought = bought
+
+
+class Call(NamedTuple):
+    name: str
+    ids: list[Hashable]
+    bundled: tuple[str, ...] = ()
+    """The features, if the name is a bundle's."""
+
+
+class Fetcher:
+    """Asks only for values that `bought` lacks, and stores each before anything can go wrong."""
+
+    def __init__(
+        self, fetch: Fetch, bought: Bought | None = None, batch_size: int | None = None, raises: bool = True
+    ) -> None:
+        """Unless it `raises`, a failure is noted among the `reasons`."""
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"A batch_size of {batch_size} fetches nothing. Give 1 or more.")
+        self.bought: Bought = {} if bought is None else bought
+        self.reasons: dict[Hashable, dict[str, str]] = defaultdict(dict)
+        """For each id, why it got nothing from a source."""
+        self.fetch, self.raises, self._batch_size = fetch, raises, batch_size
+        self._failures, self._answers, self._filled = Counter[str](), Counter[str](), set[str]()
+
+    def __call__(self, name: str, ids: Sequence[Hashable]) -> list[Any]:
+        """One feature's values, fetched here and now. Any failure raises."""
+        for call in self.calls(name, ids):
+            self.receive(call, self.function(call))
+        if absent := [id for id in ids if name not in self.bought.get(id, ())]:
+            raise self.failure(f"fetch({name!r}, ...) left out id {absent[0]!r}. Give None for a gap.")
+        return [self.bought[id][name] for id in ids]
+
+    def calls(self, name: str, ids: Sequence[Hashable], bundled: tuple[str, ...] = ()) -> list[Call]:
+        wanted = {*(bundled or [name])}
+        lacking = [id for id in ids if not wanted <= self.bought.get(id, {}).keys()]
+        size = self._batch_size or len(lacking) or 1
+        return [Call(name, lacking[start : start + size], bundled) for start in range(0, len(lacking), size)]
+
+    def function(self, call: Call) -> Callable[[], Any]:
+        if isinstance(self.fetch, Mapping):
+            return partial(self.fetch[call.name], list(call.ids))
+        return partial(self.fetch, call.name, list(call.ids))
+
+    def receive(self, call: Call, answer: Callable[[], Any]) -> list[Call]:
+        """Store a call's `answer`. If it failed, give its halves to try, lest one bad id spoil the rest."""
+        try:
+            records = _records(answer(), call)
+        except KeyboardInterrupt as interrupt:
+            interrupt.bought = self.bought  # type: ignore[attr-defined]
+            raise
+        except Exception as error:
+            cause, half = f"{type(error).__name__}: {error}", len(call.ids) // 2
+            if self.raises:
+                raise self.failure(f"fetch({call.name!r}, ...) failed: {cause}.") from error
+            self._failures[call.name] += 1
+            if half and self._failures[call.name] < MAX_FAILURES:
+                return [call._replace(ids=call.ids[:half]), call._replace(ids=call.ids[half:])]
+            self.note(call.name, call.ids, cause)
+            return []
+        self._failures[call.name] = 0
+        self._answers[call.name] += len(records)
+        for id, record in records.items():  # Assigning anew lets a `shelve` store it.
+            self.bought[id] = {**self.bought.get(id, {}), **record}
+        if not all(pd.isna(value) is True for record in records.values() for value in record.values()):
+            self._filled.add(call.name)
+        self.note(call.name, [id for id in call.ids if not records.get(id)], ABSENT)
+        for name in call.bundled:
+            self.note(name, [id for id, record in records.items() if record and name not in record], ABSENT)
+        return []
+
+    def cells(
+        self, schema: Schema, feature: int, ids: Sequence[Hashable]
+    ) -> tuple[Float32[np.ndarray, " ids"], Bool[np.ndarray, " ids"]]:
+        """One feature's stored values as cells, and which are unavailable, absent or unreadable."""
+        name, categories = schema.features[feature].name, schema.features[feature].categories
+        values = [self.bought.get(id, {}).get(name, UNAVAILABLE) for id in ids]
+        lacks = np.array([is_unavailable(value, categories) for value in values], bool)
+        values = [None if lacking else value for value, lacking in zip(values, lacks.tolist(), strict=True)]
+        try:
+            with self.reading():
+                return read_values(schema, feature, values, f"fetch({name!r}, ...)"), lacks
+        except FetchError:
+            if self.raises:
+                raise
+        if len(ids) == 1:
+            self.note(name, ids, f"{values[0]!r} cannot be read")
+            return np.full(1, np.nan, np.float32), np.ones(1, bool)
+        halves = (self.cells(schema, feature, own) for own in (ids[: len(ids) // 2], ids[len(ids) // 2 :]))
+        cells, lacks = map(np.concatenate, zip(*halves, strict=True))
+        return cells, lacks
+
+    def note(self, name: str, ids: Sequence[Hashable], reason: str) -> None:
+        for id in ids:
+            self.reasons[id][name] = reason
+
+    def warn_of_empty_sources(self) -> None:
+        for name, count in self._answers.items():
+            if count >= MIN_EMPTY and name not in self._filled:
+                warn(
+                    f"The source of {name!r} gave None for all {count:,} ids, which is taken for an empty "
+                    "result. If it has none to give, return ol_jax.UNAVAILABLE, which costs nothing."
+                )
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """A value that cannot be read must not cost the user those that can."""
+        try:
+            yield
+        except InputError as error:
+            raise self.failure(f"{error} Correct the value in `bought`.") from error
+
+    def failure(self, cause: str) -> FetchError:
+        return FetchError(
+            f"{cause} What was fetched is in this error's `bought`. To go on without paying for it again, "
+            "call once more with bought=error.bought.",
+            self.bought,
+        )
+
+
+def is_unavailable(value: Any, categories: tuple[str, ...] | None) -> bool:
+    """The word counts too, unless it is one of the feature's own categories."""
+    is_word = isinstance(value, str) and value.strip().lower() == UNAVAILABLE.value
+    return value is UNAVAILABLE or (is_word and value.strip() not in (categories or ()))
+
+
+def _records(answer: Any, call: Call) -> dict[Hashable, dict[str, Any]]:
+    """The values that came for each id, by feature."""
+    if answer is None or answer is UNAVAILABLE:
+        answer = [answer] * len(call.ids)
+    names = call.bundled or (call.name,)
+    if isinstance(answer, Mapping) and answer.keys() & names and not answer.keys() & call.ids:
+        columns = {name: _by_id(answer[name], call.ids) for name in names if name in answer}
+        return {id: {name: own[id] for name, own in columns.items() if id in own} for id in call.ids}
+    if hasattr(answer, "columns") or hasattr(answer, "column_names"):
+        answer = _rows_of(answer)
+    found = _by_id(answer, call.ids)
+    return {id: _record(found[id], names) for id in call.ids if id in found}
+
+
+def _rows_of(table: Any) -> "pd.Series[Any]":
+    """By its column `id`, or else by its index."""
+    frame = frame_of(table)
+    frame = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()  # type: ignore[union-attr]
+    rows = pd.Series(frame.to_dict("records"), frame.index, object)
+    return rows.set_axis(pd.Index(frame["id"], name="id")) if "id" in frame else rows
+
+
+def _record(given: Any, names: Sequence[str]) -> dict[str, Any]:
+    if isinstance(given, Mapping | pd.Series):
+        return {name: given[name] for name in names if name in given}
+    if len(names) == 1 or given is None or given is UNAVAILABLE:
+        return dict.fromkeys(names, given)
+    raise ValueError(f"it must give each id's values by name: {', '.join(names)}")
+
+
+def _by_id(answer: Any, ids: list[Hashable]) -> Mapping[Hashable, Any]:
+    if isinstance(answer, pd.Series):
+        positions = list(range(len(ids)))
+        is_counted = answer.index.tolist() == positions and answer.index.name != "id"
+        if not answer.index.is_unique or (is_counted and positions != ids and {*ids} == {*positions}):
+            raise ValueError(
+                "its Series could be read in two ways. Give a list in the order of ids, or a dict"
+            )
+        if not is_counted:
+            return dict(answer.items())
+    if isinstance(answer, Mapping):
+        return answer
+    if isinstance(answer, str) or len(values := list(answer)) != len(ids):
+        raise ValueError(f"it must give one value for each of the {len(ids)} ids")
+    return dict(zip(ids, values, strict=True))
