@@ -8,6 +8,8 @@ theme:
 nav:
   - Overview: index.md
   - tutorial.md
+  - study.md
+  - service.md
   - data.md
   - datasets.md
   - training.md

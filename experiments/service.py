@@ -83,9 +83,8 @@ def sharing(model: OpportunisticClassifier, rows: pd.DataFrame, truth: pd.Series
             trace = model.trace(rows, **limit)
             scores = 100 * np.mean(trace.prediction == truth), 100 * roc_auc_score(truth, trace.p_yes)
             loss = log_loss(truth, trace.p_yes)
-            print(
-                f"| {each} | {name} | {trace.cost.mean():.4f} | {scores[0]:.2f} | {scores[1]:.1f} | {loss:.4f} |"
-            )
+            spent = trace.cost.mean()
+            print(f"| {each} | {name} | {spent:.4f} | {scores[0]:.2f} | {scores[1]:.1f} | {loss:.4f} |")
 
 
 def main() -> None:

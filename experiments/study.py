@@ -2,7 +2,7 @@
 
     python -m experiments.study --data-dir DATA
 
-Sets are searched by adding one panel at a time to the best few within each budget, on validation rows.
+Sets are searched on validation rows: a panel is added to, or swapped in, the best few within each budget.
 """
 
 import argparse
@@ -62,7 +62,8 @@ def best_fixed_sets(data: Dataset) -> list[float]:
         grown: set[frozenset[int]] = set()
         while fresh := {*leaders(budget)} - grown:
             grown |= fresh
-            tried |= {own | {action} for own in fresh for action in np.flatnonzero(prices.full).tolist()}
+            bases = fresh | {own - {action} for own in fresh for action in own}
+            tried |= {own | {action} for own in bases for action in np.flatnonzero(prices.full).tolist()}
         finals = [(*boost(columns(own), each), columns(own)) for own in leaders(budget) for each in FINAL]
         _, booster, read = min(finals, key=lambda final: final[0])
         scores.append(roc_auc_score(data.test.labels, booster.predict(data.test.cells[:, read])))

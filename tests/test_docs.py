@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax import InputError
+from ol_jax import InputError, InputWarning
 from ol_jax.cli import main
+from ol_jax.training import config, methods
 from tests import probes
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -95,3 +96,70 @@ def test_a_part_of_ones_own_takes_under_30_lines_and_serves(tmp_path, monkeypatc
     else:
         model.export("model.bin", "stablehlo")
         assert Path("model.bin").stat().st_size > 1000
+
+
+@pytest.fixture
+def quickly(monkeypatch):
+    """Every fit by the default method is a small one."""
+    small, usual = probes.QUICK_AUTO | {"plans": "fixed", "mixtures": 1}, methods.default_settings
+    for module in (methods, config):
+        monkeypatch.setattr(
+            module, "default_settings", lambda name, own, *more: usual(name, small | own, *more)
+        )
+
+
+def follow(page):
+    names = {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+        for _, *arguments in map(shlex.split, code.splitlines() if language == "sh" else ()):
+            with pytest.raises(SystemExit, match=r"^0$"):
+                main(arguments)
+    return names
+
+
+@pytest.mark.usefixtures("quickly")
+def test_the_study(tmp_path, monkeypatch, capsys):
+    """On made-up stays, in which the coma score and lactate tell most, and the sick are tested more."""
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("study.md")[0][1], {})
+    rng, columns = np.random.default_rng(0), [*pd.read_csv("panels.csv").feature.unique()[:-1], "Urine"]
+    died = rng.random(800) < 0.2
+    stays = pd.DataFrame(rng.normal(size=(800, len(columns))).round(1), columns=columns)
+    stays = stays.assign(GCS=stays.GCS - 2 * died, ICUType=np.arange(800) % 4, Gender=np.arange(800) % 3 // 2)
+    stays["Lactate"] = (stays.Lactate + died).where(rng.random(800) < 0.3 + 0.45 * died)
+    stays.assign(Outcome=died * 1).to_csv("physionet.csv", index=False)
+    with pytest.warns(InputWarning, match="gaps alone"):
+        names = follow("study.md")
+    out, case, learned = (
+        capsys.readouterr().out,
+        names["case"],
+        names["results"].frame.query("policy == 'learned'"),
+    )
+    for expected in ("baselines show AUROC", "find nothing", "Age: under", "effective rows", "Runner-up"):
+        assert expected in out
+    assert (case.rounds, case.cost <= 30, "GCS" in case.acquired) == (2, True, True)
+    assert learned.score.min() > 0.8
+    assert len(names["model"].history_) > 0
+
+
+@pytest.mark.usefixtures("quickly")
+def test_the_service(tmp_path, monkeypatch):
+    """On made-up customers, of whom `month` and `poutcome` tell most."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    columns = "age job marital education default balance housing loan contact day month duration campaign"
+    table = pd.DataFrame(
+        rng.integers(18, 60, (1500, 16)), columns=[*columns.split(), "pdays", "previous", "poutcome"]
+    )
+    table.assign(y=np.where(table.month + table.poutcome > 90, "yes", "no")).to_csv(
+        "bank-full.csv", sep=";", index=False
+    )
+    with pytest.warns(InputWarning, match="did not get all"):
+        names = follow("service.md")
+    assert names["answers"].error.dropna().index.tolist() == [names["stranger"]]
+    assert (names["each"].cost <= names["by_age"]).all()
+    assert 1.4 < names["together"].cost.sum() <= 1.5 + 1e-9
+    assert names["late"].error.str.contains("campaigns: the deadline passed").any()
+    assert not any("month" in own for own in names["late"].acquired)

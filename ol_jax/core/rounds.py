@@ -26,13 +26,14 @@ def awaiting(prices: Prices, state: State, ordered: Bool[Array, " actions"]) -> 
     Any of them may fail to come, or come first. So each discount group is charged its dearest premium.
     """
     premiums, groups = state.asking - prices.discounted, prices.group
-    is_grouped = groups != NO_GROUP
-    reserved = jnp.zeros_like(premiums).at[groups].max(premiums * (ordered & is_grouped))
-    cost = jnp.sum(ordered * prices.discounted) + jnp.sum(reserved)
+    is_alike = (groups[:, None] == groups) & (groups != NO_GROUP)
+    reserved = jnp.max(jnp.where(is_alike & ordered, premiums, 0), axis=1)
+    is_first = jnp.argmax(is_alike, axis=1) == jnp.arange(len(groups))
+    cost = jnp.sum(ordered * prices.discounted + is_first * reserved)
     awaited = features_of(prices, ordered) & ~state.known
     return state._replace(
         on_sale=state.on_sale & ~ordered & actions_with_any(prices, ~state.known & ~awaited),
-        asking=prices.discounted + jnp.maximum(premiums - reserved[groups] * is_grouped, 0),
+        asking=prices.discounted + jnp.maximum(premiums - reserved, 0),
         spent=state.spent + cost,
         step=state.step + jnp.sum(ordered, dtype=jnp.int32),
         awaited=awaited,
@@ -48,8 +49,9 @@ def decide_in_round(
     """
     waiting = awaiting(params.prices, state, round.ordered)
     action = decide(params, policy, stop, waiting)
-    share = jnp.minimum(state.remaining, jnp.sum(state.asking * state.on_sale)) // jnp.maximum(round.left, 1)
-    fits = (round.left == 1) | (waiting.spent - state.spent + waiting.asking[action] <= share)
+    left = jnp.minimum(state.remaining, jnp.sum(state.asking * state.on_sale))
+    cost = waiting.spent - state.spent + waiting.asking[action]
+    fits = (round.left == 1) | (jnp.float32(cost) * jnp.float32(round.left) <= jnp.float32(left))
     is_taken = fits | ~round.ordered.any() | env.forced(params, waiting)[action]
     return jnp.where(is_taken & (round.left > 0), action, NO_ACTION)
 

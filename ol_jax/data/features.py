@@ -21,6 +21,7 @@ from ol_jax.data.table import Table
 from ol_jax.errors import either, warn
 
 MAX_CATEGORIES = 100
+NUMBERS = (int, float, np.integer, np.floating)
 MIN_ID_ROWS = 20
 """With fewer rows than this, all values may well differ by chance."""
 DATE = re.compile(
@@ -152,7 +153,7 @@ def _plain(value: Any, categories: tuple[str, ...] | None) -> float | None:
     if categories is not None:
         is_exact = type(value) in (str, int) and str(value) in categories
         return categories.index(str(value)) if is_exact else None
-    is_number = isinstance(value, int | float | np.integer | np.floating)
+    is_number = isinstance(value, NUMBERS)
     return float(value) if is_number and not abs(value) > MAX_NUMBER else None
 
 

@@ -71,7 +71,10 @@ class Acquisition:
         for label, column in () if known is None else _by_feature(known, self.ids).items():
             if (name := str(label)) not in self._names:
                 raise InputError(f"known has {name!r}, which is no feature.{did_you_mean(name, self._names)}")
-            rows, feature = np.flatnonzero(column.notna()), self._names.index(name)
+            feature = self._names.index(name)
+            # A gap in a feature that has a price is yet to be bought. In a free one, it is just a gap.
+            is_given = column.notna() | self._ledger.owned[:, self._prices.sellers[feature]].any(1)
+            rows = np.flatnonzero(is_given & np.array([value is not ... for value in column]))
             if len(rows):
                 cells = read_values(self.model.schema, feature, column.iloc[rows].tolist(), "known")
                 self._ledger.enter(rows, feature, cells)
@@ -123,7 +126,8 @@ class Acquisition:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def trace(self) -> Trace:
-        return self.model.trace_of(self._ledger.purchases(), np.asarray(self._session.advice().probs))
+        holdings = self._ledger.holdings(self._ledger.rows)
+        return self.model.trace_of(self._ledger.purchases(), self.model.probs(holdings.cells, holdings.known))
 
     def errors(self) -> list[str | None]:
         """For each id, what did not come, and why."""
@@ -241,15 +245,21 @@ def _listed(names: Iterable[str]) -> list[str]:
 
 
 def _by_feature(known: Any, ids: Sequence[Hashable]) -> pd.DataFrame:
-    """A row for each id, from a frame that they index, from each id's values, or from each feature's."""
+    """A row for each id, from a frame that they index, from each id's values, or from each feature's.
+
+    A value that is not given is `...`.
+    """
     if isinstance(known, Mapping) and known.keys() & {*ids}:
-        known = pd.DataFrame([dict(known.get(id, {})) for id in ids], dtype=object)
+        names = dict.fromkeys((name for id in ids for name in dict(known.get(id, {}))), ...)
+        known = pd.DataFrame([names | dict(known.get(id, {})) for id in ids], dtype=object)
     elif isinstance(known, Mapping):
         by_id = {name: own for name, own in known.items() if isinstance(own, Mapping | pd.Series)}
-        ordered = {name: [own.get(id) for id in ids] for name, own in by_id.items()}
+        ordered = {name: [own.get(id, ...) for id in ids] for name, own in by_id.items()}
         known = pd.DataFrame({**known, **ordered}, range(len(ids)), dtype=object)
     elif isinstance(known, pd.DataFrame) and known.index.is_unique and known.index.isin(ids).any():
-        known = known.reindex(list(ids))
+        places = known.index.get_indexer(pd.Index(ids))
+        values = np.where(places[:, None] < 0, np.array(..., object), known.iloc[places].to_numpy(object))
+        known = pd.DataFrame(values, columns=known.columns, dtype=object)
     elif not isinstance(known, pd.DataFrame) and (frame := frame_of(known)) is not None:
         known = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
     if not isinstance(known, pd.DataFrame) or len(known) != len(ids):

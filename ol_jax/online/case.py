@@ -21,7 +21,7 @@ from ol_jax.online import saved
 from ol_jax.online.explaining import Explanation, Option, Result, likely_results, similar
 from ol_jax.online.fetching import UNAVAILABLE, is_unavailable
 from ol_jax.online.ledger import Ledger
-from ol_jax.online.session import Session, advisor_of, from_table
+from ol_jax.online.session import Session, advisor_of, advisor_of_one, from_table
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
 FUTURES = 64
@@ -58,7 +58,7 @@ class Case:
         self._confidence, self._min_gain_per_cost = confidence, min_gain_per_cost
         self._classes = model.schema.classes if classes is None else classes
         self._ledger = Ledger(model.prices, model.settings, model.prices.budgets(budget, 1), model.max_rounds)
-        advisor = advisor_of(model, np.array([min_gain_per_cost]), confidence, tile=1)
+        advisor = advisor_of_one(model, min_gain_per_cost, confidence)
         self._session = Session(self._ledger, advisor)
         self._unseen: dict[int, str] = {}
         self._advice: Advice | None = None

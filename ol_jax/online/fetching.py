@@ -24,6 +24,7 @@ Bought = MutableMapping[Any, dict[str, Any]]
 MAX_FAILURES = 128
 """After this many in a row, a source is taken to be down, and its calls are no longer split."""
 MIN_EMPTY = 3
+RECORDS = (dict, Mapping, pd.Series)
 ABSENT = "left out of the answer"
 
 
@@ -162,8 +163,9 @@ class Fetcher:
 
 def is_unavailable(value: Any, categories: tuple[str, ...] | None) -> bool:
     """The word counts too, unless it is one of the feature's own categories."""
-    is_word = isinstance(value, str) and value.strip().lower() == UNAVAILABLE.value
-    return value is UNAVAILABLE or (is_word and value.strip() not in (categories or ()))
+    if isinstance(value, str):
+        return value.strip().lower() == "unavailable" and value.strip() not in (categories or ())
+    return value is UNAVAILABLE
 
 
 def _records(answer: Any, call: Call) -> dict[Hashable, dict[str, Any]]:
@@ -189,7 +191,7 @@ def _rows_of(table: Any) -> "pd.Series[Any]":
 
 
 def _record(given: Any, names: Sequence[str]) -> dict[str, Any]:
-    if isinstance(given, Mapping | pd.Series):
+    if isinstance(given, RECORDS):
         return {name: given[name] for name in names if name in given}
     if len(names) == 1 or given is None or given is UNAVAILABLE:
         return dict.fromkeys(names, given)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from ol_jax.core.backend import Program
 from ol_jax.core.rollout import NO_ACTION
-from ol_jax.inference.model import ROWS_A_TILE, Cells, Model, map_rows
+from ol_jax.inference.model import Cells, Model, map_rows
 from ol_jax.inference.policy import Advice, PolicyParams, advice
 from ol_jax.online.ledger import Holding, Index, Ledger
 
@@ -71,17 +71,24 @@ def from_table(cells: Cells) -> Supply:
     return lambda feature, rows: (cells[rows, feature], False)
 
 
-@Program
 @partial(jax.vmap, in_axes=(None, 0, 0))
-def _advise(params: PolicyParams, holding: Holding, min_gain_per_cost: Float[Array, ""]) -> Advice:
+def _advice(params: PolicyParams, holding: Holding, min_gain_per_cost: Float[Array, ""]) -> Advice:
     return advice(params, holding.state(params.env.prices), min_gain_per_cost, holding.round)
 
 
+_advise = Program(_advice)
+_choose = Program(lambda *arguments: _advice(*arguments)._replace(gains=None, probs=None))
+"""Spares each step the prediction, which takes longer than the choice."""
+
+
 def advisor_of(
-    model: Model,
-    min_gain_per_cost: Float[np.ndarray, " samples"],
-    confidence: float | None,
-    tile: int = ROWS_A_TILE,
+    model: Model, min_gain_per_cost: Float[np.ndarray, " samples"], confidence: float | None
 ) -> Advisor:
-    step = partial(_advise, model.stopping_at(confidence))
-    return lambda holdings, rows: map_rows(step, holdings, np.float32(min_gain_per_cost[rows]), size=tile)
+    """For many samples, whose advice has no `gains` and no `probs`."""
+    step = partial(_choose, model.stopping_at(confidence))
+    return lambda holdings, rows: map_rows(step, holdings, np.float32(min_gain_per_cost[rows]))
+
+
+def advisor_of_one(model: Model, min_gain_per_cost: float, confidence: float | None) -> Advisor:
+    params, threshold = model.stopping_at(confidence), np.full(1, min_gain_per_cost, np.float32)
+    return lambda holding, _: jax.device_get(_advise(params, holding, threshold))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -162,3 +163,19 @@ def test_a_refusal_leaves_the_stream_whole(ol_jax, lines, flags, message):
     assert message in err
     assert ol_jax(LINES[:30], "--resume")[0] == 0
     assert len(predictions().splitlines()) == 30
+
+
+def test_a_stream_learns_a_number_at_a_mean_cost_and_resumes(shell):
+    cells = np.random.default_rng(0).normal(size=(1500, 3)).round(2)
+    table = pd.DataFrame(cells, columns=[*"abc"]).assign(y=100 + 10 * cells[:, 0])
+    command = (
+        "stream table.csv --target y --task regression --mean-cost 1.5 --max-rounds 2 --warm-up 200 --resume"
+    )
+    for rows in (700, 1500):
+        table[:rows].to_csv("table.csv", index=False)
+        status, _, err = shell(command)
+    assert (status, "RMSE" in err) == (0, True)
+    late, truth = pd.read_csv("runs/table-stream/predictions.csv")[1000:], table.y[1000:]
+    assert np.sqrt(np.mean((late.prediction - truth) ** 2)) < 5
+    assert truth.between(late.low, late.high).mean() > 0.8
+    assert late.cost.mean() == pytest.approx(1.5, abs=0.3)

@@ -20,6 +20,7 @@ from ol_jax.storage.folder import RunFolder
 from tests import probes
 from tests.estimator import test_inputs as inputs
 from tests.export.models import random_model, ward
+from tests.live.test_rounds import PRICES as PANELS
 
 DATA = ward()
 ERROR_COSTS = np.array([[0, 20, 10], [90, 0, 30], [200, 50, 0]], np.float32)
@@ -243,3 +244,14 @@ def test_the_driver_reads_a_tables_own_rows_as_predict_does(driver, verb):
         np.testing.assert_allclose(certainties, trace.certainty, rtol=1e-3)
         if verb == "predict":
             np.testing.assert_allclose(labels, trace.prediction, rtol=0, atol=1e-3)
+
+
+def test_an_export_orders_overlapping_panels_in_rounds(driver, clinic):
+    model = probes.METHODS["mixture"](replace(clinic, prices=PANELS), components=2).with_rounds(2)
+    run, cells = driver(OperatingPoint(model, Constraints(11)))["run"], clinic.test.cells[:20]
+    trace = model.run(cells, budget=11)
+    _, certainties, costs = zip(
+        *(run(dict(zip(model.schema.names, row, strict=True)).get) for row in cells), strict=True
+    )
+    np.testing.assert_allclose(costs, trace.cost)
+    np.testing.assert_allclose(certainties, trace.certainty, atol=1e-4)

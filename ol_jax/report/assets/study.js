@@ -1,6 +1,6 @@
 // What a study asks of a model: its risks, its use in a decision, its subgroups, and the effect of gaps.
 
-const outcomeName = () => html("bdi", {}, content.outcome);
+const outcomeName = () => html("q", {}, html("bdi", {}, content.outcome));
 
 function drawRisk({ risk_groups: groups }) {
   const ticks = roundTicks(0, 100 * Math.max(...groups.flatMap((own) => [own.predicted, own.observed.high])));
@@ -36,7 +36,12 @@ function drawDecision({ decision_curve: curve }) {
     own.map((each) => [x(100 * each.threshold), y(Math.max(100 * benefit(each), upward[0]))]);
   const line = (series, own) => svg("g", { class: look(series) }, svg("polyline", { class: "line", points: joined(own) }));
   const band = [...points(({ model }) => model.low), ...points(({ model }) => model.high).reverse()];
-  const inView = curve.filter((_, number) => !number || 100 * curve[number - 1].everyone > upward[0]);
+  // Acting on everyone leaves the chart where rate - (1 - rate) * odds reaches its floor.
+  const [first, floor] = [curve[0], upward[0] / 100];
+  const rate = first.everyone * (1 - first.threshold) + first.threshold;
+  const leaving = { threshold: (rate - floor) / (1 - floor), everyone: floor };
+  const inView = curve.filter(({ everyone }) => everyone > floor);
+  if (inView.length < curve.length) inView.push(leaving);
   draw(
     line(1, points(() => 0)),
     line(2, points(({ everyone }) => everyone, inView)),
@@ -61,14 +66,13 @@ const scoreOrNone = (score) => (score ? estimate(inPercent(score)) : muted("–"
 
 function showSubgroups({ subgroups }) {
   const rows = subgroups.map(({ column, level, rows, score, recall, cost }) => [
-    [muted(named(column)), " ", named(level)],
-    exact(rows),
+    [muted(named(column)), " ", named(level), " ", html("small", {}, counted(rows, "sample"))],
     scoreOrNone(score),
     ...(content.regression ? [] : [scoreOrNone(recall)]),
     amount(cost),
   ]);
   const recall = content.regression ? [] : [["Recall of ", named(content.outcome)]];
-  fill("subgroups", table(["Subgroup", "Samples", measure, ...recall, "Mean spend"], rows));
+  fill("subgroups", table(["Subgroup", measure, ...recall, "Mean spend"], rows));
 }
 
 function showWeighted({ weighted: { effective_rows, cost, error, plain_cost, plain_error } }) {

@@ -1,0 +1,163 @@
+"""`acquire` behind sources that are slow, fail, and share a budget."""
+
+import asyncio
+import threading
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ol_jax import UNAVAILABLE, FetchError, InputError, InputWarning, OpportunisticClassifier, Price
+from tests import probes
+
+DATA = probes.clinic(4000)
+X = pd.DataFrame(DATA.train.cells[:2000], columns=DATA.schema.names)
+NEW = pd.DataFrame(DATA.test.cells, [f"id{at}" for at in range(len(DATA.test))], DATA.schema.names)
+SOURCES = {"a": (2, ["x1", "x2"]), "b": (3, ["x2", "x3", "x4"]), "c": (1, ["x5", "x6"]), "x7": (4, ["x7"])}
+
+
+@pytest.fixture(scope="module")
+def model():
+    prices = [
+        Price(own, cost, None if own == name else name)
+        for name, (cost, each) in SOURCES.items()
+        for own in each
+    ]
+    estimator = OpportunisticClassifier(
+        [Price("x0", 0), *prices], method="mixture", settings={"components": 2}
+    )
+    return estimator.fit(X, DATA.train.labels[:2000])
+
+
+def look_up(name, ids):
+    return NEW.loc[ids, SOURCES[name][1]]
+
+
+def acquire(model, fetch=look_up, rows=NEW[:60], **terms):
+    return model.acquire(rows.index, fetch, **{"by_bundle": True, "known": NEW[["x0"]], "budget": 6} | terms)
+
+
+def assert_as_table(model, answers, rows=NEW[:60], **limits):
+    assert answers.error.isna().all()
+    pd.testing.assert_frame_equal(answers.drop(columns="error"), model.trace(rows, **{"budget": 6} | limits))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda table: table[::-1],
+        lambda table: table[::-1].reset_index(names="id"),
+        lambda table: table.to_dict("index"),
+        lambda table: table.to_dict("records"),
+        lambda table: table.to_dict("list"),
+    ],
+)
+def test_a_bundle_is_fetched_once_in_any_form(model, form):
+    sold = Counter()
+
+    def source(name):
+        return lambda ids: sold.update((name, id) for id in ids) or form(look_up(name, ids))
+
+    answers = acquire(model, {name: source(name) for name in SOURCES})
+    assert_as_table(model, answers)
+    assert set(sold.values()) == {1}
+    assert sum(SOURCES[name][0] for name, _ in sold) == answers.cost.sum()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_calls_of_a_step_run_at_once(model, is_async):
+    together = threading.Barrier(3, timeout=20)  # It breaks unless all three batches are in flight.
+
+    def fetch(name, ids):
+        together.wait()
+        return look_up(name, ids)
+
+    terms = {"by_bundle": True, "known": NEW[["x0"]], "budget": 1, "batch_size": 20}
+    run = model.acquire_async if is_async else model.acquire
+    answers = run(NEW.index[:60], fetch, **terms)
+    assert_as_table(model, asyncio.run(answers) if is_async else answers, budget=1)
+
+
+def test_one_absent_id_spoils_no_other_and_pays_nothing_for_it(model):
+    def fetch(name, ids):
+        return NEW.drop("id7").loc[ids, SOURCES[name][1]]
+
+    with pytest.warns(InputWarning, match="1 of 60 rows"):
+        answers = acquire(model, fetch)
+    assert (answers.cost["id7"], answers.acquired["id7"]) == (0, [])
+    assert "KeyError" in answers.error["id7"]
+    assert_as_table(model, answers.drop("id7"), NEW[:60].drop("id7"))
+    with pytest.raises(FetchError, match="KeyError"):
+        acquire(model, fetch, errors="raise")
+    with pytest.warns(InputWarning, match="left out of the answer"):
+        plain = model.acquire(["id1", "id7"], lambda name, ids: NEW[name].drop("id7").to_dict(), budget=6)
+    assert plain.error.notna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_rounds": 2}, {"total_budget": 150}])
+def test_with_a_tenth_of_the_calls_failing_each_row_pays_for_what_came(model, limits):
+    rng, paid = np.random.default_rng(0), Counter()
+    budgets = pd.Series(rng.integers(0, 9, 60), NEW.index[:60])
+
+    def fetch(name, ids):
+        if rng.random() < 0.1:
+            raise TimeoutError
+        paid.update(dict.fromkeys(ids, SOURCES[name][0]))
+        return look_up(name, ids)
+
+    with pytest.warns(InputWarning, match="did not get all"):
+        answers = acquire(model, fetch, budget=budgets[::-1], batch_size=1, workers=1, **limits)
+    assert answers.cost.tolist() == [paid[id] for id in NEW.index[:60]]
+    assert (answers.cost <= budgets).all()
+    assert answers.cost.sum() <= limits.get("total_budget", np.inf)
+    assert answers.prediction.notna().all()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_at_the_deadline_rows_are_answered_from_what_came(model, is_async):
+    acquire(model)  # Compiles.
+    release, terms = threading.Event(), {"by_bundle": True, "known": NEW[["x0"]], "deadline": 0.3}
+
+    async def hang(name, ids):
+        await asyncio.sleep(60)
+
+    with pytest.warns(InputWarning, match="the deadline passed"):
+        answers = (
+            asyncio.run(model.acquire_async(NEW.index[:9], hang, **terms))
+            if is_async
+            else model.acquire(NEW.index[:9], lambda name, ids: release.wait(60), **terms)
+        )
+    release.set()
+    pd.testing.assert_frame_equal(answers.drop(columns="error"), model.trace(NEW[:9], budget=0))
+
+
+def test_what_is_known_or_unavailable_is_not_fetched(model):
+    known = {"id0": NEW.loc["id0", ["x0", "x5", "x6"]].to_dict(), "id1": {"x0": 0.5}}
+    answers = acquire(model, rows=NEW[:2], known=known, unavailable={"id1": ["b", "x7"]}, budget=None)
+    assert [sorted(own) for own in answers.acquired] == [
+        ["x1", "x2", "x3", "x4", "x7"],
+        ["x1", "x2", "x5", "x6"],
+    ]
+    with pytest.raises(InputError, match="no source for 'c'"):
+        acquire(model, dict.fromkeys(["a", "b"], print), unavailable=["x7"])
+
+
+def test_a_source_that_gives_only_none_is_warned_of(model):
+    with pytest.warns(InputWarning, match="'c' gave None for all 60"):
+        assert set(acquire(model, lambda name, ids: [None] * len(ids), budget=1).cost) == {1}
+    assert set(acquire(model, lambda name, ids: UNAVAILABLE).cost) == {0}
+
+
+@pytest.mark.parametrize("each", [0.5, 2, 4])
+def test_a_total_budget_is_kept_and_beats_an_even_split(model, each):
+    total, truth = each * len(NEW), DATA.test.labels
+    for own in (model, model.without_rows()):
+        shared = own.trace(NEW, total_budget=total)
+        assert 0.98 * total <= shared.cost.sum() <= total
+        assert np.mean(shared.prediction == truth) > model.score(NEW, truth, budget=each)
+    assert_as_table(
+        model, acquire(model, rows=NEW, budget=None, total_budget=total), NEW, budget=None, total_budget=total
+    )
+    known = np.array([NEW.columns.isin(["x0", *own]) for own in shared.acquired])
+    pd.testing.assert_frame_equal(own.trace(NEW.where(known, 9), total_budget=total), shared)
