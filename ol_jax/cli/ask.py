@@ -132,9 +132,9 @@ def _categories(case: "Case", name: str) -> tuple[str, ...]:
 
 
 def _show_choice(case: "Case") -> None:
-    if case.model.schema.scale:
-        low, high = case.interval
-        note(f"\nSo far: {case.prediction:.6g} ({low:.6g} to {high:.6g}), for {case.cost:g}.")
+    if scale := case.model.schema.scale:
+        value, low, high = (f"{each:.{scale.digits - 2}g}" for each in (case.prediction, *case.interval))
+        note(f"\nSo far: {value} ({low} to {high}), for {case.cost:g}.")
     else:
         note(f"\nSo far: {case.prediction} at {case.certainty:.0%}, for {case.cost:g}.")
     rows = [("  to buy", "price", "value")]
@@ -157,9 +157,11 @@ def _show_choice(case: "Case") -> None:
 
 
 def _print_result(case: "Case", unusual: bool) -> None:
-    if case.model.schema.scale:
-        print(f"prediction: {case.prediction:.8g}", f"certainty: {case.certainty:.4g}", sep="\n")
-        print("interval: {:.8g} to {:.8g}".format(*case.interval))
+    if scale := case.model.schema.scale:
+        value, low, high = (f"{each:.{scale.digits}g}" for each in (case.prediction, *case.interval))
+        print(
+            f"prediction: {value}", f"certainty: {case.certainty:.4g}", f"interval: {low} to {high}", sep="\n"
+        )
     else:
         print(f"prediction: {case.prediction}", f"certainty: {case.certainty:.3f}", sep="\n")
     print(f"cost: {case.cost:g}")

@@ -55,7 +55,7 @@ class Trace:
     """The units of money for each purchase. A baseline that buys a set, in no order, has none."""
     rounds: Int[np.ndarray, " rows"] | None = None
 
-    def take(self, rows: np.ndarray) -> "Trace":
+    def take(self, rows: np.ndarray | slice) -> "Trace":
         return Trace(**{name: None if own is None else own[rows] for name, own in vars(self).items()})  # type: ignore[arg-type]
 
     @property

@@ -18,7 +18,7 @@ from ol_jax.folders import check_output
 from ol_jax.inference.model import Budget, Cells, Model
 from ol_jax.inference.policy import Advice
 from ol_jax.online import saved
-from ol_jax.online.explaining import Explanation, Option, Result, likely_results, similar
+from ol_jax.online.explaining import Explanation, Option, Result, likely_results, similar, watched_class
 from ol_jax.online.fetching import UNAVAILABLE, is_unavailable
 from ol_jax.online.ledger import Ledger
 from ol_jax.online.session import Session, advisor_of, advisor_of_one, from_table
@@ -134,8 +134,9 @@ class Case:
         ]
         taken = {self.model.prices.names[each] for each in (action, *ordered)}
         runner_up = next((option for option in options if option.name not in taken), None)
-        now = None if self.model.schema.scale else self.probabilities
-        return Explanation(self._option(action), results, runner_up, now)
+        probs = np.array([own for *_, own in likely])
+        watched = None if self.model.schema.scale else self._classes[watched_class(self.model, probs)]
+        return Explanation(self._option(action), results, runner_up, self.probabilities, watched)
 
     def order(self, *names: str) -> None:
         """Await these features or bundles in place of the request. With none, `next` chooses afresh."""

@@ -44,8 +44,10 @@ class Explanation:
     choice: Option
     results: list[Result]
     runner_up: Option | None
-    now: dict[Any, float] | None
-    """The probability of each class before the purchase. A number has none."""
+    now: dict[Any, float]
+    """The probabilities before the purchase."""
+    watched: Any
+    """The class that is printed: the one that moves most or, of two, the rarer. None for a number."""
 
     def __str__(self) -> str:
         lines = [f"{_priced(self.choice)}. In similar training rows:"]
@@ -54,14 +56,16 @@ class Explanation:
         return "\n".join([*lines, *([f"Runner-up: {_priced(self.runner_up)}."] if self.runner_up else [])])
 
     def _effect(self, result: Result) -> str:
-        if self.now is None:
-            return f"predicts {result.prediction:.6g}"
-        moved = max(self.now, key=lambda label: (self._swing(label), -self.now[label]))  # type: ignore[index]
-        change = f"P({moved}) goes from {self.now[moved]:.0%} to {result.probabilities[moved]:.0%}"
+        if (label := self.watched) is None:
+            return f"predicts {result.prediction:.{self._digits}g}"
+        change = f"P({label}) goes from {self.now[label]:.0%} to {result.probabilities[label]:.0%}"
         return f"predicts {result.prediction}; {change}"
 
-    def _swing(self, label: Any) -> float:
-        return round(float(np.ptp([result.probabilities[label] for result in self.results])), 4)
+    @property
+    def _digits(self) -> int:
+        """Enough to show how the predictions differ."""
+        values = [result.prediction for result in self.results]
+        return int(np.clip(3 + np.log10(np.abs(values).max() / (np.ptp(values) or np.inf) + 1), 4, 16))
 
 
 def similar(
@@ -99,6 +103,13 @@ def likely_results(
 
     candidates = map(results, np.flatnonzero(is_new).tolist())
     return max(candidates, key=lambda own: sum(chance * np.sum(mean**2) for *_, chance, mean in own))
+
+
+def watched_class(model: Model, probs: Float[np.ndarray, "results classes"]) -> int:
+    if probs.shape[1] > 2:
+        return int(np.ptp(probs, axis=0).argmax())
+    nothing = np.zeros((1, len(model.schema.features)), np.float32)
+    return int(model.probs(nothing, nothing > 0).argmin())
 
 
 def _priced(option: Option) -> str:

@@ -135,7 +135,7 @@ def settings_for(
 def fit_whole(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher = UNWATCHED) -> Model:
     """By a method that has no checkpoints. Under a time limit, the model's settings say how far it got."""
     if isinstance(settings, EpochSettings):
-        return replace(fit_published(dataset.disjoint, settings, clock, watcher), prices=dataset.prices)
+        return fit_published(dataset, settings, clock, watcher)
     assert isinstance(settings, MixtureSettings)
     return fit_pooled(Problem(dataset, settings, clock, watcher))
 

@@ -20,7 +20,6 @@ from ol_jax.evaluation.metrics import within_range
 from ol_jax.evaluation.study import learned_traces
 from ol_jax.files import replacing
 from ol_jax.inference.predictions import as_text
-from ol_jax.inference.trace import Trace
 from ol_jax.inference.user_code import UserCode, with_rule
 from ol_jax.report.plots import save_plot
 from ol_jax.research.sweep.folder import Job
@@ -72,9 +71,8 @@ def _scores(comparison: Comparison, traces: Traces) -> Iterator[dict[str, Any]]:
     held = len(comparison.dataset.validation)
     for part, own in (("validation", slice(held)), ("test", slice(held, None))):
         for (kind, limit), whole in zip(limits, traces.by_budget + traces.by_mean_cost, strict=True):
-            trace = Trace(whole.purchases[own], whole.cost[own], whole.probs[own], whole.prediction[own])
             yield {"rows": part, kind: limit} | _metrics(
-                scored(limit, trace, comparison.rows.take(own), comparison.model)
+                scored(limit, whole.take(own), comparison.rows.take(own), comparison.model)
             )
 
 
@@ -140,7 +138,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 def _metrics(point: ClassPoint | RegressionPoint) -> dict[str, float]:
     fields = vars(point) | (vars(point.overall) if isinstance(point, RegressionPoint) else {})
-    fields = getattr(point, "metrics", {}) | fields
+    fields |= getattr(point, "metrics", {})
     return {name: getattr(fields[name], "value", fields[name]) for name in METRICS if name in fields}
 
 

@@ -32,13 +32,15 @@ FIRST_ROWS = 1000
 def fit_published(
     dataset: Dataset, settings: EpochSettings, clock: Clock = NO_CLOCK, watcher: Watcher = UNWATCHED
 ) -> Model:
-    table = EpochTable(dataset, settings, 1 + getattr(settings, "stages", 0), clock, watcher)
+    table = EpochTable(dataset.disjoint, settings, 1 + getattr(settings, "stages", 0), clock, watcher)
+    value_model: ValueModel
     if isinstance(settings, SefaSettings):
-        return table.model(_sefa(table, settings))
-    predictor = pretrained(table)
-    if isinstance(settings, AacoSettings):
-        return table.model(_aaco(table, settings, predictor))
-    return table.model(fit_pair(table, predictor))
+        value_model = _sefa(table, settings)
+    elif isinstance(settings, AacoSettings):
+        value_model = _aaco(table, settings, pretrained(table))
+    else:
+        value_model = fit_pair(table, pretrained(table))
+    return replace(table.model(value_model), prices=dataset.prices)
 
 
 def pretrained(
@@ -63,8 +65,10 @@ def fit_pair(table: EpochTable, predictor: MaskedNetwork, chooser: MaskedNetwork
 
 def masked_predictor(dataset: Dataset, settings: EpochSettings, least_density: float = 0.0) -> Model:
     """One that has no policy of its own."""
-    table = EpochTable(dataset, settings)
-    return table.model(Predictor(pretrained(table, least_density=least_density)))
+    table = EpochTable(dataset.disjoint, settings)
+    return replace(
+        table.model(Predictor(pretrained(table, least_density=least_density))), prices=dataset.prices
+    )
 
 
 def _sefa(table: EpochTable, settings: SefaSettings) -> Sefa:
