@@ -40,6 +40,8 @@ class Weighted:
 
 def empty_shares(model: Model, rows: Rows, trace: Trace) -> dict[str, float]:
     """For each thing that was bought, the share of its purchases in which every cell was empty."""
+    if not np.isnan(rows.cells).any():
+        return {}
     buyers, steps = np.nonzero(trace.purchases != NO_ACTION)
     actions = trace.purchases[buyers, steps]
     is_empty = ~actions_with_any(model.prices.on_host, ~np.isnan(rows.cells))[buyers, actions]

@@ -135,9 +135,14 @@ def _records(text: str, first_line: int, separator: str, source: str) -> Iterato
         ) from None
 
 
+def _has_single_quotes(text: str, separator: str) -> bool:
+    """An apostrophe within a word is none."""
+    return "'" in text and bool(re.search(rf"'(?<![^{re.escape(separator)}\s]')", text))
+
+
 def _double_quoted(text: str, separator: str) -> str:
     """Weka and SQL put cells in single quotes. These count only around a whole cell, within one line."""
-    if "'" not in text:
+    if not _has_single_quotes(text, separator):
         return text
     ends = re.escape(separator) + r"\n" + r"\t" * (separator == " ")
     single = r"'((?:[^'\\\n]|\\.|'')*+)'" + " *" * (separator != " ")
@@ -153,7 +158,12 @@ def _double_quoted(text: str, separator: str) -> str:
 
 def _plain_cells(text: str, layout: Layout) -> list[pa.Array] | None:
     """The columns, if each line is one full row with no quotes. Arrow then reads alike, and much faster."""
-    if '"' in text or "'" in text or layout.separator == " " or not layout.separator.isascii():
+    if (
+        '"' in text
+        or _has_single_quotes(text, layout.separator)
+        or layout.separator == " "
+        or not layout.separator.isascii()
+    ):
         return None
     names = [str(position) for position in range(len(layout.names))]
     try:

@@ -164,7 +164,7 @@ def unless_damaged(source: str, kind: str) -> Iterator[None]:
     """Around a library's parser, which may raise anything at all for a damaged file."""
     try:
         yield
-    except (InputError, InputWarning, ImportError):
+    except (InputError, InputWarning, ImportError, MemoryError):
         raise
     except Exception as error:
         cause = " ".join(str(error).split())[:200] or type(error).__name__

@@ -73,7 +73,10 @@ class Acquisition:
                 raise InputError(f"known has {name!r}, which is no feature.{did_you_mean(name, self._names)}")
             feature = self._names.index(name)
             # A gap in a feature that has a price is yet to be bought. In a free one, it is just a gap.
-            is_given = column.notna() | self._ledger.owned[:, self._prices.sellers[feature]].any(1)
+            is_given = (
+                column.notna().to_numpy()
+                | (self._prices.on_host.full[self._prices.sellers[feature]] == 0).any()
+            )
             rows = np.flatnonzero(is_given & np.array([value is not ... for value in column]))
             if len(rows):
                 cells = read_values(self.model.schema, feature, column.iloc[rows].tolist(), "known")
@@ -183,14 +186,15 @@ class Acquisition:
             feature = self._names.index(name)
             ledger.enter(rows, feature, *self.fetcher.cells(schema, feature, ids))
             return
-        is_lost = np.array([name in self.fetcher.reasons.get(id, ()) for id in ids])
+        is_lost = np.array([id in self.fetcher.unserved[name] for id in ids])
         columns = self._prices.columns[action].tolist()
         read = [self.fetcher.cells(schema, feature, ids) for feature in columns]
         is_lost |= np.all([lacks for _, lacks in read], axis=0)
         ledger.withdraw(rows[is_lost], action)
         for feature, (cells, lacks) in zip(columns, read, strict=True):
-            is_new = ~is_lost & ~(lacks & ledger.answered[rows, feature])
-            ledger.enter(rows[is_new], feature, cells[is_new], lacks[is_new], action)
+            is_held = ledger.answered[rows, feature] & ~ledger.unavailable[rows, feature]
+            cells, lacks = np.where(is_held, ledger.cells[rows, feature], cells), lacks & ~is_held
+            ledger.enter(rows[~is_lost], feature, cells[~is_lost], lacks[~is_lost], action)
 
     def _receive(self, running: dict[Any, Call], done: set[Any]) -> list[Call]:
         """Take the `done` calls out of those `running`, and give any to try next.

@@ -63,6 +63,8 @@ class Fetcher:
         self.bought: Bought = {} if bought is None else bought
         self.reasons: dict[Hashable, dict[str, str]] = defaultdict(dict)
         """For each id, why it got nothing from a source."""
+        self.unserved: dict[str, set[Hashable]] = defaultdict(set)
+        """For each source, those ids, and the ones for which a whole bundle was unavailable."""
         self.fetch, self.raises, self._batch_size = fetch, raises, batch_size
         self._failures, self._answers, self._filled = Counter[str](), Counter[str](), set[str]()
 
@@ -103,8 +105,11 @@ class Fetcher:
             return []
         self._failures[call.name] = 0
         self._answers[call.name] += len(records)
-        for id, record in records.items():  # Assigning anew lets a `shelve` store it.
-            self.bought[id] = {**self.bought.get(id, {}), **record}
+        for id, record in records.items():
+            if call.bundled and all(value is UNAVAILABLE for value in record.values()):
+                self.unserved[call.name].add(id)  # Another bundle may yet have some of these.
+            else:  # Assigning anew lets a `shelve` store it.
+                self.bought[id] = {**record, **self.bought.get(id, {})}
         if not all(pd.isna(value) is True for record in records.values() for value in record.values()):
             self._filled.add(call.name)
         self.note(call.name, [id for id in call.ids if not records.get(id)], ABSENT)
@@ -136,6 +141,7 @@ class Fetcher:
     def note(self, name: str, ids: Sequence[Hashable], reason: str) -> None:
         for id in ids:
             self.reasons[id][name] = reason
+        self.unserved[name].update(ids)
 
     def warn_of_empty_sources(self) -> None:
         for name, count in self._answers.items():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -76,8 +77,9 @@ def _advice(params: PolicyParams, holding: Holding, min_gain_per_cost: Float[Arr
     return advice(params, holding.state(params.env.prices), min_gain_per_cost, holding.round)
 
 
+_UNUSED: Any = None
 _advise = Program(_advice)
-_choose = Program(lambda *arguments: _advice(*arguments)._replace(gains=None, probs=None))
+_choose = Program(lambda *arguments: _advice(*arguments)._replace(gains=_UNUSED, probs=_UNUSED))
 """Spares each step the prediction, which takes longer than the choice."""
 
 

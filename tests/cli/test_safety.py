@@ -131,12 +131,12 @@ def test_a_stream_says_nothing_of_a_column_that_it_cannot_afford(ol_jax):
 
 
 def test_a_file_gives_the_same_warnings_in_every_command_and_each_once(ol_jax):
-    table = pd.read_csv("table.csv")
+    table = pd.concat([pd.read_csv("table.csv")] * 2, ignore_index=True)
     header, rows = (
         table.assign(b=table.b.mask(table.y), row_id=table.index).to_csv(index=False).split("\n", 1)
     )
     Path("table.csv").write_text(f"{header}\nkg,cm,,\n{rows}")
-    commands = [f"{TRAIN} --out a", "stream table.csv --target y --warm-up 60 --out b"]
+    commands = [f"{TRAIN} --out a", "stream table.csv --target y --warm-up 120 --out b"]
     commands += [
         "select table.csv --target y --method mi --keep 1",
         "anomalies table.csv --target y --method knn",

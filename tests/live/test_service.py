@@ -161,3 +161,17 @@ def test_a_total_budget_is_kept_and_beats_an_even_split(model, each):
     )
     known = np.array([NEW.columns.isin(["x0", *own]) for own in shared.acquired])
     pd.testing.assert_frame_equal(own.trace(NEW.where(known, 9), total_budget=total), shared)
+
+
+@pytest.mark.parametrize("max_rounds", [None, 1])
+def test_a_test_comes_from_another_panel_if_one_is_unavailable(model, max_rounds):
+    def fetch(name, ids):
+        return UNAVAILABLE if name == "b" else look_up(name, ids)
+
+    answers, bought = (
+        acquire(model, fetch, budget=None, max_rounds=max_rounds, bought=(store := {})),
+        store["id0"],
+    )
+    assert set(answers.cost) == {7}
+    assert sorted(bought) == sorted(answers.acquired["id0"]) == ["x1", "x2", "x5", "x6", "x7"]
+    assert bought["x2"] == NEW.x2["id0"]

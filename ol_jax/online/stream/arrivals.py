@@ -82,11 +82,24 @@ class StreamRows:
     def unseen(self, row: int, features: Sequence[int]) -> list[int]:
         assert self._schema is not None
         cells, described = self._cells[row - self._first], self._schema.features
-        return [at for at in features if described[at].categories is not None and cells[at] == UNSEEN]
+
+        def is_lost(at: int) -> bool:
+            if described[at].unread:
+                return bool(np.isnan(cells[at]) and not np.isnan(self._gaps[row, at]))
+            return described[at].categories is not None and cells[at] == UNSEEN
+
+        return [*filter(is_lost, features)]
 
     def tell_unseen(self, row: int, feature: int) -> str:
-        problem = f"{self._text[feature][row]!r} is new. It, and any more, are read as one unseen category."
-        return str(self._table.fault(row, self._terms.names[feature], problem))
+        assert self._schema is not None
+        problem = "is new. It, and any more, are read as one unseen category."
+        if self._schema.features[feature].unread:
+            problem = (
+                "is read as a gap, as is all text in a column that the warm-up never bought. Raise --warm-up."
+            )
+        return str(
+            self._table.fault(row, self._terms.names[feature], f"{self._text[feature][row]!r} {problem}")
+        )
 
     def _read(self, schema: Schema, start: int, stop: int) -> Cells:
         """As many rows as can be read. The first one's fault is raised."""
