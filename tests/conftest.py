@@ -44,6 +44,15 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name in QUICK_FOLDERS)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def room_to_compile():
+    """Every compiled program holds memory maps, and jaxlib crashes at Linux's limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
+        gc.collect()
+
+
 @pytest.fixture(scope="session")
 def data_dir() -> Path:
     folder = Path(os.environ.get("OL_JAX_DATA") or BESIDE_THE_CHECKOUT)
