@@ -30,11 +30,15 @@ COMPARISON = Work("comparison", "compare.json", {"format", "methods"}, ("compare
 
 
 def work_in(folder: Path) -> Work | None:
-    """A stream's folder holds a model too. With training rows, it is a run that was written over a stream."""
-    if (folder / STREAM.marker).is_file() and not (
-        (folder / "rows.npz").exists() and _is_marked(folder, RUN)
-    ):
-        return STREAM
+    """A stream's folder holds a model too. With training rows, it is a run that was written over a stream.
+
+    With neither a model nor a journal beside it, a stream's file is one that `Stream.save` wrote.
+    """
+    if (folder / STREAM.marker).is_file():
+        if _is_marked(folder, RUN):
+            return RUN if (folder / "rows.npz").exists() else STREAM
+        if any(folder.glob("journal-*.jsonl")):
+            return STREAM
     return next((work for work in (RUN, SWEEP, COMPARISON) if _is_marked(folder, work)), None)
 
 

@@ -37,7 +37,9 @@ def frame_of(X: Any) -> Frame | None:
         return (frame.collect() if isinstance(frame, nw.LazyFrame) else frame).to_arrow()
     if isinstance(X, pa.RecordBatch | pa.RecordBatchReader):
         return pa.table(X)
-    return pd.DataFrame({name: list(X[name]) for name in X.columns}) if hasattr(X, "columns") else None
+    if hasattr(X, "columns") and hasattr(X, "__getitem__"):
+        return pd.DataFrame({name: list(X[name]) for name in X.columns})
+    return None
 
 
 def labels_of(frame: Frame) -> list[Any]:

@@ -88,8 +88,8 @@ class RunFolder:
     def rows(self, part: Part) -> Rows:
         if not self.rows_file.exists() and self.finished:
             raise InputError(
-                f"{self.path} holds no rows, which this needs: it was learned from a stream, or "
-                "saved without them. Use a budget or a confidence, or train on a table."
+                f"{self.path} holds no rows, which this needs: it was learned from a stream or saved "
+                "without them, or rows.npz was removed. Use a budget or a confidence, or train on a table."
             )
         with self.reading(self.rows_file), self.rows_file.open("rb") as file:
             arrays = np.load(file, allow_pickle=False)

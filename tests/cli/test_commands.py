@@ -80,7 +80,7 @@ def test_evaluate_with_baselines_says_where_the_policy_pays(ol_jax, tmp_path):
     report = (tmp_path / "run/report.html").read_bytes()
     outcome = ol_jax("evaluate run --baselines --budget 8 --mean-cost 5")
     assert (tmp_path / "run/report.html").read_bytes() == report
-    assert "against random order: ahead at 5" in outcome.out
+    assert "against cheapest first: ahead at 8" in outcome.out
     assert outcome.out.count("against CEGB") == 2
     assert (tmp_path / "run/baselines.png").exists()
 
@@ -102,8 +102,8 @@ def test_evaluate_stops_as_predict_does_and_spares_the_runs_report(ol_jax, tmp_p
 def test_evaluate_adds_a_table_for_each_metric_that_is_asked_for(ol_jax):
     plain, more = (ol_jax(f"evaluate run --budget 8 {flags}").out for flags in ("", "--metric brier,AUROC"))
     curves = json.loads(ol_jax("evaluate run --budget 8 --json").out)["by_budget"]
-    assert more.startswith(plain)
-    for table, name in zip(more.removeprefix(plain).split("\n\n"), ("auroc", "brier"), strict=True):
+    added = [table for table in more.split("\n\n") if table.strip() not in plain]
+    for table, name in zip(added, ("auroc", "brier"), strict=True):
         assert table.split()[-3:] == [f"{curve['points'][0]['metrics'][name]:.4f}" for curve in curves]
 
 

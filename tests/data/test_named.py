@@ -1,5 +1,6 @@
 """The named data sets, against the figures published for them."""
 
+from contextlib import nullcontext
 from dataclasses import astuple
 
 import numpy as np
@@ -53,7 +54,8 @@ def test_an_absent_set_says_which_file_to_put_where(tmp_path, monkeypatch):
     ],
 )
 def test_a_named_set_has_its_published_shape(data_dir, name, features, total, sizes):
-    dataset = load_dataset(name, data_dir=data_dir)
+    with pytest.warns(InputWarning, match="an AUROC of 0.70") if name == "diabetes" else nullcontext():
+        dataset = load_dataset(name, data_dir=data_dir)
     assert (len(dataset.schema.features), dataset.prices.total) == (features, total)
     assert class_sizes(dataset) == sizes
     assert len(load_rows(name, dataset.schema, labelled=False, data_dir=data_dir)) == sum(sizes.values())

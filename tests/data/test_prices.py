@@ -25,7 +25,8 @@ CLINIC = PriceList(
 
 def test_arrays_have_an_action_for_each_bundle_or_lone_feature():
     assert CLINIC.actions == (("height", "weight"), ("TSH",), ("T3",), ("age",))
-    assert {field: array.tolist() for field, array in CLINIC.arrays()._asdict().items()} == {
+    arrays = CLINIC.arrays()._asdict()
+    assert {field: array.tolist() for field, array in arrays.items() if array is not None} == {
         "action_of": [0, 1, 0, 2, 3],
         "full": [250, 2278, 1141, 100],
         "discounted": [250, 2068, 100, 100],

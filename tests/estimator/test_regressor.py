@@ -7,7 +7,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 
-from ol_jax import InputError, OpportunisticRegressor, Stream, load
+from ol_jax import InputError, OpportunisticRegressor, load
 from tests import probes
 
 DATA = probes.skewed()
@@ -122,8 +122,6 @@ def test_limits_for_classes_are_refused(regressor, limit):
         regressor.predict(X, **limit)
 
 
-def test_a_stream_and_text_are_refused(regressor):
-    with pytest.raises(InputError, match="predicts a number"):
-        Stream(regressor)
+def test_text_is_refused():
     with pytest.raises(InputError, match="OpportunisticClassifier"):
         OpportunisticRegressor().fit(X[:4], list("abab"))

@@ -31,7 +31,7 @@ def test_it_agrees_with_scikit_learn_on_shuffled_queries_with_ties(cutoff):
 @pytest.mark.parametrize(
     ("labels", "queries", "classes", "message"),
     [
-        ([0, 1], None, GRADES, "--split-by"),
+        ([0, 1], None, GRADES, "split_by="),
         ([0, 1], "aa", ("no", "yes"), "grades"),
         ([0, 0], "ab", GRADES, "every grade"),
     ],

@@ -114,5 +114,5 @@ def test_the_ratio_is_chosen_without_test_rows_and_leaves_probabilities_true(cli
 def test_streamed_rows_and_a_stray_ratio_are_refused(clinic):
     with pytest.raises(InputError, match="all rows in memory"):
         resolve("tuned", shape_of(clinic)._replace(streamed=True), {"balance": "smote"})
-    with pytest.raises(InputError, match="undersample alone"):
+    with pytest.raises(InputError, match="undersampling alone"):
         probes.quick(clinic, ratio=2)

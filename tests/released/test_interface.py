@@ -11,6 +11,7 @@ import sys
 from functools import cache
 from importlib.util import find_spec
 from pkgutil import resolve_name
+from types import SimpleNamespace
 from typing import Literal, get_args, get_origin
 
 import pytest
@@ -134,7 +135,7 @@ def lost_arguments(function, arguments):
     positional, _, keywords = (part.split() for part in arguments.partition("*"))
     for position, name in enumerate(name.rstrip("=") for name in positional):
         if name != "self" and "multiple values" not in refusal(
-            function, *[None] * (position + 1), **{name: None}
+            function, *[SimpleNamespace()] * (position + 1), **{name: None}
         ):
             yield f"{name}, at position {position}"
     for name in (name.rstrip("=") for name in keywords):

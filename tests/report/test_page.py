@@ -10,7 +10,7 @@ from ol_jax.cli import main
 from ol_jax.cli.train import _report
 from ol_jax.evaluation.baselines.comparison import Comparison, Traces
 from ol_jax.evaluation.baselines.suite import Baseline
-from ol_jax.evaluation.study import LEARNED, Study, run_study
+from ol_jax.evaluation.study import LEARNED, Detail, Study, run_study
 from ol_jax.inference.trace import Trace
 from ol_jax.report import cases
 from ol_jax.report.page import write_page, write_report
@@ -58,14 +58,13 @@ def test_the_keyboard_drives_every_figure_and_the_numbers_are_the_evaluations(ma
     for own, rival, _, trace in zip(*points, study.traces[LEARNED].by_budget, strict=True):
         assert float(page.text_content("#limit")) == own.limit
         assert tiles(page) == {
-            "Accuracy": f"{100 * own.accuracy.value:.1f}%",
+            "AUROC": f"{100 * own.auroc.value:.1f}%",
             "Mean spend": f"{own.mean_cost:.2f}",
             "Balanced accuracy": f"{100 * own.balanced_accuracy.value:.1f}%",
             "Calibration error": f"{own.calibration_error:.3f}",
         }
-        headline = "balanced_accuracy" if evaluation.balanced else "accuracy"
         learned, at_random, fixed, cheapest = cells(page, "policies")
-        assert [learned[1], at_random[1]] == [spelled(getattr(each, headline)) for each in (own, rival)]
+        assert [learned[1], at_random[1]] == [spelled(each.auroc) for each in (own, rival)]
         assert at_random[3].startswith("ahead") == (rival.learned_lead.low > 0)
         assert (fixed[0], cheapest[0]) == ("Fixed order", "Cheapest first")
         assert cells(page, "metrics")[1][1:] == [f"{value:.3f}" for value in rival.metrics.values()]
@@ -93,7 +92,7 @@ def test_the_keyboard_drives_every_figure_and_the_numbers_are_the_evaluations(ma
 def test_train_writes_a_page_on_which_markup_stays_text(run, marked_up, visit, monkeypatch):
     monkeypatch.setattr("ol_jax.report.plots.plot_evaluation", lambda *arguments: None)
     model, data = marked_up
-    _report(run, data)
+    _report(run, data, None)
     page = visit(run.report_file)
     page.locator("#slider").press("End")
     text = page.locator("#case-list input").evaluate_all(
@@ -114,8 +113,13 @@ def test_train_writes_a_page_on_which_markup_stays_text(run, marked_up, visit, m
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
 
 
-@pytest.mark.parametrize(("balance", "headline"), [("none", "Accuracy"), ("weights", "Balanced accuracy")])
-def test_the_headline_is_what_the_model_was_trained_for(model, clinic, visit, tmp_path, balance, headline):
+@pytest.mark.parametrize(
+    ("balance", "classes", "headline"),
+    [("none", 2, "Accuracy"), ("none", 3, "AUROC"), ("weights", 3, "Balanced accuracy")],
+)
+def test_the_headline_suits_the_task(model, clinic, visit, tmp_path, balance, classes, headline):
+    """The clinic's third class is rare."""
+    clinic = replace(clinic, test=clinic.test.take(np.flatnonzero(clinic.test.labels < classes)))
     trained = replace(model, settings=replace(model.settings, balance=balance))
     write_report(trained, clinic, tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
@@ -172,7 +176,8 @@ def test_many_classes_and_no_purchases_make_a_small_page(model, clinic, visit, t
     trace = Trace(nothing, np.zeros(len(rows)), probs, probs.argmax(1), nothing)
     policies = dict.fromkeys((LEARNED, "fixed order", "cheapest first"), Traces([trace] * 16, []))
     many = replace(model, schema=replace(model.schema, classes=names))
-    study = Study(Comparison(many, clinic, rows, range(16)), policies)
+    details = {"budget": tuple(Detail(limit, {}, (), (), (), None) for limit in range(16))}
+    study = Study(Comparison(many, clinic, rows, range(16)), policies, details=details)
     write_page(study, tmp_path / "page.html", "many", cases=False)
     page = visit(tmp_path / "page.html")
     assert (tmp_path / "page.html").stat().st_size < 250_000

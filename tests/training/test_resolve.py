@@ -115,7 +115,7 @@ def test_every_setting_is_documented():
 def test_folds_must_fit_the_rows():
     assert resolve("tuned", Shape((50, 50), 5, 5, grouped=True)).folds == 1
     for shape, message in (
-        (Shape((50, 50), 5, 5, grouped=True), "--split-by"),
+        (Shape((50, 50), 5, 5, grouped=True), "a group keeps together"),
         (Shape((2, 2), 5, 5), "more folds"),
     ):
         with pytest.raises(InputError, match=message):
