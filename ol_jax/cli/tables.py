@@ -109,9 +109,9 @@ def _print_details(limit: str, evaluation: Evaluation) -> None:
     """Of many limits, subgroups are shown at the middle one. The JSON and the page have them all."""
     details = evaluation.details[limit]
     if empty := {name: share for name, share in details[-1].empty.items() if share >= MIN_EMPTY}:
-        worst = sorted(empty, key=empty.__getitem__, reverse=True)[:MAX_EMPTY]
-        shares = ", ".join(f"{name} {empty[name]:.0%}" for name in worst)
-        print(f"\nPurchases that find nothing, at a {limit} of {details[-1].limit:.10g}: {shares}.")
+        shares = ", ".join(f"{name} {empty[name]:.0%}" for name in [*empty][:MAX_EMPTY])
+        at = f"at a {limit} of {details[-1].limit:.10g}"
+        print(f"\nPurchases that find nothing, {at}, the commonest first: {shares}.")
     for detail in details if len(details) <= MAX_GROUPED else [details[len(details) // 2]]:
         recall = [f"recall of {evaluation.outcome}"] if evaluation.outcome else []
         rows = [["subgroup", "rows", evaluation.headline, *recall, "spent"]]

@@ -39,14 +39,18 @@ class Weighted:
 
 
 def empty_shares(model: Model, rows: Rows, trace: Trace) -> dict[str, float]:
-    """For each thing that was bought, the share of its purchases in which every cell was empty."""
+    """For each thing that was bought, the share of its purchases in which every cell was empty.
+
+    Those with the most such purchases come first.
+    """
     if not np.isnan(rows.cells).any():
         return {}
     buyers, steps = np.nonzero(trace.purchases != NO_ACTION)
     actions = trace.purchases[buyers, steps]
     is_empty = ~actions_with_any(model.prices.on_host, ~np.isnan(rows.cells))[buyers, actions]
     bought, empty = np.bincount(actions), np.bincount(actions, is_empty)
-    return {model.prices.names[at]: float(empty[at] / bought[at]) for at in np.flatnonzero(bought)}
+    order = np.argsort(-empty, kind="stable")
+    return {model.prices.names[at]: float(empty[at] / bought[at]) for at in order if bought[at]}
 
 
 def selling_gaps(model: Model) -> Model:
