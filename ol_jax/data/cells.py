@@ -93,7 +93,9 @@ class Column:
         middle, kept = int(distinct[len(distinct) // 2]), distinct.astype(np.float32)
         if abs(middle) <= LONG_NUMBER and len(_distinct(kept)) >= MIN_KEPT * len(distinct):
             return 0
-        return middle if time or len(_distinct(self.numbers(time, middle))) > len(_distinct(kept)) else 0
+        if time or len(distinct) == 1:  # A detector must see the least change in what never varied.
+            return middle
+        return middle if len(_distinct(self.numbers(time, middle))) > len(_distinct(kept)) else 0
 
     def counts(self, with_gaps: bool = False) -> Counter[str]:
         """How often each level occurs."""

@@ -152,6 +152,7 @@ class BaseOpportunistic(Live):
         Example:
             >>> model.trace(X, budget=5)[["prediction", "cost", "acquired"]]
         """
+        budget = self._each(budget, X, ids)
         point = self._point(
             budget, mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds, total_budget
         )

@@ -152,6 +152,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         costs: Costs = None,
     ) -> np.ndarray:
         """Each row is predicted from the cells that it buys. The arguments are those of `trace`."""
+        budget = self._each(budget, X, ids)
         point = self._point(
             budget, mean_cost, confidence, None, min_recall, error_costs, costs, max_rounds, total_budget
         )
@@ -172,6 +173,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         costs: Costs = None,
     ) -> np.ndarray:
         """The probability of each of `classes_`, for each row. The arguments are those of `trace`."""
+        budget = self._each(budget, X, ids)
         point = self._point(
             budget, mean_cost, confidence, None, min_recall, error_costs, costs, max_rounds, total_budget
         )
@@ -195,6 +197,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         costs: Costs = None,
     ) -> float:
         """The accuracy of `predict`, on the rows that have a label."""
+        budget = self._each(budget, X, ids)
         point = self._point(
             budget, mean_cost, confidence, None, min_recall, error_costs, costs, max_rounds, total_budget
         )

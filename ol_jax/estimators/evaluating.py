@@ -49,9 +49,13 @@ def evaluate(
 def _subgroups(
     schema: Schema, rows: Rows, table: Table | None, by: Any, kept: np.ndarray
 ) -> dict[str, Levels]:
+    if by is None:
+        return {}
     if not isinstance(by, str) and len(by) == len(rows):
-        name = str(getattr(by, "name", None) or "by")
-        given = Table.from_frame("by", pd.DataFrame({name: column_of(by)[kept]}))
+        columns = by.items() if isinstance(by, pd.DataFrame) else [(getattr(by, "name", None) or "by", by)]
+        given = Table.from_frame(
+            "by", pd.DataFrame({str(name): column_of(own)[kept] for name, own in columns})
+        )
         return {own: levels_in(Column(given, own)) for own in given.columns}
     names, groups = [by] if isinstance(by, str) else [*map(str, by)], dict[str, Levels]()
     for name in names:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from ol_jax.data.dataset import Dataset, Pruned
@@ -16,7 +17,7 @@ from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
 from ol_jax.inference.operating import Constraints, OperatingPoint
 from ol_jax.inference.trace import Trace
-from ol_jax.io.frames import Costs, as_prices, column_of
+from ol_jax.io.frames import Costs, as_prices, column_of, in_order
 from ol_jax.online import batch
 from ol_jax.online.stream.process import StreamLoop
 
@@ -88,6 +89,12 @@ class Fitted(TableEstimator):
         budgets = column_of(limits.pop("budget")) if np.ndim(limits["budget"]) else None
         point = self._served.point(Constraints(**limits), min_recall, error_costs, self._new_prices(costs))
         return replace(point, budgets=budgets)
+
+    @staticmethod
+    def _each(budget: Budgets, X: Any, ids: Sequence[Any] | None) -> Budgets:
+        """Budgets by id, in the order of the rows."""
+        index = X.index if isinstance(X, pd.DataFrame) else ids
+        return budget if index is None else in_order(budget, list(index), "budget")
 
     def _new_prices(self, costs: Costs) -> Costs:
         """Prices by position may be for all the columns that `fit` was given, though it selected some."""

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from ol_jax.estimators.fitted import Fitted
 from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds
 from ol_jax.inference.operating import Constraints
 from ol_jax.inference.predictions import as_frame, prediction_columns
-from ol_jax.io.frames import Costs
+from ol_jax.io.frames import Costs, in_order
 from ol_jax.online.acquire import WORKERS, Acquisition
 from ol_jax.online.case import Case
 from ol_jax.online.fetching import Bought, Fetch, Fetcher
@@ -155,19 +155,21 @@ class Live(Fitted):
         budget: Any,
         limits: tuple[Any, ...],
     ) -> tuple[Acquisition, Callable[[], pd.DataFrame]]:
-        """The job, and what gives its table once it has run. An id that is repeated is one sample."""
-        if deadline is not None and not deadline >= 0:
+        """The job, and what gives its table. A repeated id is one sample, on the least of its budgets."""
+        if isinstance(given, str):
+            raise InputError(f"The ids are one string, {given!r}. Give a list of them.")
+        if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"A deadline of {deadline} cannot be kept. Give the seconds from now.")
         until, given = time.monotonic() + (math.inf if deadline is None else deadline), list(given)
         if not (row_of := {id: row for row, id in enumerate(dict.fromkeys(given))}):
             raise InputError("There are no ids to predict.")
         ids, rows = list(row_of), [row_of[id] for id in given]
-        point = self._point(_in_order(budget, given), *limits)
+        point = self._point(in_order(budget, given, "budget"), *limits)
         if point.budgets is not None:
             point.model.prices.budgets(point.budgets, len(given))
-            point = replace(point, budgets=point.budgets[np.unique(rows, return_index=True)[1]])
+            point = replace(point, budgets=pd.Series(point.budgets).groupby(np.array(rows)).min().to_numpy())
         job = Acquisition(point, ids, fetcher, by_bundle, until)
-        job.tell(known, unavailable)
+        job.tell(known, unavailable, self._renames)
 
         def answers() -> pd.DataFrame:
             frame = as_frame(prediction_columns(point.model, job.trace(), self._classes), ids)
@@ -176,17 +178,6 @@ class Live(Fitted):
             return frame.iloc[rows]
 
         return job, answers
-
-
-def _in_order(budget: Any, ids: list[Hashable]) -> Any:
-    """Budgets by id, as a list. A Series that the ids do not index goes by position."""
-    if isinstance(budget, pd.Series) and budget.index.is_unique and {*ids} <= {*budget.index}:
-        budget = budget.to_dict()
-    if not isinstance(budget, Mapping):
-        return budget
-    if absent := [id for id in ids if id not in budget]:
-        raise InputError(f"There is no budget for the id {absent[0]!r}. Give one for each.")
-    return [budget[id] for id in ids]
 
 
 def _raises(errors: str | None, default: bool) -> bool:

@@ -101,6 +101,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         **for_classes: Any,
     ) -> Any:
         """Each row is predicted from the cells that it buys. With `return_std`, a pair: also the spreads."""
+        budget = self._each(budget, X, ids)
         trace = self._run(
             self._own_point(budget, mean_cost, width, costs, max_rounds, total_budget, **for_classes), X, ids
         )
@@ -124,6 +125,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         """A low and a high value for each row."""
         if not 0 < coverage < 1:
             raise InputError(f"No interval covers a share of {coverage}. Give a number between 0 and 1.")
+        budget = self._each(budget, X, ids)
         trace = self._run(
             self._own_point(budget, mean_cost, width, costs, max_rounds, total_budget, **for_classes), X, ids
         )
@@ -146,6 +148,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         **for_classes: Any,
     ) -> float:
         """The R² of `predict`, on the rows that have a value."""
+        budget = self._each(budget, X, ids)
         point = self._own_point(budget, mean_cost, width, costs, max_rounds, total_budget, **for_classes)
         predictions = self.model_.forecast(self._run(point, X, ids).probs).value
         scale = self.model_.schema.scale

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ol_jax.data import roles
 from ol_jax.data.dataset import Dataset
@@ -120,6 +121,10 @@ class Serving:
             return None
         if isinstance(given, str | os.PathLike):
             return read_error_costs(Path(given), classes)
+        if isinstance(given, pd.DataFrame):
+            named = given.rename(index=label_text, columns=label_text)
+            is_named = sorted(named.index) == sorted(named.columns) == sorted(classes)
+            given = named.loc[list(classes), list(classes)] if is_named else given
         costs = np.asarray(given, float)
         if costs.shape != (len(classes),) * 2 or not (
             np.isfinite(costs).all() and costs.min() >= 0 < costs.max()

@@ -21,7 +21,7 @@ from ol_jax.folders import check_output
 from ol_jax.inference.operating import Constraints
 from ol_jax.inference.predictions import as_frame
 from ol_jax.inference.user_code import Named, name_of, user_code
-from ol_jax.io.frames import Costs, as_prices, as_table, priced_names
+from ol_jax.io.frames import Costs, as_prices, as_table, in_order, priced_names
 from ol_jax.io.labels import (
     LabelKind,
     class_names,
@@ -132,7 +132,10 @@ class Stream:
 
     def label(self, ids: Iterable[Hashable], labels: Iterable[Any]) -> None:
         """Hand in labels, in any order. One that is repeated counts once."""
-        ids = _ids(ids)
+        given = ids if isinstance(ids, str) else list(ids)
+        ids = _ids(given)
+        if isinstance(labels, Mapping) or (isinstance(labels, pd.Series) and _is_by_id(labels, given)):
+            labels = in_order(labels, given, "label")
         for id, text in zip(ids, self._texts(labels, len(ids)), strict=True):
             if text is not None:
                 self._process.label(id, text)
@@ -261,6 +264,11 @@ def _ids(ids: Iterable[Hashable]) -> list[str]:
     if isinstance(ids, str):
         raise InputError(f"The ids are one string, {ids!r}. Give a list of them.")
     return [*map(_id_text, ids)]
+
+
+def _is_by_id(labels: "pd.Series[Any]", ids: Sequence[Hashable]) -> bool:
+    """A stream's ids need not be the index of its table, so any other Series goes by position."""
+    return {*labels.index} == {*ids} and labels.index.tolist() != [*range(len(labels))]
 
 
 def _id_text(id: Hashable) -> str:

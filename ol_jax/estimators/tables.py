@@ -14,7 +14,7 @@ from ol_jax.core.settings import MAX_SEED
 from ol_jax.data.names import listing
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, warn
 from ol_jax.estimators import inputs
 from ol_jax.io.frames import Costs, Frame, as_table, has_names, labels_of, unnamed
 
@@ -81,8 +81,12 @@ class TableEstimator(BaseEstimator):
         """Prices by the labels of a data frame, as prices by the model's names."""
         if self._labels is None or not isinstance(costs, Mapping | pd.Series):
             return costs
-        ours = dict(zip(self._labels, self._columns, strict=True))
-        return {ours.get(str(label), label): cost for label, cost in costs.items()}
+        return {self._renames.get(str(label), label): cost for label, cost in costs.items()}
+
+    @property
+    def _renames(self) -> dict[str, str]:
+        """The model's name for each label of a data frame, if those were not text."""
+        return dict(zip(self._labels or (), self._columns, strict=False))
 
     def _seed(self) -> int:
         if not isinstance(seed := self.random_state, int | np.integer):
@@ -130,6 +134,11 @@ def named(columns: Columns, table: Table, labels: Sequence[str] | None = None) -
 
     def name(each: Hashable) -> str:
         if isinstance(each, int | np.integer) and -len(names) <= each < len(names):
+            if labels and str(each) in labels and (found := labels[int(each)]) != str(each):
+                warn(
+                    f"categorical takes {each} as a position, which is the column labelled {found}. "
+                    f"For the one labelled {each}, give '{each}'."
+                )
             return names[each]
         if labels and str(each) in labels:
             return names[labels.index(str(each))]

@@ -1,7 +1,7 @@
 """Tables and prices as Python hands them over: arrays, data frames of any library, and dictionaries."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -28,7 +28,10 @@ def frame_of(X: Any) -> Frame | None:
     if isinstance(X, np.ndarray):
         return pd.DataFrame({name: unmasked(X[name]) for name in X.dtype.names}) if X.dtype.names else None
     if isinstance(X, list | tuple):
-        return pd.DataFrame(list(map(dict, X)), dtype=object) if X and isinstance(X[0], Mapping) else None
+        if X and hasattr(X[0], "_asdict"):
+            X = [row._asdict() for row in X]
+        is_named = X and isinstance(X[0], Mapping | pd.Series)
+        return pd.DataFrame(list(map(dict, X)), dtype=object) if is_named else None
     if isinstance(X, Mapping) and not hasattr(X, "toarray"):
         if not all(map(pd.api.types.is_list_like, X.values())) or len({*map(len, X.values())}) > 1:
             raise InputError("A dictionary must map names to columns of one length. Put one row in a list.")
@@ -37,9 +40,7 @@ def frame_of(X: Any) -> Frame | None:
         return (frame.collect() if isinstance(frame, nw.LazyFrame) else frame).to_arrow()
     if isinstance(X, pa.RecordBatch | pa.RecordBatchReader):
         return pa.table(X)
-    if hasattr(X, "columns") and hasattr(X, "__getitem__"):
-        return pd.DataFrame({name: list(X[name]) for name in X.columns})
-    return None
+    return pd.DataFrame({name: list(X[name]) for name in X.columns}) if hasattr(X, "columns") else None
 
 
 def labels_of(frame: Frame) -> list[Any]:
@@ -73,6 +74,24 @@ def column_of(values: Any) -> np.ndarray:
     return unmasked(values)
 
 
+def in_order(given: Any, ids: Sequence[Hashable], what: str) -> Any:
+    """A dictionary's or a Series' values for the `ids`. A Series that counts its rows may go by position."""
+    if isinstance(given, pd.Series):
+        index = given.index.tolist()
+        if index == [*ids] or (index == [*range(len(ids))] and {*index} != {*ids}):
+            return given
+        if not given.index.is_unique:
+            raise InputError(f"The Series has more than one {what} for an id. Give one for each.")
+        given = given.to_dict()
+    if not isinstance(given, Mapping):
+        return given
+    if absent := [id for id in ids if id not in given]:
+        raise InputError(
+            f"There is no {what} for the id {absent[0]!r}. Give one for each, or a list in order."
+        )
+    return [given[id] for id in ids]
+
+
 def as_table(X: Frame | np.ndarray, names: Sequence[str] | None = None, source: str = "X") -> Table:
     """The columns take `names` in order. By default they keep their labels, or else are x0, x1..."""
     if isinstance(X, np.ndarray) and X.ndim > 2:
@@ -98,11 +117,12 @@ def as_prices(costs: Costs, names: Sequence[str], ignored: Sequence[str] = ()) -
         return PriceList.flat(names)
     if isinstance(costs, str | os.PathLike):
         return read_prices(Path(costs), names, ignored)
-    if isinstance(costs, pd.Series) and isinstance(costs.index, pd.RangeIndex) and "0" not in names:
-        costs = costs.tolist()
-    if isinstance(costs, Mapping | pd.Series):
+    if isinstance(costs, pd.Series):  # Its own iterator would turn 0.1 in float32 into 0.10000000149.
+        values, is_counted = [*costs.to_numpy()], isinstance(costs.index, pd.RangeIndex) and "0" not in names
+        costs = values if is_counted else dict(zip(costs.index, values, strict=True))
+    if isinstance(costs, Mapping):
         return PriceList.from_mapping(names, {str(name): cost for name, cost in costs.items()}, ignored)
-    if (frame := frame_of(costs)) is not None:
+    if (frame := _price_frame(costs)) is not None:
         return PriceList.for_features(names, prices_in_frame(_price_table(frame)), ignored)
     if isinstance(costs, np.ndarray) and costs.ndim > 1 and pixel_names(costs.shape) == [*names]:
         costs = costs.ravel().tolist()
@@ -116,11 +136,15 @@ def as_prices(costs: Costs, names: Sequence[str], ignored: Sequence[str] = ()) -
     return PriceList.from_mapping(names, dict(zip(names, entries, strict=True)))
 
 
+def _price_frame(costs: Any) -> Frame | None:
+    return None if isinstance(costs, PriceList) else frame_of(costs)
+
+
 def priced_names(costs: Costs) -> list[str]:
     """The features that `costs` names, if it does."""
     if isinstance(costs, Mapping | pd.Series):
         return [str(name) for name, _ in costs.items()]
-    frame = frame_of(costs)
+    frame = _price_frame(costs)
     entries = (
         costs.listed if isinstance(costs, PriceList) else costs if isinstance(costs, list | tuple) else ()
     )

@@ -53,11 +53,15 @@ class Acquisition:
         for name in sources:
             self._check_name(name, "fetch")
 
-    def tell(self, known: Any, unavailable: Iterable[str] | Mapping[Hashable, Iterable[str]]) -> None:
+    def tell(self, known: Any, unavailable: Any, renames: Mapping[str, str]) -> None:
         """Values that are at hand, and features or bundles that cannot be had: for all ids, or by id."""
         row_of = {id: row for row, id in enumerate(self.ids)}
         lacking: dict[str, Any] = {}
+        if isinstance(unavailable, pd.Series):
+            unavailable = unavailable.dropna().to_dict()
         if isinstance(unavailable, Mapping):
+            if misplaced := (unavailable.keys() - row_of) & {*self._names, *self._prices.names}:
+                raise InputError(f"unavailable has the key {min(misplaced)!r}. Give the names for each id.")
             for id in unavailable.keys() & row_of:
                 for name in _listed(unavailable[id]):
                     lacking.setdefault(name, []).append(row_of[id])
@@ -68,8 +72,8 @@ class Acquisition:
                 self._ledger.enter(np.array(rows), self._names.index(name), np.nan, True)
             else:
                 self._ledger.withdraw(np.array(rows), self._prices.names.index(name))
-        for label, column in () if known is None else _by_feature(known, self.ids).items():
-            if (name := str(label)) not in self._names:
+        for label, column in () if known is None else _by_feature(known, self.ids, self._names).items():
+            if (name := renames.get(str(label), str(label))) not in self._names:
                 raise InputError(f"known has {name!r}, which is no feature.{did_you_mean(name, self._names)}")
             feature = self._names.index(name)
             # A gap in a feature that has a price is yet to be bought. In a free one, it is just a gap.
@@ -248,24 +252,31 @@ def _listed(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _by_feature(known: Any, ids: Sequence[Hashable]) -> pd.DataFrame:
+def _by_feature(known: Any, ids: Sequence[Hashable], features: Sequence[str]) -> pd.DataFrame:
     """A row for each id, from a frame that they index, from each id's values, or from each feature's.
 
     A value that is not given is `...`.
     """
     if isinstance(known, Mapping) and known.keys() & {*ids}:
         names = dict.fromkeys((name for id in ids for name in dict(known.get(id, {}))), ...)
-        known = pd.DataFrame([names | dict(known.get(id, {})) for id in ids], dtype=object)
-    elif isinstance(known, Mapping):
+        return pd.DataFrame([names | dict(known.get(id, {})) for id in ids], dtype=object)
+    if isinstance(known, Mapping):
         by_id = {name: own for name, own in known.items() if isinstance(own, Mapping | pd.Series)}
         ordered = {name: [own.get(id, ...) for id in ids] for name, own in by_id.items()}
-        known = pd.DataFrame({**known, **ordered}, range(len(ids)), dtype=object)
-    elif isinstance(known, pd.DataFrame) and known.index.is_unique and known.index.isin(ids).any():
-        places = known.index.get_indexer(pd.Index(ids))
-        values = np.where(places[:, None] < 0, np.array(..., object), known.iloc[places].to_numpy(object))
-        known = pd.DataFrame(values, columns=known.columns, dtype=object)
-    elif not isinstance(known, pd.DataFrame) and (frame := frame_of(known)) is not None:
-        known = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
-    if not isinstance(known, pd.DataFrame) or len(known) != len(ids):
-        raise InputError("known must be a data frame that the ids index, or a dictionary of values by id.")
-    return known
+        return pd.DataFrame({**known, **ordered}, range(len(ids)), dtype=object)
+    if (frame := frame_of(known)) is not None:
+        table = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
+        is_counted = table.index.tolist() == [*range(len(ids))] and {*ids} != {*table.index}
+        if "id" in table and "id" not in features:
+            table = table.set_index("id")
+        elif is_counted or (table is not known and len(table) == len(ids)):
+            return table
+        table = table[~(table.index.duplicated() & table.duplicated())]
+        if table.index.is_unique and table.index.isin(ids).any():
+            places = table.index.get_indexer(pd.Index([*ids]))
+            values = np.where(places[:, None] < 0, np.array(..., object), table.iloc[places].to_numpy(object))
+            return pd.DataFrame(values, columns=table.columns, dtype=object)
+    raise InputError(
+        "known must be a dictionary of values by id, or a data frame with each id once, as its index or in "
+        "a column 'id'."
+    )

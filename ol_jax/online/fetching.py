@@ -21,8 +21,9 @@ Fetch = Callable[[str, list[Any]], Any] | Mapping[str, Callable[[list[Any]], Any
 Bought = MutableMapping[Any, dict[str, Any]]
 """Each id's fetched values, by feature."""
 
-MAX_FAILURES = 128
-"""After this many in a row, a source is taken to be down, and its calls are no longer split."""
+SUSPECT, DOWN = 8, 64
+"""After the first number of failures in a row, single ids are tried too. After the second of those, the
+source is taken to be down, and its calls are no longer split."""
 MIN_EMPTY = 3
 RECORDS = (dict, Mapping, pd.Series)
 ABSENT = "left out of the answer"
@@ -66,7 +67,9 @@ class Fetcher:
         self.unserved: dict[str, set[Hashable]] = defaultdict(set)
         """For each source, those ids, and the ones for which a whole bundle was unavailable."""
         self.fetch, self.raises, self._batch_size = fetch, raises, batch_size
-        self._failures, self._answers, self._filled = Counter[str](), Counter[str](), set[str]()
+        self._answers, self._filled = Counter[str](), set[str]()
+        self._failures: dict[str, Counter[int]] = defaultdict(Counter)
+        """For each source, the sizes of the calls that have failed since it last answered."""
 
     def __call__(self, name: str, ids: Sequence[Hashable]) -> list[Any]:
         """One feature's values, fetched here and now. Any failure raises."""
@@ -84,26 +87,26 @@ class Fetcher:
 
     def function(self, call: Call) -> Callable[[], Any]:
         if isinstance(self.fetch, Mapping):
+            if call.name not in self.fetch:
+                raise InputError(f"fetch has no source for the feature {call.name!r}. Add one.")
             return partial(self.fetch[call.name], list(call.ids))
         return partial(self.fetch, call.name, list(call.ids))
 
     def receive(self, call: Call, answer: Callable[[], Any]) -> list[Call]:
-        """Store a call's `answer`. If it failed, give its halves to try, lest one bad id spoil the rest."""
+        """Store a call's `answer`. If it failed, give its parts to try, lest one bad id spoil the rest."""
         try:
             records = _records(answer(), call)
         except KeyboardInterrupt as interrupt:
             interrupt.bought = self.bought  # type: ignore[attr-defined]
             raise
         except Exception as error:
-            cause, half = f"{type(error).__name__}: {error}", len(call.ids) // 2
+            cause = f"{type(error).__name__}: {error}"
             if self.raises:
                 raise self.failure(f"fetch({call.name!r}, ...) failed: {cause}.") from error
-            self._failures[call.name] += 1
-            if half and self._failures[call.name] < MAX_FAILURES:
-                return [call._replace(ids=call.ids[:half]), call._replace(ids=call.ids[half:])]
-            self.note(call.name, call.ids, cause)
-            return []
-        self._failures[call.name] = 0
+            if not (retries := self._retries(call)):
+                self.note(call.name, call.ids, cause)
+            return retries
+        self._failures[call.name].clear()
         self._answers[call.name] += len(records)
         for id, record in records.items():
             if call.bundled and all(value is UNAVAILABLE for value in record.values()):
@@ -116,6 +119,15 @@ class Fetcher:
         for name in call.bundled:
             self.note(name, [id for id, record in records.items() if record and name not in record], ABSENT)
         return []
+
+    def _retries(self, failed: Call) -> list[Call]:
+        """Only single ids can tell a source that is down from one that lacks an id of every large call."""
+        ids, half, sizes = failed.ids, len(failed.ids) // 2, self._failures[failed.name]
+        sizes[len(ids)] += 1
+        if not half or sizes[1] >= DOWN:
+            return []
+        after = half + (sizes.total() > SUSPECT)
+        return [failed._replace(ids=own) for own in (ids[half:after], ids[:half], ids[after:]) if own]
 
     def cells(
         self, schema: Schema, feature: int, ids: Sequence[Hashable]
@@ -179,17 +191,23 @@ def _records(answer: Any, call: Call) -> dict[Hashable, dict[str, Any]]:
     if answer is None or answer is UNAVAILABLE:
         answer = [answer] * len(call.ids)
     names = call.bundled or (call.name,)
-    if isinstance(answer, Mapping) and answer.keys() & names and not answer.keys() & call.ids:
+    are_columns = isinstance(answer, Mapping) and answer.keys() & names and not answer.keys() & call.ids
+    first = answer[0] if isinstance(answer, list | tuple) and answer else None
+    has_ids = "id" in answer if are_columns else isinstance(first, Mapping) and "id" in first
+    if has_ids or hasattr(answer, "columns") or hasattr(answer, "column_names"):
+        answer = _rows_of(answer)
+    elif are_columns:
         columns = {name: _by_id(answer[name], call.ids) for name in names if name in answer}
         return {id: {name: own[id] for name, own in columns.items() if id in own} for id in call.ids}
-    if hasattr(answer, "columns") or hasattr(answer, "column_names"):
-        answer = _rows_of(answer)
     found = _by_id(answer, call.ids)
     return {id: _record(found[id], names) for id in call.ids if id in found}
 
 
 def _rows_of(table: Any) -> "pd.Series[Any]":
     """By its column `id`, or else by its index."""
+    if isinstance(table, list | tuple):
+        records = [record for record in table if isinstance(record, Mapping)]
+        return pd.Series(records, pd.Index([record["id"] for record in records], name="id"), object)
     frame = frame_of(table)
     frame = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()  # type: ignore[union-attr]
     rows = pd.Series(frame.to_dict("records"), frame.index, object)

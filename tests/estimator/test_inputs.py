@@ -258,3 +258,9 @@ def test_a_model_is_shared_without_its_rows(fits, tmp_path):
         pd.testing.assert_frame_equal(shared.trace(X), model.trace(X))
         with pytest.raises(InputError, match="saved without them"):
             shared.predict(X, mean_cost=1)
+
+
+def test_a_detector_notices_the_least_change_in_a_large_constant():
+    table = pd.DataFrame({"a": np.random.default_rng(0).normal(size=100), "build": 10**12})
+    new = pd.DataFrame({"a": 0.0, "build": [10**12, 10**12 + 1]})
+    assert AnomalyDetector().fit(table).predict(new).tolist() == [1, -1]

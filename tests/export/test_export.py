@@ -255,3 +255,16 @@ def test_an_export_orders_overlapping_panels_in_rounds(driver, clinic):
     )
     np.testing.assert_allclose(costs, trace.cost)
     np.testing.assert_allclose(certainties, trace.certainty, atol=1e-4)
+
+
+@pytest.mark.parametrize("rounds", [None, 1])
+def test_the_driver_pays_for_no_panel_whose_new_tests_are_all_empty(driver, clinic, rounds):
+    model = probes.METHODS["mixture"](replace(clinic, prices=PANELS), components=2, gaps="unavailable")
+    model, cells = model.with_rounds(rounds), clinic.test.cells[:40].copy()
+    cells[np.random.default_rng(0).random(cells.shape) < 0.5] = np.nan
+    run = driver(OperatingPoint(model, Constraints()))["run"]
+    for row, cost in zip(cells, model.run(cells).cost, strict=True):
+        values = dict(zip(model.schema.names, row, strict=True))
+        actions = zip(PANELS.names, PANELS.columns, strict=True)
+        empty = [name for name, columns in actions if np.isnan(row[columns]).all()]
+        assert run(values.get, empty)[2] == pytest.approx(cost)

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax import UNAVAILABLE, FetchError, InputError, InputWarning, OpportunisticClassifier, Price
+from ol_jax import UNAVAILABLE, FetchError, InputError, InputWarning, OpportunisticClassifier, Price, Stream
+from ol_jax.io.frames import as_prices
 from tests import probes
 
 DATA = probes.clinic(4000)
@@ -51,6 +52,8 @@ def assert_as_table(model, answers, rows=NEW[:60], **limits):
         lambda table: table.to_dict("index"),
         lambda table: table.to_dict("records"),
         lambda table: table.to_dict("list"),
+        lambda table: table[::-1].reset_index(names="id").to_dict("records"),
+        lambda table: table[::-1].reset_index(names="id").to_dict("list"),
     ],
 )
 def test_a_bundle_is_fetched_once_in_any_form(model, form):
@@ -93,6 +96,68 @@ def test_one_absent_id_spoils_no_other_and_pays_nothing_for_it(model):
     with pytest.warns(InputWarning, match="left out of the answer"):
         plain = model.acquire(["id1", "id7"], lambda name, ids: NEW[name].drop("id7").to_dict(), budget=6)
     assert plain.error.notna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("batch_size", [None, 10])
+def test_many_absent_ids_are_told_from_a_source_that_is_down(model, batch_size):
+    calls, terms = Counter(), {"by_bundle": True, "known": X[["x0"]], "budget": 1, "workers": 1}
+
+    def lacking(name, ids):
+        return X.drop(X.index[::10]).loc[ids, SOURCES[name][1]]
+
+    def down(name, ids):
+        calls[name] += 1
+        raise ConnectionError
+
+    with pytest.warns(InputWarning, match="200 of 2,000 rows"):
+        model.acquire(X.index, lacking, batch_size=batch_size, **terms)
+    with pytest.warns(InputWarning, match="2,000 of 2,000 rows"):
+        model.acquire(X.index, down, batch_size=batch_size, **terms)
+    assert calls["c"] < len(X)
+
+
+def test_budgets_and_known_values_find_their_rows(model):
+    rows = NEW[:60]
+    budgets = pd.Series(np.arange(60) % 7, rows.index)
+    expected = model.trace(rows, budget=budgets.tolist())
+    pd.testing.assert_frame_equal(model.trace(rows, budget=budgets[::-1]), expected)
+    assert model.predict(rows, budget=budgets[::-1]).tolist() == expected.prediction.tolist()
+    for known in (NEW[["x0"]][::-1].reset_index(names="id"), pd.concat([rows[["x0"]]] * 2)):
+        assert_as_table(model, acquire(model, known=known, budget=budgets[::-1]), budget=budgets)
+    assert acquire(model, rows=NEW.iloc[[1, 2, 1]], budget=[6, 6, 0]).cost["id1"].tolist() == [0, 0]
+    unavailable = pd.Series({"id1": "c"})
+    assert acquire(model, rows=NEW[:2], budget=1, unavailable=unavailable).cost.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ({"budget": pd.Series(3, NEW.index[1:61])}, "no budget for the id 'id0'"),
+        ({"known": NEW[["x0"]][:60].rename(index=str.upper)}, "each id once"),
+        ({"unavailable": {"c": ["id1"]}}, "has the key 'c'"),
+        ({"deadline": pd.Timedelta(1, "s")}, "Give the seconds"),
+    ],
+)
+def test_terms_that_cannot_be_matched_are_refused(model, terms, message):
+    with pytest.raises(InputError, match=message):
+        acquire(model, **terms)
+
+
+def test_error_costs_and_a_streams_labels_go_by_their_labels(model):
+    costs = pd.DataFrame([[0, 1, 1], [1, 0, 1], [50, 50, 0]])
+    expected = model.predict(NEW, budget=1, error_costs=costs.to_numpy())
+    np.testing.assert_array_equal(model.predict(NEW, budget=1, error_costs=costs.iloc[::-1, ::-1]), expected)
+    for form in (lambda labels: labels[::-1], pd.Series.to_dict):
+        stream = Stream(model, budget=3, frozen=True)
+        stream.label(NEW.index[:40], form(stream.predict(NEW[:40], NEW.index[:40]).prediction))
+        assert stream.tally.accuracy == 1
+
+
+def test_rows_with_names_and_prices_in_32_bits_are_read_as_they_are(model):
+    rows, expected = NEW[:30].iloc[:, ::-1], model.predict_proba(NEW[:30])
+    for named in ([*rows.itertuples(index=False)], [row for _, row in rows.iterrows()]):
+        np.testing.assert_allclose(model.predict_proba(named), expected, atol=1e-6)
+    assert as_prices(pd.Series({"a": 0.1, "b": 0.2}, dtype="float32"), "ab") == as_prices([0.1, 0.2], "ab")
 
 
 @pytest.mark.parametrize("limits", [{}, {"max_rounds": 2}, {"total_budget": 150}])
