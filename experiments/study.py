@@ -73,7 +73,7 @@ def best_fixed_sets(data: Dataset) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, default=os.environ.get("OL_JAX_DATA"))
-    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--splits", type=int, default=10)
     flags = parser.parse_args()
     warnings.simplefilter("ignore")
     table, options = (
