@@ -80,7 +80,8 @@ class Column:
         )
         if abs(origin) >= MAX_EXACT:  # Such as nanoseconds since 1970, which float64 would merge too.
             with suppress(pa.ArrowInvalid, OverflowError):
-                exact = pc.subtract_checked(self._number_text().cast(pa.int64()), origin)
+                whole = self._number_text().cast(pa.int64() if origin < 2**63 else pa.uint64())
+                exact = pc.subtract(whole.cast(wide := pa.decimal128(20)), pa.scalar(origin, wide))
                 return np.where(np.isnan(values), np.nan, _floats(exact))
         return values - float(origin) if origin else values
 

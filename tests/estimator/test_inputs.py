@@ -24,6 +24,7 @@ from ol_jax import (
     Stream,
     load,
 )
+from ol_jax.data.cells import Column
 from ol_jax.io.frames import as_prices, as_table, frame_of
 from tests.estimator.test_conformance import TINY
 
@@ -264,3 +265,10 @@ def test_a_detector_notices_the_least_change_in_a_large_constant():
     table = pd.DataFrame({"a": np.random.default_rng(0).normal(size=100), "build": 10**12})
     new = pd.DataFrame({"a": 0.0, "build": [10**12, 10**12 + 1]})
     assert AnomalyDetector().fit(table).predict(new).tolist() == [1, -1]
+
+
+@pytest.mark.parametrize(("first", "dtype"), [(-(2**62), np.int64), (2**63 + 5, np.uint64)])
+def test_whole_numbers_stay_apart_to_the_end_of_their_range(first, dtype):
+    table = pd.DataFrame({"count": np.array([first + at for at in range(50)], dtype)})
+    column = Column(as_table(table), "count")
+    assert np.diff(column.numbers(origin=column.origin())).tolist() == [1] * 49
