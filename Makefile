@@ -3,13 +3,17 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs test-extras check-gpu install constraints
+.PHONY: demo test test-slow lint docs test-extras check-gpu install constraints
 
 demo: .venv/installed
 	$(BIN)/ol-jax train digits --out runs/digits --overwrite
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+# Long fits and runs in several processes, which would take CI past its 15 minutes on two cores.
+test-slow: .venv/installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

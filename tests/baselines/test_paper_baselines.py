@@ -35,6 +35,7 @@ def outcome(name, comparison):
 
 
 @pytest.mark.parametrize("name", ["greedy-miser", "adapt-gbrt", "early-exit", "cstc", "cronus", "radin"])
+@pytest.mark.slow
 def test_it_finds_the_three_features_that_tell_all(signpost, name):
     trace = outcome(name, signpost)[1]
     assert probes.accuracy(trace, signpost.rows) > 0.98
@@ -43,6 +44,7 @@ def test_it_finds_the_three_features_that_tell_all(signpost, name):
 
 
 @pytest.mark.parametrize("name", ["rl-based", "exhaustive"])
+@pytest.mark.slow
 def test_it_follows_the_signpost(signpost, name):
     trace = outcome(name, signpost)[0]
     assert probes.accuracy(trace, signpost.rows) > 0.96

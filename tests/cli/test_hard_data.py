@@ -61,6 +61,7 @@ def test_a_pruned_run_says_so_resumes_and_reports_its_rare_class(shell, visits):
     )
 
 
+@pytest.mark.slow
 def test_a_number_goes_through_every_command(shell, monkeypatch):
     rows = probes.skewed().train
     pd.DataFrame(rows.cells, columns=list("abcde")).assign(y=rows.values).to_csv("table.csv", index=False)

@@ -38,6 +38,7 @@ def trained(clinic):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.slow
 def test_an_accelerators_round_equals_a_cpus_and_has_no_scatter_add(trained, recipe):
     traced = jax.jit(core.train_round).trace(*trained[recipe])
     with compiling_for("gpu"):

@@ -102,6 +102,7 @@ def test_no_synthetic_row_comes_from_the_fold_that_judges(clinic):
         assert not set(member.rows.ids) & set(clinic.train.ids[judged])
 
 
+@pytest.mark.slow
 def test_the_ratio_is_chosen_without_test_rows_and_leaves_probabilities_true(clinic):
     blind = replace(clinic, test=clinic.test.take([]))
     chosen = with_ratio(blind, probes.quick(clinic, balance="undersample"))

@@ -38,11 +38,13 @@ def test_looks_ahead_to_features_that_help_only_together(tmp_path):
 
 
 @pytest.mark.parametrize(("probe", "budget"), [(probes.dear_test, 20), (probes.discount, 14)])
+@pytest.mark.slow
 def test_keeps_its_money_for_what_pays_later(probe, budget):
     data = probe()
     assert accuracy(methods.fit(data, overrides=NARROW).run(data.test.cells, budget=budget), data.test) == 1
 
 
+@pytest.mark.slow
 def test_near_copies_that_the_mixture_overrates_do_not_crowd_out_a_dear_feature():
     rng = np.random.default_rng(0)
     first, second = rng.normal(size=(2, 4000))

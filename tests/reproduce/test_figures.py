@@ -20,6 +20,7 @@ def toy(dataset, share=0.01):
 
 
 @pytest.mark.filterwarnings("ignore:An input array is constant")
+@pytest.mark.slow
 def test_figures_have_their_files_and_claims_and_reuse_their_runs(tmp_path):
     problem = toy(probes.signpost())
     plan = {name: [problem] for name in ("table1", "4a", "5a", "5b", "8b")}

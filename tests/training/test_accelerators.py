@@ -33,6 +33,7 @@ def precisions(jaxpr):
     return set(re.findall(r"dot_general\[.*?precision=\(?([\w.]+)", str(jaxpr), re.DOTALL))
 
 
+@pytest.mark.slow
 def test_stacked_members_learn_as_they_do_apart_and_resume_exactly(clinic, tmp_path):
     settings, run = quick(clinic, rounds=4, updates=2, checks=2), RunFolder(tmp_path)
     runs.start(run, Config(), clinic, settings)

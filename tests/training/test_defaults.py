@@ -14,6 +14,7 @@ LABELS = np.arange(400) % 2
 NOISE = RNG.choice([-1.0, 1.0], (2, 400, 3))
 
 
+@pytest.mark.slow
 def test_separable_classes_are_told_apart_with_one_purchase():
     seen, new = (np.column_stack([LABELS, noise[:, 1:]]) for noise in NOISE)
     model = OpportunisticClassifier(random_state=0).fit(seen, LABELS)

@@ -97,12 +97,14 @@ def home(tmp_path_factory, clinic):
     return home
 
 
+@pytest.mark.slow
 def test_a_run_has_logs_and_a_trace(home):
     assert log(home / "one").p_loss.iloc[-1] < 0.9 * log(home / "one").p_loss.iloc[0]
     assert b"p_loss/member_0" in next((home / "one/tensorboard").iterdir()).read_bytes()
     assert list((home / "one/profile").rglob("*.xplane.pb"))
 
 
+@pytest.mark.slow
 def test_two_processes_survive_a_kill_and_resume_on_four_devices_and_on_two_processes(home, tmp_path):
     shutil.copy(home / "table.csv", tmp_path)
     flags = *TRAIN, "--out=two", "--checkpoint-every=0", "--profile"
@@ -128,6 +130,7 @@ def test_two_processes_survive_a_kill_and_resume_on_four_devices_and_on_two_proc
     assert_same_to_rounding(home / "two", home / "one")
 
 
+@pytest.mark.slow
 def test_each_of_two_processes_saves_its_own_members_of_a_sweep(home):
     assert_all_succeed(two_processes(home, "sweep", *TRAIN[1:], "--seeds=2", "--out=swept", "--at=3"))
     first, second = sorted(path.parent for path in (home / "swept").rglob("run.json"))

@@ -40,6 +40,7 @@ def test_takes_the_cheaper_of_two_equal_features_also_under_new_prices(recipe):
     assert set(swapped.run(data.test.cells).purchases[:, 0]) == {0}
 
 
+@pytest.mark.slow
 def test_a_discount_factor_sees_a_pair_that_helps_only_together():
     data = probes.parity(features=6, bits=2)
     model = fit(data, quick(data, discount=0.8, budget=2, reward="l1", epsilon=0.3, rounds=60, trials=[]))
@@ -59,6 +60,7 @@ def planned(data, rounds=50, updates=600):
     return fit(data, quick(data, planner_updates=updates, rounds=rounds, folds=1))
 
 
+@pytest.mark.slow
 def test_keeps_its_money_for_the_one_test_that_matters():
     data = probes.dear_test()
     model = planned(data)
@@ -74,6 +76,7 @@ def test_sees_the_discount_that_a_first_test_unlocks():
     assert set(model.run(data.test.cells, budget=10).purchases[:, 0]) == {5}, "with no money for the rest"
 
 
+@pytest.mark.slow
 def test_finds_features_that_help_only_together(tmp_path):
     data = probes.parity()
     run = RunFolder(tmp_path)
