@@ -28,10 +28,8 @@ def frame_of(X: Any) -> Frame | None:
     if isinstance(X, np.ndarray):
         return pd.DataFrame({name: unmasked(X[name]) for name in X.dtype.names}) if X.dtype.names else None
     if isinstance(X, list | tuple):
-        if X and hasattr(X[0], "_asdict"):
-            X = [row._asdict() for row in X]
-        is_named = X and isinstance(X[0], Mapping | pd.Series)
-        return pd.DataFrame(list(map(dict, X)), dtype=object) if is_named else None
+        is_named = X and (isinstance(X[0], Mapping | pd.Series) or hasattr(X[0], "_asdict"))
+        return pd.DataFrame(list(map(_as_dict, X)), dtype=object) if is_named else None
     if isinstance(X, Mapping) and not hasattr(X, "toarray"):
         if not all(map(pd.api.types.is_list_like, X.values())) or len({*map(len, X.values())}) > 1:
             raise InputError("A dictionary must map names to columns of one length. Put one row in a list.")
@@ -41,6 +39,10 @@ def frame_of(X: Any) -> Frame | None:
     if isinstance(X, pa.RecordBatch | pa.RecordBatchReader):
         return pa.table(X)
     return pd.DataFrame({name: list(X[name]) for name in X.columns}) if hasattr(X, "columns") else None
+
+
+def _as_dict(row: Any) -> dict[Any, Any]:
+    return row._asdict() if hasattr(row, "_asdict") else dict(row)
 
 
 def labels_of(frame: Frame) -> list[Any]:
@@ -56,7 +58,7 @@ def with_columns(X: Any, places: Sequence[int], labels: Sequence[Any]) -> Any:
     if isinstance(X, pd.DataFrame):
         return X.iloc[:, list(places)]
     if isinstance(X, list | tuple):
-        return [{label: row.get(label) for label in labels} for row in X]
+        return [{label: row.get(label) for label in labels} for row in map(_as_dict, X)]
     if isinstance(X, Mapping):
         return {label: X[label] for label in labels}
     if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame):

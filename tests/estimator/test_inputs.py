@@ -25,7 +25,7 @@ from ol_jax import (
     load,
 )
 from ol_jax.data.cells import Column
-from ol_jax.io.frames import as_prices, as_table, frame_of
+from ol_jax.io.frames import as_prices, as_table, frame_of, with_columns
 from tests.estimator.test_conformance import TINY
 
 RNG = np.random.default_rng(0)
@@ -272,3 +272,8 @@ def test_whole_numbers_stay_apart_to_the_end_of_their_range(first, dtype):
     table = pd.DataFrame({"count": np.array([first + at for at in range(50)], dtype)})
     column = Column(as_table(table), "count")
     assert np.diff(column.numbers(origin=column.origin())).tolist() == [1] * 49
+
+
+def test_columns_are_selected_from_named_tuples():
+    rows = [*pd.DataFrame({"a": [1, 2], "b": [3, 4]}).itertuples(index=False)]
+    assert with_columns(rows, [1], ["b"]) == [{"b": 3}, {"b": 4}]
