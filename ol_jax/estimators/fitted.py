@@ -1,6 +1,6 @@
 """A fitted estimator's model, and the operating point that the limits of a call lead to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -79,8 +79,9 @@ class Fitted(TableEstimator):
             "mean_cost": mean_cost,
             "confidence": confidence,
             "width": width,
+            "max_rounds": max_rounds,
+            "total_budget": total_budget,
         }
-        given |= {"max_rounds": max_rounds, "total_budget": total_budget}
         limits: Any = {
             name: getattr(self, name, None) if each is OWN else each for name, each in given.items()
         }
@@ -94,7 +95,9 @@ class Fitted(TableEstimator):
     def _each(budget: Budgets, X: Any, ids: Sequence[Any] | None) -> Budgets:
         """Budgets by id, in the order of the rows."""
         index = X.index if isinstance(X, pd.DataFrame) else ids
-        return budget if index is None else in_order(budget, list(index), "budget")
+        if index is None or not isinstance(budget, Mapping | pd.Series):
+            return budget
+        return in_order(budget, list(index), "budget")
 
     def _new_prices(self, costs: Costs) -> Costs:
         """Prices by position may be for all the columns that `fit` was given, though it selected some."""

@@ -64,8 +64,9 @@ def subgroups(comparison: Comparison, trace: Trace, by: Mapping[str, Levels]) ->
         is_right, cost = part.prediction == labels, metrics.mean_of(part.cost)
         score: Estimate | None
         if model.schema.scale:
-            truth, errors = np.float64(rows.take(own).values), model.errors(part, rows.take(own))
-            score = curves.share_of_variance((truth - truth.mean()) ** 2 - errors, rows.take(own))
+            members = rows.take(own)
+            truth, errors = np.float64(members.values), model.errors(part, members)
+            score = curves.share_of_variance((truth - truth.mean()) ** 2 - errors, members)
         elif comparison.by_auroc:
             score = metrics.auroc_estimate(part, labels)
         else:
