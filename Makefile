@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 .PHONY: demo test test-slow lint docs test-extras check-gpu install constraints
 
 demo: .venv/installed
-	$(BIN)/ol-jax train digits --out runs/digits --overwrite
+	$(BIN)/ol-jax train digits --out runs/digits --overwrite --keep-checkpoints 1
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow"

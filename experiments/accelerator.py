@@ -17,12 +17,13 @@ from typing import Any
 import jax
 
 from experiments.markdown import header, row
+from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.research.bench.certainty import bench_certainty, our_rate
 from ol_jax.research.bench.machine import machine, on_cpu
-from ol_jax.research.bench.problems import paper_trainers
+from ol_jax.research.bench.problems import paper_rounds
 from ol_jax.research.bench.timing import Rate, best, without_compilation_cache
-from ol_jax.research.bench.train import seeds_rate, training_rate
-from ol_jax.training.recipes import TABLE_1
+from ol_jax.research.bench.train import training_rate
+from ol_jax.training.programs import Group
 
 SPEEDUPS = {"diabetes": 12, "mnist": 8}
 MAX_ERROR, MIN_TRAINING_SHARE, MAX_SEEDS_TIME = 0.005, 0.5, 4
@@ -45,7 +46,7 @@ TINY = Sizes(8, 4, 1, 2, (), {"envs": 2, "horizon": 3, "batch": 16, "replay_roun
 class Checks:
     def __init__(self, sizes: Sizes, out: Path) -> None:
         self.sizes, self.out = sizes, out
-        self.trainers = partial(paper_trainers, samples=sizes.samples, **sizes.overrides)
+        self.rounds = partial(paper_rounds, samples=sizes.samples, **sizes.overrides)
         self.figures: dict[str, Any] = {"machine": asdict(machine())}
         self.all_met = True
 
@@ -62,28 +63,28 @@ class Checks:
 
     def training(self) -> None:
         certainty = self.figures["certainty mnist"]["states_per_s"]
-        (trainer,) = self.trainers("mnist")
-        larger = [self.trainers("mnist", envs=envs)[0] for envs in self.sizes.larger_rounds]
-        for each in (trainer, *larger):
-            settings, rate = each.settings, training_rate(each, self.sizes.repeats)
+        own = self.rounds("mnist")
+        for each in (own, *(self.rounds("mnist", envs=envs) for envs in self.sizes.larger_rounds)):
+            settings, rate = _settings(each), training_rate(each, self.sizes.repeats)
             self.figures[f"training mnist, {settings.envs} envs"] = asdict(rate)
             name = f"Training over certainty, mnist, {settings.envs} episodes a round"
             replayed = settings.updates * settings.batch / rate.size
             detail = f"{_spread(rate)} transitions/s; {replayed:.1f} replayed rows each, {settings.kernel}"
-            if each is trainer:
+            if each is own:
                 self._at_least(name, rate.median / certainty, MIN_TRAINING_SHARE, detail)
                 with jax.profiler.trace(self.out / "trace", create_perfetto_trace=True):
-                    jax.block_until_ready(trainer.step())
+                    own.advance(1)
+                    own.wait()
             else:
                 row(name, f"{rate.median / certainty:.3g}", "", "", detail)
 
     def seeds(self) -> None:
         """Every run has the same rounds, so their times compare as a round's do."""
         seeds, repeats = self.sizes.seeds, self.sizes.repeats
-        many = self.trainers("diabetes", seeds=seeds)
-        kernel = many[0].settings.kernel
-        alone = [self.trainers("diabetes", kernel=each)[0] for each in sorted({"xla", kernel})]
-        one, together = best([training_rate(each, repeats) for each in alone]), seeds_rate(many, repeats)
+        many = self.rounds("diabetes", seeds=seeds)
+        kernel = _settings(many).kernel
+        alone = [self.rounds("diabetes", kernel=each) for each in sorted({"xla", kernel})]
+        one, together = best([training_rate(each, repeats) for each in alone]), training_rate(many, repeats)
         self.figures |= {"one seed": asdict(one), f"{seeds} seeds": asdict(together)}
         detail = f"{_spread(together)} against {_spread(one)} transitions/s; {kernel}"
         ratio = seeds * one.median / together.median
@@ -91,7 +92,7 @@ class Checks:
 
     def small_round(self) -> None:
         """Drawing masks and gathering weights weigh more in the recipe's own round on diabetes."""
-        settings = self.trainers("diabetes")[0].settings
+        settings = _settings(self.rounds("diabetes"))
         states = settings.envs * (settings.horizon + 1)
         rate = our_rate(TABLE_1["diabetes"], states, settings.samples, self.sizes.repeats)
         self.figures["certainty diabetes, one round"] = asdict(rate)
@@ -118,6 +119,10 @@ class Checks:
         is_judged = self.sizes != TINY or figure == "failed"
         self.all_met &= met or not is_judged
         row(name, figure, goal, ("yes" if met else "**no**") if is_judged else "not judged", detail)
+
+
+def _settings(rounds: Group) -> Any:
+    return rounds.members[0].problem.settings
 
 
 def _spread(rate: Rate) -> str:

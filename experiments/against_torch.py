@@ -10,22 +10,23 @@ and gets the better of one thread and all of them.
 import argparse
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import jax
 import numpy as np
-import optax
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, gumbel_softmax, one_hot
 
 from experiments.markdown import header, row
 from ol_jax.datasets.loading import load_dataset
-from ol_jax.methods import dime, gdfs
-from ol_jax.methods.epochs import epoch, weights_of
-from ol_jax.methods.masked import Noise, inputs_of
-from ol_jax.training.methods import default_settings
-from ol_jax.training.published.table import EpochTable
+from ol_jax.methods.epochs import Descended, encoder_of, horizon_of
+from ol_jax.methods.masked import inputs_of
+from ol_jax.training.fits import Fit
+from ol_jax.training.fitting import Brief
+from ol_jax.training.members import Member
+from ol_jax.training.programs import Group
 
 UPDATES = 20
 
@@ -64,14 +65,19 @@ def dime_episode(predictor: nn.Module, values: nn.Module, x: Tensor, y: Tensor, 
         (losses.mean() / (steps + 1) + (errors**2).mean() / steps).backward()
 
 
-def in_torch(method: str, table: EpochTable, drawn: np.ndarray, steps: int) -> Callable[[], None]:
-    x = torch.tensor(np.asarray(inputs_of(table.encoder, table.train.cells)))
-    y, width = torch.tensor(table.rows.labels).long(), len(table.mlp(1).layers.first.bias)
+def in_torch(method: str, member: Member) -> Callable[[], None]:
+    problem, steps = member.problem, horizon_of(member.problem)
+    x = torch.tensor(np.asarray(inputs_of(encoder_of(problem), problem.train.cells)))
+    y, width = (
+        torch.tensor(problem.train.labels).long(),
+        member.stages[0].constants.model.layers.first.out_features,
+    )
+    drawn = np.random.default_rng(0).integers(len(y), size=(UPDATES, problem.settings.batch))
     networks = [
-        MaskedMlp(x.shape[1], width, outputs, table.settings.dropout)
-        for outputs in (len(table.class_weights), x.shape[1])
+        MaskedMlp(x.shape[1], width, outputs, problem.settings.dropout)
+        for outputs in (problem.classes, x.shape[1])
     ]
-    optimiser = torch.optim.Adam(nn.ModuleList(networks).parameters(), table.settings.learning_rate)
+    optimiser = torch.optim.Adam(nn.ModuleList(networks).parameters(), problem.settings.learning_rate)
 
     def run() -> None:
         for rows in torch.tensor(drawn).long():
@@ -82,17 +88,20 @@ def in_torch(method: str, table: EpochTable, drawn: np.ndarray, steps: int) -> C
     return run
 
 
-def in_jax(method: str, table: EpochTable, drawn: np.ndarray, steps: int) -> Callable[[], None]:
-    networks, each = (table.mlp(len(table.class_weights)), table.mlp(len(table.costs))), np.ones(steps, "f")
-    if method == "gdfs":
-        model, run = gdfs.Gdfs(*networks), partial(epoch, gdfs.soft_loss, each)
-    else:
-        model, run = dime.Dime(*networks), partial(epoch, dime.loss, dime.DimeTerms(0.05 * each, table.costs))
-    moments, noise = (
-        optax.scale_by_adam().init(weights_of(model)),
-        Noise(np.uint32(0), table.settings.dropout),
+def in_jax(method: str, member: Member) -> Callable[[], None]:
+    """An epoch of the driver's, with one batch of validation rows, which PyTorch is spared."""
+    first, stage = member.stages[:2]
+    member.fitted[first.name] = Descended(first.constants.model, np.False_)
+    member.stages[1] = stage._replace(
+        constants=replace(stage.constants, updates=np.int32(UPDATES)), done=None
     )
-    return lambda: jax.block_until_ready(run(model, moments, 1e-3, table.train, drawn, noise))
+    (group := Group([member], 1, stage.steps, jax.devices())).start()
+
+    def run() -> None:
+        group.advance(1)
+        group.wait()
+
+    return run
 
 
 def seconds(run: Callable[[], None]) -> float:
@@ -115,9 +124,9 @@ def main() -> None:
     for name in flags.names:
         dataset = load_dataset(name)
         for method in ("gdfs", "dime"):
-            table = EpochTable(dataset, default_settings(method, {}))
-            drawn, steps = next(table.epochs())[0][:UPDATES], table.horizon(None)
-            runs = [side(method, table, drawn, steps) for side in (in_torch, in_jax)]
+            few = replace(dataset, validation=dataset.validation.sample(64))
+            (member,) = Fit(few, *Brief(method).resolved(few)).members
+            runs, steps = [side(method, member) for side in (in_torch, in_jax)], horizon_of(member.problem)
             torch.set_num_threads(min({1, cores}, key=partial(seconds_in_threads, runs[0])))
             (_, first), *turns = ([*map(seconds, runs)] for _ in range(1 + flags.turns))
             (theirs, ours), ratios = np.median(turns, 0), np.divide(*np.transpose(turns))

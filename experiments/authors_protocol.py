@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ol_jax.data.nhanes import one_column_per_level
 from ol_jax.data.schema import Rows
 from ol_jax.datasets.loading import load_dataset
-from ol_jax.datasets.nhanes import one_column_per_level
 from ol_jax.inference.model import Model
-from ol_jax.training.driver import fit
-from ol_jax.training.resolve import parse_assignments, resolve, shape_of
+from ol_jax.training.fitting import fit
+from ol_jax.training.resolve import parse_assignments
 
 TEST_ROWS = 1024
 AUTHORS = {5: 59, 10: 65, 20: 76, 30: 80, 50: 81}
@@ -51,9 +51,7 @@ def main() -> None:
     curves = []
     for seed in range(flags.seeds):
         start = time.perf_counter()
-        model = fit(
-            dataset, resolve("paper", shape_of(dataset), parse_assignments(flags.set) | {"seed": seed})
-        )
+        model = fit(dataset, "opportunistic", "paper", parse_assignments(flags.set) | {"seed": seed})
         curves.append(accuracy_at_costs(model, balanced_sample(dataset.test, seed)))
         minutes = (time.perf_counter() - start) / 60
         print(

@@ -18,7 +18,7 @@ from experiments.markdown import header, row
 
 ROWS_A_GROUP, NUMBERS = 1_000_000, 8
 SETTINGS = {"p_widths": [32, 16], "q_widths": [16, 16], "rounds": 50, "envs": 256, "updates": 10}
-SETTINGS |= {"planner_updates": 0, "cuts": 0}  # Without cuts, every size compiles the same shapes.
+SETTINGS |= {"cuts": 0}  # Without cuts, every size compiles the same shapes.
 
 
 def generate(path: Path, rows: int) -> None:

@@ -24,14 +24,14 @@ from ol_jax.datasets.loading import load_dataset
 from ol_jax.evaluation import metrics
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES
-from ol_jax.evaluation.curves import default_budgets
 from ol_jax.evaluation.metrics import paired_lead
 from ol_jax.evaluation.study import learned_traces
+from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training.driver import fit
-from ol_jax.training.resolve import parse_assignments, resolve, shape_of
+from ol_jax.training.fitting import fit
+from ol_jax.training.resolve import parse_assignments
 
 Listed = dict[float, float | None]
 """Each limit, with the accuracy listed for DIME, for the best fixed set or, on MNIST, as a goal."""
@@ -64,7 +64,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "no random masks": {"masked": 0, "batch": 256},
     "L1 reward, unbounded": {"reward": "l1"},
 }
-SINGLE = {"trials": [], "folds": 1, "checks": 0, "calibrate": False, "planner_updates": 0}
+SINGLE = {"checks": 0, "calibrate": False}
 ABLATION_SEEDS = 2
 
 
@@ -75,7 +75,7 @@ def load(name: str, data_dir: Path | None) -> Dataset:
 
 def train(wanted: Limits, dataset: Dataset, overrides: dict[str, Any]) -> Model:
     balance = {"balance": "weights"} if wanted.balanced else {}
-    return fit(dataset, resolve("tuned", shape_of(dataset), balance | overrides))
+    return fit(dataset, "opportunistic", overrides=balance | overrides)
 
 
 def at_limits(wanted: Limits, model: Model, dataset: Dataset, rows: Rows) -> list[Trace]:
@@ -144,7 +144,7 @@ def compete(name: str, dataset: Dataset, models: list[Model]) -> list[str]:
 
 
 def ablate(name: str, dataset: Dataset, models: list[Model], overrides: dict[str, Any]) -> dict[str, float]:
-    """Mean accuracy over the limits. What needs new training is taken from a single learner, to save time."""
+    """Mean accuracy over the limits."""
     wanted, rows = LIMITS[name], dataset.test
 
     def score(models: Iterable[Model]) -> float:
@@ -164,8 +164,8 @@ def ablate(name: str, dataset: Dataset, models: list[Model], overrides: dict[str
         "`tuned`": score(models),
         "no overhead": score(changed(overhead=0.0)),
         "no stakes": score(changed(stakes=False)),
-        "one learner: no trials, folds, early stop or planner": score(single({})),
-    } | {f"one learner, {title}": score(single(changes)) for title, changes in ABLATIONS.items()}
+        "no early stop": score(single({})),
+    } | {f"no early stop, {title}": score(single(changes)) for title, changes in ABLATIONS.items()}
 
 
 def main() -> None:
@@ -188,14 +188,11 @@ def main() -> None:
             start = time.perf_counter()
             models.append(train(LIMITS[name], dataset, overrides | {"seed": seed}))
             seconds.append(time.perf_counter() - start)
-        planners = f"{sum(model.planner is not None for model in models)} of {len(models)}"
-        summaries.append(
-            [name, f"{max(seconds):.0f} s" if seconds else "", planners, *compete(name, dataset, models)]
-        )
+        summaries.append([name, f"{max(seconds):.0f} s" if seconds else "", *compete(name, dataset, models)])
         if flags.ablate:
             ablations.append(ablate(name, dataset, models[:ABLATION_SEEDS], overrides))
 
-    header("Table", "Slowest training", "Planner kept", "Calibration error: mean", "worst", "Worst step up")
+    header("Table", "Slowest training", "Calibration error: mean", "worst", "Worst step up")
     for summary in summaries:
         row(*summary)
     if flags.ablate:

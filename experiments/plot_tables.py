@@ -20,8 +20,7 @@ STYLES = {
     "auto": ("ol_jax, default", "C0", "o"),
     "trees": ("LightGBM on the best fixed set", "C1", "s"),
     "cegb": ("LightGBM's CEGB", "C2", "^"),
-    "mixture": ("ol_jax, --method mixture", "C9", "v"),
-    RELEASE: ("ol_jax, tuned (first release)", "C7", "D"),
+    RELEASE: ("ol_jax, default of the last release", "C7", "D"),
 }
 COMPARED = ("auto", "trees", "cegb")
 

@@ -18,10 +18,11 @@ from experiments.tables import TASKS, physionet
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import TableOptions
 from ol_jax.datasets.loading import load_dataset
-from ol_jax.evaluation.curves import default_budgets
 from ol_jax.evaluation.metrics import risk
+from ol_jax.inference.budgets import default_budgets
 from ol_jax.training.clock import Clock
-from ol_jax.training.methods import fit
+from ol_jax.training.driver import Options
+from ol_jax.training.fitting import fit
 
 GIVEN, TIME_LIMIT = 4000, 10
 PANELS = {
@@ -59,7 +60,7 @@ def main() -> None:
     header("Panels", "Time limit", "Split", "Mean risk less the observed rate", "Slope")
     for panels, limit, split in itertools.product((False, True), (None, TIME_LIMIT), range(flags.splits)):
         dataset = load(flags.data_dir, split, panels)
-        model = fit(dataset, overrides={"seed": split}, clock=Clock.start(limit))
+        model = fit(dataset, overrides={"seed": split}, options=Options(Clock.start(limit)))
         traces = model.run_budgets(dataset.test.cells, [*filter(None, default_budgets(model.prices))])
         risks = [risk(trace.probs[:, 1].astype(float), dataset.test.labels == 1) for trace in traces]
         gaps = [100 * (each.predicted - each.observed) for each in risks]

@@ -23,7 +23,7 @@ from ol_jax.core.prices import features_of
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import TableOptions
 from ol_jax.datasets.loading import load_dataset
-from ol_jax.training.methods import fit
+from ol_jax.training.fitting import fit
 
 TUTORIAL = Path(__file__).resolve().parents[1] / "docs" / "study.md"
 BUDGETS, BEAM = (5, 10, 20, 30, 50, 100), 2

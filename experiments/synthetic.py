@@ -14,7 +14,7 @@ from ol_jax.data.schema import Rows
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.datasets.synthetic import SYN_GROUPS, SYN_PAIRS
 from ol_jax.inference.model import Model
-from ol_jax.training.methods import fit
+from ol_jax.training.fitting import fit
 from ol_jax.training.resolve import parse_assignments
 
 CEILINGS: dict[str, dict[int, float]] = {

@@ -3,7 +3,7 @@
     python -m experiments.tables --data-dir DATA                     # every table, three splits
     python -m experiments.tables --data-dir DATA letter --method mixture auto --splits 1
     python -m experiments.tables --data-dir DATA mnist --method auto --time-limit 1800
-    python -m experiments.tables --data-dir DATA --method ea6df4c --release CHECKOUT
+    python -m experiments.tables --data-dir DATA --method 4f8a95c --release CHECKOUT
 
 Each fit has a new process and no compilation cache, so its seconds include compiling. The peers use one
 core, and their seconds are the processor's, for all limits together. Results are added to
@@ -40,10 +40,11 @@ from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training.clock import Clock
-from ol_jax.training.methods import fit
+from ol_jax.training.driver import Options
+from ol_jax.training.fitting import fit
 from ol_jax.training.resolve import parse_assignments
 
-PEERS, RELEASE = ("trees", "cegb"), "ea6df4c"
+PEERS, RELEASE = ("trees", "cegb"), "4f8a95c"
 
 
 def letter(folder: Path) -> pd.DataFrame:
@@ -132,18 +133,17 @@ def load(name: str, data_dir: Path, split: int) -> Dataset:
 
 FITTING_THE_RELEASE = """
 import dataclasses, pickle, sys, time
-from ol_jax.data.dataset import load_dataset
 from ol_jax.data.schema import TableOptions
-from ol_jax.model.folder import RunFolder
+from ol_jax.datasets.loading import load_dataset
+from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
-from ol_jax.training.resolve import resolve, shape_of
-from ol_jax.training.trainer import fit
+from ol_jax.training.methods import fit
 
 data, options, data_dir, split, flat, overrides, out = pickle.load(sys.stdin.buffer)
 dataset = load_dataset(data, TableOptions(**options), data_dir=data_dir, split_seed=split)
 dataset = dataclasses.replace(dataset, prices=dataset.prices.without_discounts()) if flat else dataset
 start = time.perf_counter()
-model = fit(dataset, resolve("tuned", shape_of(dataset), overrides))
+model = fit(dataset, overrides=overrides)
 print(time.perf_counter() - start)
 runs.save(RunFolder(out), model, None)
 """
@@ -152,7 +152,7 @@ runs.save(RunFolder(out), model, None)
 def fit_release(
     name: str, split: int, overrides: dict[str, Any], flags: argparse.Namespace
 ) -> tuple[float, Model]:
-    """The seconds and the model of the first release's default, fitted by its own code."""
+    """The seconds and the model of the last release's default, fitted by its own code."""
     with tempfile.TemporaryDirectory() as scratch:
         data, options = source(name, flags.data_dir, Path(scratch))
         (out := Path(scratch, "run")).mkdir()
@@ -192,7 +192,7 @@ def measure(name: str, method: str, split: int, flags: argparse.Namespace) -> di
         start = time.process_time()
     else:
         overrides |= parse_assignments(flags.set)
-        model = fit(dataset, method, overrides=overrides, clock=Clock.start(flags.time_limit))
+        model = fit(dataset, method, overrides=overrides, options=Options(Clock.start(flags.time_limit)))
         seconds = time.perf_counter() - start
     comparison = TunedForMetric(
         model, dataset, dataset.test, task.budgets, task.mean_costs, metric=task.metric
@@ -236,7 +236,8 @@ def print_results(results: pd.DataFrame, names: list[str], methods: list[str]) -
                 limit,
                 *(cell.replace("nan", "") for cell in (*cells, f"{lead:+.1f}".replace("+nan", ""))),
             )
-        row("", "seconds", *(f"{means(results, name, method, 'seconds'):.0f}" for method in methods), "", "")
+        first = results[results.split == 0]
+        row("", "seconds", *(f"{means(first, name, method, 'seconds'):.0f}" for method in methods), "", "")
 
 
 def main() -> None:

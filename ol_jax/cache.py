@@ -11,6 +11,8 @@ from pathlib import Path
 
 MAX_BYTES = 2 * 10**9
 CHECKED = "checked"
+FOLDER, LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+JAX_DEFAULTS = {FOLDER: None, LEAST_SECONDS: 1.0}
 
 
 def use_compilation_cache() -> None:
@@ -18,7 +20,7 @@ def use_compilation_cache() -> None:
 
     The `ol-jax` command does this. From Python, call it before anything is compiled.
     """
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+    if _is_set(FOLDER):
         return
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ol_jax" / _processor()
@@ -29,14 +31,16 @@ def use_compilation_cache() -> None:
         return
     _prune(folder)
     _drop_cut_entries(folder)
-    settings = {
-        "jax_compilation_cache_dir": str(folder),
-        "jax_persistent_cache_min_compile_time_secs": 0.0,
-    }
-    for name, value in settings.items():
-        os.environ.setdefault(name.upper(), str(value))  # Importing JAX would slow `--help`.
-        if "jax" in sys.modules:
-            sys.modules["jax"].config.update(name, value)
+    for name, value in {FOLDER: str(folder), LEAST_SECONDS: 0.0}.items():
+        if not _is_set(name):
+            os.environ[name.upper()] = str(value)  # Importing JAX would slow `--help`.
+            if "jax" in sys.modules:
+                sys.modules["jax"].config.update(name, value)
+
+
+def _is_set(name: str) -> bool:
+    values = sys.modules["jax"].config.values if "jax" in sys.modules else JAX_DEFAULTS
+    return name.upper() in os.environ or values[name] != JAX_DEFAULTS[name]
 
 
 def _prune(folder: Path) -> None:

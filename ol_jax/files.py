@@ -44,6 +44,12 @@ def appending(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
+def discard(folder: Path) -> None:
+    """Remove a folder so that a reader, or a kill, never finds a part of it."""
+    remove(draft := folder.with_name(f".{folder.name}{PARTIAL}"))
+    remove(folder.rename(draft))
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)

@@ -21,7 +21,16 @@ class Work(NamedTuple):
 
 
 _MODEL = ("run.json", "config.json", "model")
-_OF_TRAINING = ("rows.*", "checkpoints", "pruned.json", "estimator.json", "evaluation.json", "log.jsonl")
+_OF_TRAINING = (
+    "rows.*",
+    "checkpoints",
+    "checkpoints.json",
+    "init",
+    "pruned.json",
+    "estimator.json",
+    "evaluation.json",
+    "log.jsonl",
+)
 _TABLES = ("results.csv", "summary.csv")
 RUN = Work("run", "run.json", {"format", "schema"}, (*_MODEL, *_OF_TRAINING))
 STREAM = Work("stream", "stream.npz", set(), (*_MODEL, "stream.npz", "predictions.csv", "journal-*.jsonl"))

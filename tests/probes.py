@@ -4,6 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -11,7 +12,12 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import Price, PriceList
 from ol_jax.data.scale import fit_scale
 from ol_jax.data.schema import Feature, Rows, Schema, TableOptions
-from ol_jax.training import driver, methods
+from ol_jax.methods.registry import METHODS as BUILT_IN
+from ol_jax.training import fitting, runs
+from ol_jax.training.config import Config
+from ol_jax.training.driver import train
+from ol_jax.training.fits import Fit
+from ol_jax.training.programs import Group
 from ol_jax.training.resolve import resolve, shape_of
 
 
@@ -122,12 +128,42 @@ QUICK = {
     "masked": 64,
     "learning_rate": 5e-3,
     "target_rate": 0.05,
-    "trials": [("loss", 1e-3, 0.05)],
+    "reward": "loss",
+    "sparsity": 1e-3,
+    "weight_decay": 0.05,
     "folds": 2,
     "checks": 3,
-    "planner_updates": 0,
     "precision": "float32",
 }
+
+
+def method_with(settings):
+    return next(method for method in BUILT_IN.values() if method.settings is type(settings))
+
+
+def fit(data, settings):
+    train([one := Fit(data, method_with(settings), settings)])
+    return one.model
+
+
+def begun(run, data, settings):
+    """A run folder that is ready to be trained into."""
+    run.path.mkdir(parents=True, exist_ok=True)
+    runs.start(run, Config(), data, method_with(settings), settings)
+    return run
+
+
+def rounds(data, settings, *code):
+    """The first stage of one learner, begun."""
+    member = Fit(data, method_with(settings), settings, *code).members[0]
+    (group := Group([member], 0, member.stages[0].steps, jax.devices())).start()
+    return group
+
+
+def learner(data, settings, *code):
+    """The paper's pure learner, and its first state."""
+    group = rounds(data, settings, *code)
+    return group.stage.constants[0], group.state.learning
 
 
 def quick(data, **overrides):
@@ -162,14 +198,14 @@ QUICK_PUBLISHED = {
 
 def published(method, data, **settings):
     small = {"width": 32, "epochs": 3, "learning_rate": 0.01}
-    return methods.fit(data, method, overrides=small | QUICK_PUBLISHED[method] | settings)
+    return fitting.fit(data, method, overrides=small | QUICK_PUBLISHED[method] | settings)
 
 
 METHODS = {
-    "auto": lambda data, **settings: methods.fit(data, overrides=QUICK_AUTO | settings),
-    "mixture": lambda data, **settings: methods.fit(data, "mixture", overrides=settings),
-    "opportunistic": lambda data, **settings: driver.fit(data, quick(data, **settings)),
-    "paper": lambda data, **settings: driver.fit(data, quick_paper(data, rounds=20, **settings)),
+    "auto": lambda data, **settings: fitting.fit(data, overrides=QUICK_AUTO | settings),
+    "mixture": lambda data, **settings: fitting.fit(data, "mixture", overrides=settings),
+    "opportunistic": lambda data, **settings: fit(data, quick(data, **settings)),
+    "paper": lambda data, **settings: fit(data, quick_paper(data, rounds=20, **settings)),
     **{method: partial(published, method) for method in QUICK_PUBLISHED},
 }
 """A quick fit by each."""

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import zlib
 
 import pyarrow as pa
@@ -27,3 +29,11 @@ def test_an_entry_that_was_cut_short_is_dropped(tmp_path, compress):
     (tmp_path / "cut-cache").write_bytes(entry[:500])
     cache._drop_cut_entries(tmp_path)
     assert [path.name for path in tmp_path.glob("*-cache")] == ["whole-cache"]
+
+
+@pytest.mark.parametrize(("name", "own"), [(cache.FOLDER, "mine"), (cache.LEAST_SECONDS, 5.0)])
+def test_what_the_user_told_jax_stands(tmp_path, name, own):
+    code = f"import jax, ol_jax; jax.config.update({name!r}, {own!r}); ol_jax.use_compilation_cache()"
+    command = [sys.executable, "-c", f"{code}; print(jax.config.values[{name!r}])"]
+    plain = {key: value for key, value in os.environ.items() if key.lower() not in cache.JAX_DEFAULTS}
+    assert subprocess.check_output(command, env=plain, cwd=tmp_path, text=True).strip() == str(own)

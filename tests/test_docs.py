@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax import InputError, InputWarning
+from ol_jax import InputError, InputWarning, load
 from ol_jax.cli import main
-from ol_jax.training import config, methods
+from ol_jax.methods.auto.method import Auto
 from tests import probes
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -49,7 +49,8 @@ def test_a_value_model_of_30_lines_gets_budgets_a_mean_cost_live_cases_and_evalu
     method, use = (code for _, code in blocks("python.md") if "naive_bayes" in code)
     assert len(method.splitlines()) <= 30
     assert "ol_jax" not in method
-    exec(method + use, names := {})
+    monkeypatch.setitem(sys.modules, "example", example := ModuleType("example"))
+    exec(method + use, names := vars(example))
     capped, average, case = names["capped"], names["average"], names["case"]
     assert capped.cost.max() <= 5 < average.cost.max()
     assert capped.acquired.map(tuple).nunique() > 1
@@ -58,6 +59,8 @@ def test_a_value_model_of_30_lines_gets_budgets_a_mean_cost_live_cases_and_evalu
     assert (case.prediction, case.cost) == (first.prediction, first.cost)
     assert case.acquired == first.acquired
     assert names["accuracy"] > 0.85 > names["model"].score(names["X_test"], names["y_test"], budget=0)
+    names["model"].save("run")
+    assert load("run", method=names["naive_bayes"]).trace(names["X_test"], budget=5).equals(capped)
     assert "worst" in Path("report.html").read_text(encoding="utf-8")
 
 
@@ -88,8 +91,12 @@ def test_a_part_of_ones_own_takes_under_30_lines_and_serves(tmp_path, monkeypatc
     assert (case.acquired, case.prediction) == (expected.acquired, expected.prediction)
     again = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(again.predict_proba(X, budget=2), model.predict_proba(X, budget=2))
-    with pytest.raises(InputError, match="holds no code"):
-        model.save("run")
+    model.save("run")
+    with pytest.raises(InputError, match="imported only when you ask"):
+        load("run")
+    np.testing.assert_array_equal(
+        load("run", method=model.method).predict_proba(X, budget=2), model.predict_proba(X, budget=2)
+    )
     if number == 2:
         with pytest.raises(InputError, match="runs in Python"):
             model.export("model.bin", "stablehlo")
@@ -101,11 +108,10 @@ def test_a_part_of_ones_own_takes_under_30_lines_and_serves(tmp_path, monkeypatc
 @pytest.fixture
 def quickly(monkeypatch):
     """Every fit by the default method is a small one."""
-    small, usual = probes.QUICK_AUTO | {"plans": "fixed", "mixtures": 1}, methods.default_settings
-    for module in (methods, config):
-        monkeypatch.setattr(
-            module, "default_settings", lambda name, own, *more: usual(name, small | own, *more)
-        )
+    small, usual = probes.QUICK_AUTO | {"plans": "fixed", "mixtures": 1}, Auto.defaults
+    monkeypatch.setattr(
+        Auto, "defaults", lambda self, shape, own, *more: usual(self, shape, small | own, *more)
+    )
 
 
 def follow(page):
@@ -120,6 +126,7 @@ def follow(page):
 
 
 @pytest.mark.usefixtures("quickly")
+@pytest.mark.slow
 def test_the_study(tmp_path, monkeypatch, capsys):
     """On made-up stays, in which the coma score and lactate tell most, and the sick are tested more."""
     monkeypatch.chdir(tmp_path)
@@ -145,6 +152,7 @@ def test_the_study(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.usefixtures("quickly")
+@pytest.mark.slow
 def test_the_service(tmp_path, monkeypatch):
     """On made-up customers, of whom `month` and `poutcome` tell most."""
     monkeypatch.chdir(tmp_path)

@@ -9,9 +9,7 @@ import numpy as np
 from ol_jax.cache import use_compilation_cache
 from ol_jax.data.dataset import Dataset
 from ol_jax.inference.model import Model
-from ol_jax.training.balancing import with_ratio
-from ol_jax.training.driver import fit
-from ol_jax.training.resolve import resolve, shape_of
+from ol_jax.training.fitting import fit
 
 BALANCES = ("none", "weights", "undersample", "smote")
 
@@ -26,7 +24,7 @@ def parser(description: str | None, seeds: int) -> argparse.ArgumentParser:
 
 def trained(dataset: Dataset, seed: int, **overrides: Any) -> Model:
     """As `ol-jax train` does it. Seeds change the training, not the split."""
-    return fit(dataset, with_ratio(dataset, resolve("tuned", shape_of(dataset), overrides | {"seed": seed})))
+    return fit(dataset, "opportunistic", overrides=overrides | {"seed": seed})
 
 
 def spread(figures: Any, places: int = 1) -> str:

@@ -44,9 +44,8 @@ def ask(
 
     from ol_jax.inference.operating import Constraints, operating_point
     from ol_jax.online.case import Case
-    from ol_jax.storage.folder import RunFolder
 
-    folder = RunFolder(run)
+    folder = options.open_run(run, policy.method)
     model, constraints = policy.load(folder, budget, mean_cost)
 
     @cache

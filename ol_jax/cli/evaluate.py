@@ -42,17 +42,20 @@ def evaluate(
     from ol_jax.report.page import check_page_path, write_page
     from ol_jax.report.plots import plot_evaluation
     from ol_jax.research.baselines.registry import find_baselines
-    from ol_jax.storage.folder import RunFolder
 
     options.check_outputs((), None, plot)
     if ndcg and (report or policy.error_costs or policy.min_recall):
         raise InputError("--report, --error-costs and --min-recall judge classes. Leave out --ndcg.")
-    folder = RunFolder(run)
+    folder = options.open_run(run, policy.method)
     compared = find_baselines(options.listed(baseline) or baselines, folder.manifest.schema)
     metrics = find_metrics(options.listed(metric), folder.manifest.schema)
-    if compared and not (data or ndcg or policy.costs or policy.error_costs) and os.access(run, os.W_OK):
+    if (
+        compared
+        and not (data or ndcg or policy.costs or policy.error_costs or policy.step)
+        and os.access(run, os.W_OK)
+    ):
         plot = plot or folder.baselines_file
-        if not (budget or mean_cost) and policy == options.PolicyFlags():
+        if not (budget or mean_cost) and policy == options.PolicyFlags(method=policy.method):
             report = report or folder.report_file
     if report:
         check_page_path(report)

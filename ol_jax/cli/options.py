@@ -31,7 +31,8 @@ def switch(name: str, help: str) -> Any:
 table_flag = partial(flag, rich_help_panel="Describing a table", show_default=False)
 device_flag = partial(flag, rich_help_panel="Devices", show_default=False)
 
-METHODS = "auto, mixture, opportunistic, gdfs, dime, sefa or aaco"
+METHODS = "auto, mixture, opportunistic, gdfs, dime, sefa, aaco, or your own MODULE:NAME"
+"""For `--help`, which must not wait for the registry to import JAX."""
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.", show_default=False)]
 Data = Annotated[str, Argument(metavar="DATA", help="A table, or a named set.", show_default=False)]
@@ -50,6 +51,8 @@ Baseline = Annotated[list[str] | None, flag("Or compare with these, or with all.
 Recipe = Annotated[Literal["tuned", "paper"] | None, flag("Train the networks P and Q by this recipe.")]
 Set = Annotated[list[str] | None, flag("Override a setting.", "KEY=VALUE", "--set")]
 CheckpointEvery = Annotated[float, flag("Time between checkpoints.", "SECONDS", min=0)]
+KeepCheckpoints = Annotated[int, flag("Keep the last N checkpoints, and the best.", "N", min=0)]
+OwnMethod = Annotated[str | None, flag("The method of your own that trained the run.", "MODULE:NAME")]
 Keep = Annotated[int | None, flag("How many to keep. Default: as validation rows advise.", "K", min=1)]
 PriceWeight = Annotated[
     float | None, flag("Divide a feature's merit by its price to this power. Default: 0.", "W")
@@ -123,8 +126,10 @@ class DatasetFlags(TaskFlags):
 
 @dataclass
 class PolicyFlags:
-    """How a trained model is to buy and to stop, beside a budget and a mean cost."""
+    """Which of a run's models, and how it is to buy and to stop, beside a budget and a mean cost."""
 
+    step: Annotated[int | None, flag("Take the model from this checkpoint.", "N")] = None
+    method: OwnMethod = None
     max_rounds: MaxRounds = None
     confidence: Confidence = None
     width: Annotated[float | None, flag("Stop once a number's 90% interval is this narrow.", "W")] = None
@@ -146,7 +151,7 @@ class PolicyFlags:
         from ol_jax.inference.user_code import with_rule
         from ol_jax.io.costs import read_error_costs, read_prices
 
-        model = with_rule(run.model(), self.stop)
+        model = with_rule(run.model(self.step), self.stop)
         schema = model.schema
         if self.costs:
             model = model.with_prices(read_prices(self.costs, schema.names, roles.set_aside(schema.options)))
@@ -155,6 +160,13 @@ class PolicyFlags:
             model = model.with_error_costs(read_error_costs(self.error_costs, schema.classes))
         min_recall = dict(_min_recall(model, assignment) for assignment in self.min_recall or ())
         return model, Constraints(budget, self.confidence, mean_cost, min_recall, self.width, self.max_rounds)
+
+
+def open_run(path: Path, method: str | None) -> "RunFolder":
+    from ol_jax.methods.registry import find_method
+    from ol_jax.storage.folder import RunFolder
+
+    return RunFolder(path, find_method(method) if method else None)
 
 
 def _min_recall(model: "Model", assignment: str) -> tuple[int, float]:

@@ -35,10 +35,9 @@ def predict(
     from ol_jax.inference.trace import Trace
     from ol_jax.online import batch
     from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
-    from ol_jax.storage.folder import RunFolder
 
     options.check_outputs([data, policy.costs, policy.error_costs], out, plot)
-    folder, table_options = RunFolder(run), file_format.table_options()
+    folder, table_options = options.open_run(run, policy.method), file_format.table_options()
     model, constraints = policy.load(folder, budget, mean_cost)
     chunks = stream_rows(data, model.schema, labelled=False, options=table_options, data_dir=data_dir)
     if total_budget is not None:
@@ -67,8 +66,10 @@ def predict(
 
 def export(
     run: options.Run,
-    format: Annotated[Literal["onnx", "stablehlo"], flag("The kind of file.", show_default=False)],
-    out: Annotated[Path, flag("The manifest goes to PATH.json.", "PATH", show_default=False)],
+    format: Annotated[Literal["onnx", "stablehlo", "orbax"], flag("The format.", show_default=False)],
+    out: Annotated[
+        Path, flag("The file, beside PATH.json; for orbax, a folder.", "PATH", show_default=False)
+    ],
     policy: options.PolicyFlags,
     budget: options.Budget = None,
     mean_cost: options.MeanCost = None,
@@ -78,11 +79,10 @@ def export(
     from ol_jax.export import writing
     from ol_jax.inference.mean_cost import Threshold
     from ol_jax.inference.operating import operating_point
-    from ol_jax.storage.folder import RunFolder
 
-    folder, manifest = RunFolder(run), writing.manifest_path(out)
+    folder, manifest = options.open_run(run, policy.method), writing.manifest_path(format, out)
     writing.check_exportable(format, out)
-    for path in (out, manifest):
+    for path in (out, manifest) if format != "orbax" else ():
         options.check_outputs([policy.costs, policy.error_costs], path)
     point = operating_point(*policy.load(folder, budget, mean_cost), partial(folder.rows, "validation"))
     if not mix:
@@ -95,6 +95,7 @@ def share(
     run: options.Run,
     out: Annotated[Path, flag("The new run folder.", "RUN", show_default=False)],
     overwrite: Annotated[bool, options.switch("--overwrite", "Replace the run that is there.")] = False,
+    method: options.OwnMethod = None,
 ) -> None:
     """Copy a run's model without the rows that it was trained on, its report or its logs."""
     from ol_jax.errors import InputError
@@ -105,5 +106,5 @@ def share(
     if out.resolve() == run.resolve():
         raise InputError(f"--out {out} is the run itself, whose rows would be lost. Choose another folder.")
     runs.check_free(RunFolder(out), overwrite)
-    load(run).save(out, rows=False)
+    load(run, method=method).save(out, rows=False)
     note(f"The model is in {out}, with no rows.")

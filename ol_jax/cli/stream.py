@@ -30,6 +30,7 @@ def stream(
     table: options.TaskFlags,
     data: Annotated[str, Argument(metavar="DATA", help="A table, or - for standard input.")] = "-",
     start: Annotated[Path | None, flag("A run to go on from.", "RUN", "--from")] = None,
+    method: options.OwnMethod = None,
     costs: Annotated[Path | None, flag("Default: the run's, or 1 a feature.", "FILE")] = None,
     budget: options.Budget = None,
     mean_cost: options.MeanCost = None,
@@ -58,6 +59,7 @@ def stream(
     from ol_jax.inference.user_code import user_code
     from ol_jax.io.files import Request
     from ol_jax.io.formats import read_feed
+    from ol_jax.methods.registry import find_method
     from ol_jax.online.stream import opening
     from ol_jax.online.stream.folder import CHECKPOINT, StreamFolder, header
     from ol_jax.online.stream.process import StreamLoop
@@ -76,7 +78,9 @@ def stream(
         label_share=label_share,
     )
     asked |= given(settings=settings or None, frozen=frozen or None, recency=False if no_recency else None)
-    code = user_code(settings.get("reward"), settings.get("stop"))
+    code = user_code(settings.get("reward"), settings.get("stop"))._replace(
+        method=method and find_method(method)
+    )
     run = RunFolder(out or options.default_folder("stdin" if data == "-" else data, "-stream"))
     if data != "-" and not Path(data).exists():
         raise InputError(f"There is no file {data}. Give a table, or - for standard input.")
@@ -98,14 +102,14 @@ def stream(
             old = folder.taken.rows
             note(f"Skipping this input's first {old:,} rows." if old else "Taking all of this input as new.")
         else:
-            model = RunFolder(start).model() if start else None
+            model = RunFolder(start, code.method).model() if start else None
             table_options = replace(model.schema.options if model else TableOptions(), **flags)
             tables = feed(table_options, model.schema.names if model else ())
             if (first := next(tables, None)) is None:
                 raise InputError(f"{name} has no rows. It needs a header and a row for each sample.")
             terms, model = opening.terms_for(first, table_options, model, costs, asked, flags)
             print_table(terms.prices.describe(), sys.stderr, names_first=True)
-            trained, threshold = RunFolder(start or ""), None
+            trained, threshold = RunFolder(start or "", code.method), None
             if model and mean_cost is not None and trained.rows_file.exists():
                 limits = Constraints(budget, confidence, mean_cost, max_rounds=max_rounds)
                 threshold = operating_point(model, limits, lambda: trained.rows("validation")).threshold

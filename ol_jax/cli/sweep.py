@@ -1,8 +1,7 @@
 """`ol-jax sweep`"""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,15 +11,13 @@ import typer
 from ol_jax.cli import options
 from ol_jax.cli.console import INTERRUPTED, note, print_table
 from ol_jax.cli.options import flag, given, switch
-from ol_jax.cli.train import Balance, Data, DeviceFlags, claimed, exit_if_stopped
+from ol_jax.cli.train import Balance, Data, DeviceFlags, claimed
 from ol_jax.errors import InputError
-from ol_jax.training.progress import watching
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ol_jax.research.sweep.folder import Job, SweepFolder
-    from ol_jax.training.batch import Batch
 
 
 def sweep(
@@ -43,22 +40,25 @@ def sweep(
     overwrite: Annotated[bool, switch("--overwrite", "Replace the sweep that is there.")] = False,
     memory: Annotated[float | None, flag("The most for a batch on a device.", "GB", min=1e-6)] = None,
     checkpoint_every: options.CheckpointEvery = 60,
+    keep_checkpoints: options.KeepCheckpoints = 0,
+    profile: Annotated[bool, switch("--profile", "Trace each batch into its first run's folder.")] = False,
 ) -> None:
     """Train many runs at once, over seeds, settings and prices, and compare them."""
     import jax
 
-    from ol_jax.inference.user_code import check, require, user_code
-    from ol_jax.methods.opportunistic.settings import OpportunisticSettings
+    from ol_jax import hosts
+    from ol_jax.inference.user_code import user_code
+    from ol_jax.methods.registry import SWEPT
     from ol_jax.research.baselines.registry import find_baselines
-    from ol_jax.research.sweep import training
     from ol_jax.research.sweep.folder import SweepFolder
-    from ol_jax.research.sweep.grid import USUAL_METHOD, Grid, first_seeds, parse_variations, read_grid
+    from ol_jax.research.sweep.grid import Grid, first_seeds, parse_variations, read_grid
     from ol_jax.research.sweep.results import results
-    from ol_jax.training import hosts
-    from ol_jax.training.clock import NO_CLOCK
+    from ol_jax.research.sweep.training import train_all
     from ol_jax.training.config import Config
+    from ol_jax.training.devices import free_bytes
+    from ol_jax.training.driver import Options
+    from ol_jax.training.fits import Fit
     from ol_jax.training.resolve import parse_assignments
-    from ol_jax.training.resumable import train_into
 
     if resume and overwrite:
         raise InputError("--resume keeps a sweep and --overwrite replaces it. Give one of them.")
@@ -66,7 +66,7 @@ def sweep(
     overrides = given(balance=balance) | parse_assignments(set_ or ())
     code = user_code(overrides.get("reward"), overrides.get("stop"))
 
-    grid = read_grid(config) if config else Grid(Config(method=USUAL_METHOD))
+    grid = read_grid(config) if config else Grid(Config(method=SWEPT))
     folder = SweepFolder(out or options.default_folder(data or grid.base.data, "-sweep"))
     folder.check_free(resume or overwrite)
     stored = read_grid(folder.grid_file) if resume and folder.holds_sweep else None
@@ -79,40 +79,39 @@ def sweep(
         or grid.seeds[: len(stored.seeds)] != stored.seeds
     ):
         raise InputError(f"{folder.path} began as another sweep, and only seeds can be added. Change --out.")
-    jobs = folder.jobs(grid, bool(stored), code)
+    jobs = folder.jobs(
+        grid, bool(stored), [method or "", *map(str, parse_variations(vary or ()).get("method", ()))]
+    )
     for limit in (*(at or ()), *(mean_cost or ())):
         jobs[0].dataset.prices.budget(limit)
     compared = find_baselines(options.listed(baseline) or baselines, jobs[0].dataset.schema)
-    for job in jobs:
-        require(code, getattr(job.settings, "reward", None), job.settings.stop)
-    check(code, jobs[0].dataset.prices.arrays(), len(jobs[0].dataset.schema.classes))
+    if hosts.is_leader():
+        note(f"Sweeping the method {', '.join(dict.fromkeys(job.method.name for job in jobs))}.")
+    share, cache = jobs[jax.process_index() :: jax.process_count()], dict[Any, Any]()
+    waiting = [job for job in share if not (stored and job.run.finished)]
+    fits = [Fit(job.dataset, job.method, job.settings, code, None, job.run, cache) for job in waiting]
 
     with claimed(folder.path):
         if hosts.is_leader():
             folder.start(grid, jobs, resuming=bool(stored))
         hosts.wait_for_all()
-        share = jobs[jax.process_index() :: jax.process_count()]
-        note(f"{len(share):,} runs, of which {sum(job.run.finished for job in share):,} are finished.")
-        max_bytes = math.ceil(memory * 1e9) if memory else training.free_bytes(devices)
-        finished = training.train_all(share, code, devices, max_bytes, checkpoint_every, _watch)
-        again = f"ol-jax sweep --out {folder.path} --resume"
-        for job in share if finished else ():
-            if not job.run.finished and not isinstance(job.settings, OpportunisticSettings):
-                note(f"Fitting {job.point.name}.")
-                exit_if_stopped(train_into(job.run, job.dataset, job.settings, NO_CLOCK), again)
+        note(f"{len(share):,} runs, of which {len(share) - len(fits):,} are finished.")
+        how = Options(
+            devices=devices,
+            verbose=True,
+            checkpoint_every=checkpoint_every,
+            keep_checkpoints=keep_checkpoints,
+            profile=profile,
+        )
+        finished = train_all(fits, how, math.ceil(memory * 1e9) if memory else free_bytes(devices))
         if hosts.anywhere(not finished)[0]:
-            note(f"Stopped. Go on with `{again}`.")
+            note(f"Stopped. Go on with `ol-jax sweep --out {folder.path} --resume`.")
             raise typer.Exit(INTERRUPTED)
         if hosts.is_leader():
             if not any(job.run.finished for job in jobs):
                 raise InputError("Every run diverged. Sweep again with a lower --set learning_rate.")
             note("Evaluating.")
             _report(folder, jobs, results(jobs, at or [], code, mean_cost or [], compared))
-
-
-def _watch(jobs: Sequence["Job"], batch: "Batch") -> AbstractContextManager[Callable[[], bool]]:
-    note(f"A batch of {len(jobs):,}, from {jobs[0].point.name}.")
-    return watching(batch.trainers[0])
 
 
 def _report(folder: "SweepFolder", jobs: list["Job"], table: "pd.DataFrame") -> None:

@@ -17,12 +17,8 @@ from ol_jax.errors import InputError
 from ol_jax.folders import RUN, check_folder
 
 if TYPE_CHECKING:
-    from ol_jax.core.settings import Settings
     from ol_jax.data.dataset import Dataset
-    from ol_jax.inference.user_code import UserCode
-    from ol_jax.methods.opportunistic.settings import OpportunisticSettings
     from ol_jax.storage.folder import RunFolder
-    from ol_jax.training.clock import Clock
 
 Data = Annotated[str | None, typer.Argument(metavar="DATA", help="A table, or a named set such as digits.")]
 Balance = Annotated[
@@ -45,7 +41,7 @@ class PruningFlags:
 class DeviceFlags:
     devices: Annotated[int | None, device_flag("Use only this many on each host. Default: all.", "N")] = None
     distributed: Annotated[
-        bool, device_flag("Join the other hosts of a SLURM job or a TPU pod.", None, "--distributed")
+        bool, device_flag("Join the other hosts of a SLURM brief or a TPU pod.", None, "--distributed")
     ] = False
     coordinator: Annotated[str | None, device_flag("Or join by hand, at process 0.", "HOST:PORT")] = None
     processes: Annotated[int | None, device_flag("How many processes join.", "N")] = None
@@ -53,7 +49,7 @@ class DeviceFlags:
 
     def join(self, local: bool = False) -> Any:
         """Join any other hosts, and return the devices to use: of all hosts, or only the `local` ones."""
-        from ol_jax.training import hosts
+        from ol_jax import hosts
         from ol_jax.training.devices import first_devices
 
         by_hand = self.coordinator, self.processes, self.process_id
@@ -73,7 +69,8 @@ def train(
     gaps: Annotated[Literal["charged", "unavailable"] | None, flag("Whether empty cells sell.")] = None,
     config: Annotated[Path | None, flag("JSON, TOML, or a run to repeat.", "FILE")] = None,
     set_: options.Set = None,
-    folds: Annotated[int | None, flag("Validate across K folds. Default: from the data.", "K")] = None,
+    folds: Annotated[int | None, flag("Train a model on each of K folds, and average them.", "K")] = None,
+    init: Annotated[Path | None, flag("Go on from this run's model, on the new rows.", "RUN")] = None,
     time_limit: Annotated[float | None, flag("Train for at most this long.", "SECONDS", min=0)] = None,
     max_rounds: options.MaxRounds = None,
     by: options.By = None,
@@ -82,104 +79,100 @@ def train(
     resume: Annotated[bool, switch("--resume", "Go on from the run's last checkpoint.")] = False,
     overwrite: Annotated[bool, switch("--overwrite", "Replace the run that is there.")] = False,
     checkpoint_every: options.CheckpointEvery = 30,
-    profile: Annotated[bool, switch("--profile", "Trace three rounds into the run's folder.")] = False,
+    keep_checkpoints: options.KeepCheckpoints = 0,
+    profile: Annotated[
+        bool, switch("--profile", "Trace a few steps of each stage into the run's folder.")
+    ] = False,
 ) -> None:
     """Learn what to buy from a table and a price list."""
     began = time.monotonic()
-    from ol_jax.inference.user_code import check, require, user_code
-    from ol_jax.methods.opportunistic.settings import OpportunisticSettings
-    from ol_jax.storage.folder import RunFolder
-    from ol_jax.training import hosts, runs
+    from ol_jax import hosts
+    from ol_jax.inference.user_code import user_code
+    from ol_jax.methods.registry import DEFAULT, method_of, stored_method
+    from ol_jax.training import driver, runs
     from ol_jax.training.clock import Clock
     from ol_jax.training.config import Config, read_config
+    from ol_jax.training.fits import Fit
+    from ol_jax.training.fitting import Brief
     from ol_jax.training.resolve import parse_assignments
-    from ol_jax.training.resumable import train_into
 
     if resume and overwrite:
         raise InputError("--resume keeps a run and --overwrite replaces it. Give one of them.")
-    mesh = cluster.join()
+    devices = cluster.join()
     sources, table, pruning = source.config_fields(data), source.table_fields(), given(**vars(pruning_flags))
     table |= given(by=options.listed(by))
     overrides = given(seed=seed, balance=balance, gaps=gaps, folds=folds) | parse_assignments(set_ or ())
-    code = user_code(overrides.get("reward"), overrides.get("stop"))
+    code, own = (
+        user_code(overrides.get("reward"), overrides.get("stop")),
+        method if ":" in (method or "") else None,
+    )
 
     base = read_config(config) if config else Config()
-    run = RunFolder(out or options.default_folder(data or base.data))
+    run = options.open_run(out or options.default_folder(data or base.data), own)
     hosts.from_leader(lambda: check_folder(run.path, RUN, replaces=False))
     resuming = hosts.from_leader(lambda: resume and runs.holds_run(run))
     if resuming and not config:
         base = read_config(run.config_file)
-    if recipe or profile or cluster != DeviceFlags():
-        if method not in (None, "auto", "opportunistic"):
-            raise InputError(
-                f"--recipe, --profile and the flags for devices do not go with --method {method}."
-            )
-        method = "opportunistic"
-    fields = sources | given(method=method, recipe=recipe, pruning=replace(base.pruning, **pruning))
+    if resume and not resuming and not (data or base.data):
+        raise InputError(f"{run.path} holds no run to resume. Give its folder with --out, or give DATA.")
+    if not resuming:
+        hosts.from_leader(lambda: runs.check_free(run, overwrite))
+    fields = sources | given(
+        method=method, recipe=recipe, init=init, pruning=replace(base.pruning, **pruning)
+    )
     wanted = base.overridden(fields, table, overrides)
 
-    if resuming:
-        dataset = wanted.load() if config or table or pruning or sources else run.dataset()
-    elif resume and wanted.data is None:
-        raise InputError(f"{run.path} holds no run to resume. Give its folder with --out, or give DATA.")
-    else:
-        hosts.from_leader(lambda: runs.check_free(run, overwrite))
-        dataset = wanted.load()
-    clock = Clock(time_limit, began)
-    settings = wanted.resolved(dataset, time_limit)
-    require(code, getattr(settings, "reward", None), settings.stop)
-    check(code, dataset.prices.arrays(), len(dataset.schema.classes))
+    start = run.start() if resuming else None
+    if wanted.init and not start and (not resuming or config or table or pruning or sources):
+        start = options.open_run(wanted.init, own).model()
+    if start and wanted.method == DEFAULT and not method:
+        wanted = replace(wanted, method=method_of(start).name)
+    asked = stored_method(wanted.method, [method or ""], str(config or run.path))
+    brief = Brief(asked, wanted.recipe, wanted.settings, code, start=start)
+    if hosts.is_leader():
+        note(f"Training by the method {brief.chosen.name}.")
+    dataset = (
+        wanted.load(start=start) if not resuming or config or table or pruning or sources else run.dataset()
+    )
+    chosen, settings = brief.resolved(dataset, time_limit)
     _describe(dataset)
-    if isinstance(settings, OpportunisticSettings):
-        settings = _measured(settings, dataset, code, mesh, Clock(None if resuming else time_limit, began))
-    if resuming:
-        runs.check_unchanged(run, dataset, settings)
+    settings = runs.resumed(run, dataset, settings) if resuming else settings
+    fit = Fit(dataset, chosen, settings, code, start, run)
 
-    def begin() -> tuple["Settings", bool]:
+    def begin() -> bool:
         if resuming:
             runs.resume(run, settings)
         else:
             runs.check_free(run, overwrite)  # Another process may have begun while the data was read.
-            runs.start(run, wanted.anchored(), dataset, settings)
-        return run.manifest.settings, run.finished
+            runs.start(run, wanted.anchored(), dataset, chosen, settings, start)
+        return run.finished
 
+    how = driver.Options(
+        Clock(time_limit, began), devices, 0, True, checkpoint_every, keep_checkpoints, profile
+    )
     with claimed(run.path):
-        settings, finished = hosts.from_leader(begin)
-        if not finished:
-            rounds = train_into(run, dataset, settings, clock, code, True, mesh, checkpoint_every, profile)
-            exit_if_stopped(rounds, f"ol-jax train --out {run.path} --resume")
+        if not hosts.from_leader(begin):
+            with stoppable(f"ol-jax train --out {run.path} --resume" + f" --method {own}" * bool(own)):
+                driver.train([fit], how)
         if hosts.is_leader():
             _report(run, dataset, max_rounds)
 
 
-def _measured(
-    settings: "OpportunisticSettings", dataset: "Dataset", code: "UserCode", mesh: Any, clock: "Clock"
-) -> "OpportunisticSettings":
-    """With what only a trial can settle: the rounds that fit in the time, and the ratio of undersampling."""
-    from ol_jax.training.balancing import ratios_to_try, with_ratio
-    from ol_jax.training.time_limit import within
-
-    if clock.limit is not None:
-        settings = within(clock.limit, dataset, settings, clock.began, code, mesh)
-    if tried := ratios_to_try(dataset, settings):
-        note(f"Trying to undersample at ratios of {', '.join(map('{:g}'.format, tried))} to 1.")
-        settings = with_ratio(dataset, settings, code)
-        note(f"The validation rows prefer {settings.ratio:g}.")
-    return settings
-
-
-def exit_if_stopped(rounds_saved: int | None, again: str) -> None:
+@contextmanager
+def stoppable(again: str) -> Iterator[None]:
     """`again` is the command that resumes."""
-    if rounds_saved is not None:
-        resumes = f"Stopped after round {rounds_saved}. Go on with `{again}`."
-        note(resumes if rounds_saved else f"Stopped. `{again}` begins this fit again.")
-        raise typer.Exit(INTERRUPTED)
+    try:
+        yield
+    except KeyboardInterrupt:
+        note(f"Stopped. Go on with `{again}`.")
+        raise typer.Exit(INTERRUPTED) from None
 
 
 @contextmanager
 def claimed(path: Path) -> Iterator[None]:
     """The leader locks the folder, and all hosts enter and leave together."""
-    from ol_jax.training import hosts, runs
+    from ol_jax import hosts
+    from ol_jax.training import runs
 
     hosts.wait_for_all()
     with runs.claimed(path) if hosts.is_leader() else nullcontext():

@@ -4,12 +4,19 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial, wraps
 from os import environ
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import jax
+import jaxlib
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+Effort = Literal["least", "little", "usual", "most"]
+"""How hard a CPU's compiler works on a program.
+
+"least" takes a fifth of the usual time, and leaves all but matrix products unvectorised. "little" takes half,
+for programs that are compiled side by side. "most" takes a third longer, and runs up to a tenth faster.
+"""
 
 CPU_OPTIONS = {
     # YNNPACK is kept to matrix products. In JAX 0.10 its reductions make a softmax 15 times slower.
@@ -20,8 +27,15 @@ CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
 }
 
-QUICKLY = {"xla_backend_optimization_level": 1}
-"""Compiles a quarter sooner than the default of 3, and runs up to a tenth slower."""
+_PLAIN_LOOPS = {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__.startswith("0.10.") else {}
+"""XLA's older way to write a kernel compiles in half the time, and runs the default's stages no slower."""
+_AHEAD = _PLAIN_LOOPS | {"xla_cpu_parallel_codegen_split_count": 1}
+EFFORTS: dict[Effort, dict[str, Any]] = {
+    "least": _AHEAD | {"xla_backend_optimization_level": 0},
+    "little": _AHEAD | {"xla_backend_optimization_level": 1},
+    "usual": {"xla_backend_optimization_level": 1},
+    "most": {},
+}
 
 compiling_for = jax.make_user_context()
 """`with compiling_for("gpu")` traces the programs that a GPU would run, whatever device is at hand."""
@@ -52,7 +66,7 @@ class Program(Generic[Out]):
     JAX takes compiler options only for an outermost function, so one program cannot call another.
     """
 
-    def __init__(self, function: Callable[..., Out], runs_long: bool = False, **options: Any) -> None:
+    def __init__(self, function: Callable[..., Out], effort: Effort = "usual", **options: Any) -> None:
         @wraps(function)
         def traced(*args: Any, **kwargs: Any) -> Out:
             with matmul_precision("float32"):
@@ -60,7 +74,7 @@ class Program(Generic[Out]):
 
         jit = partial(jax.jit, traced, **options)
         self._on_cpu, self._on_accelerator = (
-            jit(compiler_options=_not_set_by_user(CPU_OPTIONS | ({} if runs_long else QUICKLY))),
+            jit(compiler_options=_not_set_by_user(CPU_OPTIONS | EFFORTS[effort])),
             jit(),
         )
 

@@ -25,7 +25,7 @@ def static(**options: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The terms of sale, the policy, and the treatment of rare classes."""
+    """The terms of sale, the policy, the treatment of rare classes, and what the driver decides."""
 
     gaps: Literal["charged", "unavailable"] = static()
     overshoot: bool = static()
@@ -37,3 +37,5 @@ class Settings:
     ratio: Annotated[float, Ge(1)] | None = None
     calibrate: bool = static()
     seed: Annotated[int, Ge(0), Le(MAX_SEED)]
+    folds: Annotated[int, Ge(1), Le(20)] = static(default=1)
+    stage_steps: tuple[tuple[str, Count], ...] | None = static(default=None)

@@ -41,3 +41,11 @@ def map_devices(function: Callable[..., Out], shared: tuple[Any, ...], rows: tup
     specs = (WHOLE,) * len(shared) + (ROWS,) * len(rows)
     results = jax.shard_map(function, in_specs=specs, out_specs=ROWS, check_vma=False)(*shared, *padded)
     return jax.tree.map(lambda leaf: leaf[:count], results)
+
+
+def sum_devices(function: Callable[..., Out], shared: tuple[Any, ...], rows: tuple[Any, ...]) -> Out:
+    """The sum of `function(*shared, *rows)` over the devices' parts. The last row must add nothing."""
+    if device_count() == 1:
+        return function(*shared, *rows)
+    parts = map_devices(lambda *own: jax.tree.map(lambda leaf: leaf[None], function(*own)), shared, rows)
+    return jax.tree.map(lambda leaf: leaf.sum(0), parts)

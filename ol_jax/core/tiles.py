@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -24,6 +25,6 @@ def map_tiles(function: Callable[[In], Out], rows: In, most: int) -> Out:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
-def take(table: jax.Array, index: jax.Array | tuple[jax.Array, ...]) -> jax.Array:
+def take(table: jax.Array | np.ndarray, index: jax.Array | tuple[jax.Array, ...]) -> jax.Array:
     """`table[index]` for indices that are known to be in range, which spares a check of each."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

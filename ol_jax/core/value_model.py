@@ -1,6 +1,6 @@
 """The interface between a method and everything else: class probabilities and gains, from a state."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -15,15 +15,19 @@ GainUnit = Literal["nats", "per_cost", "other"]
 class ValueModel(Protocol):
     """What a method learns. It is a pytree of arrays, and its functions are written for one sample.
 
-    Policies, stopping, calibration, live cases, evaluation and export need nothing else. Four more members
-    are optional:
+    Policies, stopping, calibration, live cases, evaluation and export need nothing else. These members are
+    optional:
 
     - `gain_unit`: "nats" if a gain is a fall in the entropy of `probs`, which lets the policy weigh it
       against the cost of errors; "per_cost" if it is already divided by the price.
     - `output(state)`: both results as an `Output`, where one pass gives them sooner than two.
     - `reads_budget`: true if its gains depend on the budget. Otherwise, at one price for everything, a curve
       over many budgets is read from one run.
-    - `reads_prices`: present if "per_cost" gains take their prices from the state, which may then change.
+    - `reads_prices`: true if "per_cost" gains take their prices from the state, which may then change.
+    - `buys_parts`: true if it was trained on `dataset.disjoint`, and so values the parts of bundles that
+      overlap. `ByParts` then serves it.
+    - `without_plans()`: the model without what holds only for its training prices, and whether it had any.
+    - `fixed_orders`: the orders of purchase that its method has tried, for the baseline of the best one.
 
     Example:
         >>> class Prior(NamedTuple):
@@ -59,6 +63,10 @@ def gain_unit(model: ValueModel) -> GainUnit:
     return getattr(model, "gain_unit", "other")
 
 
+def without_plans(model: ValueModel) -> tuple[ValueModel, bool]:
+    return model.without_plans() if hasattr(model, "without_plans") else (model, False)
+
+
 def entropy(probs: Probs) -> Float[Array, ""]:
     """In nats. No purchase can be expected to gain more information than this."""
     return -jnp.sum(probs * safe_log(probs))
@@ -66,3 +74,14 @@ def entropy(probs: Probs) -> Float[Array, ""]:
 
 def safe_log(probs: Probs) -> Probs:
     return jnp.log(jnp.maximum(probs, 1e-7))
+
+
+def params_of(value_model: ValueModel) -> Any:
+    """The pytree that determines a model: itself or, if it also holds derived arrays, its `params`."""
+    own: Any = value_model
+    return own.params if hasattr(own, "with_params") else own
+
+
+def with_params(value_model: ValueModel, params: Any) -> ValueModel:
+    """The model with other values for what `params_of` gave. It works inside a compiled program."""
+    return value_model.with_params(params) if hasattr(value_model, "with_params") else params

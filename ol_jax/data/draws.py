@@ -1,6 +1,4 @@
-"""Which rows each round plays."""
-
-from concurrent.futures import Future, ThreadPoolExecutor
+"""Drawing rows by their weights, on the host."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -12,8 +10,6 @@ Batch = tuple[Float[np.ndarray, "rows features"], Int[np.ndarray, " rows"]]
 
 UNLABELLED_SHARE = 0.5
 """The most that rows with no label weigh together, as a share of those with one."""
-
-_reader = ThreadPoolExecutor(1, "rows")
 
 
 def row_weights(
@@ -41,27 +37,13 @@ class Draws:
         return np.searchsorted(self._cumulative, shares * self._cumulative[-1], side="right")
 
 
-class StoredDraws:
-    """As `Draws` under `row_weights`, but of rows on disk. It reads the next round's while this one plays.
-
-    Any row may come in any round, so the order of the table does not matter.
-    """
-
-    def __init__(self, store: Store, weights: Float[np.ndarray, " classes"], seed: tuple[int, ...]) -> None:
-        labelled = weights * store.sizes[:-1]
-        unlabelled = min(store.sizes[-1], UNLABELLED_SHARE * labelled.sum())
-        self._store, self._seed, self._kinds = store, seed, Draws(np.append(labelled, unlabelled), seed)
-        self._coming: dict[tuple[int, int], Future[Batch]] = {}
-
-    def __call__(self, round: int, count: int) -> Batch:
-        coming = self._coming.get((round, count))
-        batch = coming.result() if coming else self.read(round, count)
-        self._coming = {(round + 1, count): _reader.submit(self.read, round + 1, count)}
-        return batch
-
-    def read(self, round: int, count: int) -> Batch:
-        kinds, sizes = self._kinds(round, count), self._store.sizes
-        places = np.random.default_rng([*self._seed, round, 1]).integers(sizes[kinds])
-        return self._store.read(kinds, places), np.where(kinds < len(sizes) - 1, kinds, NO_LABEL).astype(
-            np.int32
-        )
+def stored_rows(
+    store: Store, weights: Float[np.ndarray, " classes"], unlabelled: bool, seed: tuple[int, ...], count: int
+) -> Batch:
+    """As `Draws` under `row_weights`, but of rows on disk. Any may come, so their order does not matter."""
+    labelled, sizes = weights * store.sizes[:-1], store.sizes
+    kinds = Draws(np.append(labelled, unlabelled * min(sizes[-1], UNLABELLED_SHARE * labelled.sum())), seed)(
+        0, count
+    )
+    places = np.random.default_rng([*seed, 1]).integers(sizes[kinds])
+    return store.read(kinds, places), np.where(kinds < len(sizes) - 1, kinds, NO_LABEL).astype(np.int32)

@@ -23,6 +23,7 @@ from ol_jax.data.split import HELD_OUT_SHARE, Part, Pass, split_chunks, split_ta
 from ol_jax.data.store import Store
 from ol_jax.data.table import Table
 from ol_jax.datasets.named import is_named, named_set, open_source
+from ol_jax.datasets.source import Source
 from ol_jax.datasets.tfds import SPLIT_MARK
 from ol_jax.errors import InputError, warn
 from ol_jax.io.costs import read_prices
@@ -43,6 +44,7 @@ def load_dataset(
     data_dir: Path | None = None,
     patch: int | None = None,
     held_out_share: float | None = None,
+    like: tuple[Schema, PriceList] | None = None,
 ) -> Dataset:
     """Read, split and price a table. A part that has no file of its own takes 15% of the rows.
 
@@ -56,6 +58,7 @@ def load_dataset(
         data_dir: The folder that holds the files of named data sets.
         patch: Images are bought in squares with this many pixels a side.
         held_out_share: Pool all rows, a named set's own test rows too, and hold out this share for each part.
+        like: A trained model's schema, by which to read the rows, and its prices.
 
     Returns:
         The schema, the prices and the three parts.
@@ -66,15 +69,26 @@ def load_dataset(
     """
     if split_seed < 0:
         raise InputError(f"--split-seed is {split_seed}. Give a whole number from 0 up.")
-    origin = open_source(source, options, data_dir)
+    known = like and like[0]
+    if known and not is_named(source):
+        given_options = {
+            name: value for name, value in vars(options).items() if value != getattr(NO_FLAGS, name)
+        }
+        options = replace(known.options, **given_options)
+        origin = Source(open_table(Path(source), options, known.names), options)
+    else:
+        origin = open_source(source, options, data_dir)
     if held_out_share is not None:
         pooled = Table.concatenate([chunk for each in origin.tables for chunk in chunks_of(each)])
         origin = replace(origin, table=pooled, validation=None, test=None)
     table, head = origin.table, next(chunks_of(origin.table))
-    options = roles.resolve(origin.options, head)
-    names, ignored = roles.feature_names(options, head), roles.set_aside(options)
+    options = origin.options if known and not is_named(source) else roles.resolve(origin.options, head)
+    names = list(known.names) if known else roles.feature_names(options, head)
+    ignored = roles.set_aside(options) + (roles.set_aside(known.options) if known else ())
     if costs:
         prices = read_prices(costs, names, ignored)
+    elif like:
+        prices = like[1]
     else:
         prices = (
             PriceList.for_features(names, origin.prices, ignored) if origin.prices else PriceList.flat(names)
@@ -87,6 +101,8 @@ def load_dataset(
     held_out = [part for part, own in given.items() if own is None]
 
     def schema_of(training: Table, classes: tuple[str, ...]) -> Schema:
+        if known:
+            return replace(known, options=options)
         features = find_features(training, names, options, origin.categories)
         if not options.is_regression:
             return Schema(features, classes, options)
@@ -95,11 +111,19 @@ def load_dataset(
 
     if isinstance(table, Chunks):
         passes = split_chunks(table, options, held_out, split_seed)
-        training, classes, label_of = _survey(passes(), options, len(head.columns))
+        training, classes, label_of = _survey(
+            passes(), options, len(head.columns), known.classes if known else None
+        )
         store, rows = _store_rows(passes(), schema := schema_of(training, classes), label_of)
     else:
         target = roles.target(table, options)
-        classes = () if options.is_regression else find_classes(target, options.positive)
+        classes = (
+            ()
+            if options.is_regression
+            else known.classes
+            if known
+            else find_classes(target, options.positive)
+        )
         labels = read_labels(target, classes, options.positive) if classes else strata(read_numbers(target))
         parts = split_table(table, labels, options, held_out, split_seed, held_out_share or HELD_OUT_SHARE)
         Unlabelled().add(table, labels).warn(ONLY_FOR_POLICY)
@@ -164,7 +188,7 @@ def read_tables(tables: Iterable[Table | Chunks], schema: Schema, *, labelled: b
 
 
 def _survey(
-    chunks: Pass, options: TableOptions, columns: int
+    chunks: Pass, options: TableOptions, columns: int, classes: tuple[str, ...] | None
 ) -> tuple[Table, tuple[str, ...], dict[str, int]]:
     """The first pass over a large table: a sample of its training rows, its classes, and each value's label.
 
@@ -181,7 +205,7 @@ def _survey(
     name = options.target or ""
     target = Column(Table.from_arrays(table.source, {name: np.array(list(counts), object)}), name)
     values = Counter({value: counts[value] for value in target.counts()})
-    classes = find_classes(target, options.positive, values)
+    classes = classes or find_classes(target, options.positive, values)
     labels = zip(counts, read_labels(target, classes, options.positive).tolist(), strict=True)
     return training.sample(), classes, {value: label for value, label in labels if value in values}
 

@@ -4,21 +4,19 @@ import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from ol_jax.data.dataset import Dataset
-from ol_jax.data.prices import Price, PriceList, exact
-from ol_jax.data.schema import UNSEEN, Feature, Rows, TableOptions
+from ol_jax.data import nhanes_book as book
+from ol_jax.data.addresses import Address
+from ol_jax.data.nhanes_book import CYCLE, CYCLES, GLUCOSE, NAMES, RESPONDENT, VARIABLES
+from ol_jax.data.prices import Price, exact
+from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
-from ol_jax.datasets import nhanes_book as book
 from ol_jax.datasets import source
-from ol_jax.datasets.addresses import Address
-from ol_jax.datasets.nhanes_book import CYCLE, CYCLES, GLUCOSE, NAMES, RESPONDENT, VARIABLES
 from ol_jax.datasets.source import Source, cache_folder, find
 from ol_jax.errors import InputError, warn
 from ol_jax.files import replacing
@@ -56,33 +54,6 @@ def diabetes_paper(data_dir: Path | None) -> Source:
     survey = read_survey(data_dir)
     glucose = survey[GLUCOSE].fillna(survey[GLUCOSE].mean())
     return _source("diabetes-paper", survey, normal=glucose <= 100, diabetic=glucose >= 125)
-
-
-def one_column_per_level(dataset: Dataset) -> Dataset:
-    """The authors' protocol: each level of a category is a column, sold alone at its variable's price.
-
-    Such a column has the one category "yes", so that the networks see an unscaled 1 for it, and 0 for any
-    other level or a gap.
-    """
-    features: list[Feature] = []
-    entries: list[Price] = []
-    for feature, price in zip(dataset.schema.features, dataset.prices.entries, strict=True):
-        own = [Feature(f"{feature.name}={level}", ("yes",)) for level in feature.categories or ()]
-        features += own or [Feature(feature.name)]
-        entries += (replace(price, feature=each.name) for each in own or [feature])
-
-    def expand(rows: Rows) -> Rows:
-        columns = [
-            np.where(cells[:, None] == np.arange(len(feature.categories)), 0, UNSEEN)
-            if feature.categories
-            else cells[:, None]
-            for feature, cells in zip(dataset.schema.features, rows.cells.T, strict=True)
-        ]
-        return replace(rows, cells=np.hstack(columns, dtype=np.float32))
-
-    schema, price_list = replace(dataset.schema, features=tuple(features)), PriceList(tuple(entries))
-    train, validation, test = map(expand, (dataset.train, dataset.validation, dataset.test))
-    return replace(dataset, schema=schema, prices=price_list, train=train, validation=validation, test=test)
 
 
 def prices() -> list[Price]:

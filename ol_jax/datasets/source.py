@@ -9,11 +9,11 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+from ol_jax.data.addresses import ADDRESSES, Address
 from ol_jax.data.chunks import Chunks
 from ol_jax.data.prices import Price
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
-from ol_jax.datasets.addresses import ADDRESSES, Address
 from ol_jax.errors import InputError
 from ol_jax.io.files import read_bytes
 

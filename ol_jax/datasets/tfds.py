@@ -94,7 +94,7 @@ def _builder(name: str, data_dir: Path | None) -> Any:
 
 def _prepared_nhanes(task: str, data_dir: Path | None) -> Path:
     """The cache's folder of prepared sets, with this task in it."""
-    from ol_jax.datasets.nhanes_tfds import prepare
+    from ol_jax.data.nhanes_tfds import prepare
 
     folder = cache_folder() / "tfds"
     try:

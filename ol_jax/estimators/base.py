@@ -22,13 +22,14 @@ from ol_jax.inference.operating import Constraints
 from ol_jax.inference.predictions import as_frame, prediction_columns
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices
+from ol_jax.methods.registry import DEFAULT, MethodLike
 from ol_jax.online import batch
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training.clock import Clock
-from ol_jax.training.logs import History, Watcher, read_log
-from ol_jax.training.methods import Method, fit
+from ol_jax.training.driver import Options
+from ol_jax.training.fitting import Brief, fit_brief
+from ol_jax.training.logs import Record
 from ol_jax.training.pruning import Pruning, prune
-from ol_jax.training.resumable import fit_resumably
 
 if TYPE_CHECKING:
     from ol_jax.report.results import Results
@@ -38,10 +39,11 @@ class BaseOpportunistic(Live):
     """Buys features for each sample, one after another, and predicts from those alone."""
 
     costs: Costs
-    method: Method = "auto"
-    time_limit: float | None = None
-    patch: int | None = None
-    verbose: bool = False
+    method: MethodLike
+    time_limit: float | None
+    patch: int | None
+    verbose: bool
+    warm_start: bool
     recipe: str
     balance: Balance | None
     gaps: str | None
@@ -55,7 +57,7 @@ class BaseOpportunistic(Live):
     settings: Mapping[str, Any] | None
     _prices: tuple[Price, ...] | None = None
     """Of all the columns that `fit` was given."""
-    _history: Sequence[dict[str, float]] = ()
+    _history: Sequence[Record] = ()
 
     @atomic
     def fit(
@@ -67,6 +69,8 @@ class BaseOpportunistic(Live):
         groups: Any = None,
         validation: tuple[Any, Any] | None = None,
         checkpoint: Path | str | None = None,
+        keep_checkpoints: int = 0,
+        init: Path | str | None = None,
     ) -> Self:
         """Learn what to buy, and how to predict from it.
 
@@ -78,35 +82,57 @@ class BaseOpportunistic(Live):
             groups: rows that share one stay on one side when validation rows are held out.
             validation: a pair (X, y), in place of 15% of the rows.
             checkpoint: a run folder to train into. The same call goes on from where that was stopped.
+            keep_checkpoints: how many of the latest stay in that folder, beside the best.
+            init: a run to go on from, as `warm_start` goes on from this estimator's own model.
 
         Returns:
             This estimator.
         """
         clock = Clock.start(self.time_limit)
-        table, overrides, code = self._first_table(X), self._overrides(), self._code()
-        prices = in_patches(
-            as_prices(self._by_name(self.costs), self._columns), self.patch, self.costs is not None
+        before = self._to_go_on_from(init)
+        start = before and before.model_
+        table, overrides, code = (
+            self._first_table(X) if before is None else self._table(X),
+            self._overrides(),
+            self._code(),
         )
+        if start is not None and (self.costs is None or len(self._columns) > len(start.schema.names)):
+            prices = start.prices
+        else:
+            names = start.schema.names if start else self._columns
+            prices = in_patches(
+                as_prices(self._by_name(self.costs), names), self.patch, self.costs is not None
+            )
         options, judged = self._options(table, y, is_regressor(self)), None
         if validation is not None:
             judged = self._table(validation[0]), validation[1]
         dataset, classes = inputs.dataset_of(
-            table, y, options, prices, overrides["seed"], groups, judged, sample_weight
+            table,
+            y,
+            options,
+            prices,
+            overrides["seed"],
+            groups,
+            judged,
+            sample_weight,
+            start and start.schema,
         )
         grouped = groups is not None or len(np.unique(dataset.train.ids)) < len(dataset.train)
-        self._prices = dataset.prices.listed
-        dataset = prune(
-            dataset, Pruning(**{field.name: getattr(self, field.name) for field in fields(Pruning)})
+        pruning = Pruning(**{field.name: getattr(self, field.name) for field in fields(Pruning)})
+        if before is None:
+            self._prices = dataset.prices.listed
+        else:  # Its selection stands.
+            classes, pruning = before._classes, replace(pruning, select=None, keep=None, price_weight=0.0)
+        dataset = prune(dataset, pruning)
+        run = None if checkpoint is None else RunFolder(checkpoint)
+        model, self._history = fit_brief(
+            dataset,
+            Brief(self.method, self.recipe, overrides, code, grouped, start),
+            Options(clock, verbose=self.verbose, keep_checkpoints=keep_checkpoints),
+            run,
         )
-        terms = dataset, self.method, self.recipe, overrides, code, grouped, clock
-        if checkpoint is None:
-            model = fit(*terms, Watcher.of((history := History()).add, self.verbose))
-            self._history = history.take()
-        else:
-            model = fit_resumably(run := RunFolder(checkpoint), *terms, self.verbose)
-            self._history = read_log(run)
         self._adopt(replace(model, rule=code.stop), dataset, classes)
-        if checkpoint is not None:
+        if run is not None:
             storage.write_info(run, storage.EstimatorInfo.of(self))
         return self
 
@@ -221,7 +247,7 @@ class BaseOpportunistic(Live):
     def export(
         self,
         path: Path | str,
-        format: Literal["onnx", "stablehlo"] = "onnx",
+        format: Literal["onnx", "stablehlo", "orbax"] = "onnx",
         *,
         budget: Limit = OWN,
         mean_cost: Limit = OWN,
@@ -265,15 +291,28 @@ class BaseOpportunistic(Live):
 
     @property
     def history_(self) -> pd.DataFrame:
-        """The figures of `fit`, as in a run's `log.jsonl`: a row for each round and member."""
+        """The figures of `fit`, as in a run's `log.jsonl`: a row for each step and member."""
         check_is_fitted(self)
         return pd.DataFrame(self._history)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return storage.pickled(dict(super().__getstate__()))
+    def _pickled(self, state: dict[str, Any]) -> dict[str, Any]:
+        return storage.pickled(state)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(storage.unpickled(state))
+    def _unpickled(self, state: dict[str, Any]) -> dict[str, Any]:
+        return storage.unpickled(state)
+
+    def _to_go_on_from(self, init: Path | str | None) -> Any:
+        """A fitted estimator, whose columns this one then expects, or None."""
+        if init is None:
+            return self if self.warm_start and self.__sklearn_is_fitted__() else None
+        from ol_jax.estimators.loading import load
+
+        before = load(init, method=None if self.method == DEFAULT else self.method)
+        if type(before) is not type(self):
+            raise InputError(f"{init} holds an {type(before).__name__}. Go on from it with one of those.")
+        self._expect(before._columns, getattr(before, "feature_names_in_", None))
+        self._labels, self._prices = before._labels, before._prices
+        return before
 
     def _overrides(self) -> dict[str, Any]:
         named = {"balance": self.balance, "gaps": self.gaps}

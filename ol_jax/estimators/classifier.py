@@ -13,6 +13,7 @@ from ol_jax.data.schema import NO_LABEL
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
+from ol_jax.estimators.pickling import public
 from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds
 from ol_jax.estimators.tables import Columns, atomic
 from ol_jax.estimators.weights import checked_weights
@@ -20,13 +21,13 @@ from ol_jax.inference.operating import Constraints
 from ol_jax.inference.user_code import Named
 from ol_jax.io.frames import Costs, as_prices
 from ol_jax.io.labels import class_names, classes_in, label_column, label_indices, read_labels
-from ol_jax.methods.registry import PUBLISHED
+from ol_jax.methods.registry import DEFAULT, TAKE_STREAMS, MethodLike, find_method
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.process import StreamLoop
 from ol_jax.online.stream.terms import StreamConfig
-from ol_jax.training.methods import Method
 
 
+@public
 class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
     """Buys features for each sample, one after another, and predicts from those alone.
 
@@ -37,8 +38,8 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         max_rounds: order in sets, and wait for results at most this often.
         confidence: stop once the prediction is this probable. One fit serves every value of these four,
             and each method takes them too.
-        method: "auto", "mixture", "opportunistic", "gdfs", "dime", "sefa" or "aaco"; a `Custom` one; or a
-            function of (key, data, settings) that gives a `ValueModel`.
+        method: "auto", "mixture", "opportunistic", "gdfs", "dime", "sefa" or "aaco"; a `Method` or a
+            `Custom` one; or a function of (key, data, settings) that gives a `ValueModel`.
         time_limit: the seconds that `fit` may take. More than a minute buys more than the usual effort.
         patch: images are bought in squares with this many pixels a side.
         recipe: of the method "opportunistic": "tuned" or "paper".
@@ -53,6 +54,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         settings: any of `docs/training.md`.
         random_state: seeds the training and the choice of validation rows.
         verbose: show how `fit` gets on.
+        warm_start: let `fit` go on from the model that the estimator has, on new rows with the same columns.
 
     Example:
         >>> model = OpportunisticClassifier({"age": 0, "bmi": 1, "glucose": 9}, budget=5).fit(X, y)
@@ -69,7 +71,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         mean_cost: float | None = None,
         max_rounds: int | None = None,
         confidence: float | None = None,
-        method: Method = "auto",
+        method: MethodLike = DEFAULT,
         time_limit: float | None = None,
         patch: int | None = None,
         recipe: Literal["tuned", "paper"] = "tuned",
@@ -86,6 +88,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = 0,
         verbose: bool = False,
+        warm_start: bool = False,
     ) -> None:
         self.costs = costs
         self.budget = budget
@@ -109,6 +112,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         self.settings = settings
         self.random_state = random_state
         self.verbose = verbose
+        self.warm_start = warm_start
 
     @atomic
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -213,8 +217,8 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         return self._classes
 
     def _begin_stream(self, table: Table, y: Any, classes: np.ndarray) -> None:
-        if not isinstance(self.method, str) or self.method in PUBLISHED:
-            raise InputError("Only the method 'opportunistic' learns from a stream. Call fit.")
+        if (method := find_method(self.method)).name not in TAKE_STREAMS:
+            raise InputError(f"The method {method.name} cannot begin on a stream. Call fit first.")
         if self.select or self.drop_outliers:
             raise InputError(
                 "select and drop_outliers need the whole table. Call fit first, or leave them out."

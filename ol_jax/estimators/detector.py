@@ -1,24 +1,26 @@
 """Anomaly detection as a scikit-learn outlier detector."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ol_jax.data.features import find_features
-from ol_jax.data.schema import NO_LABEL, Schema
+from ol_jax.data.schema import NO_LABEL, Rows, Schema
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
+from ol_jax.estimators.pickling import Attributes, public
 from ol_jax.estimators.tables import Columns, TableEstimator, atomic
 from ol_jax.estimators.weights import checked_weights, drawn_rows
 from ol_jax.io.labels import label_column
 from ol_jax.preprocessing.anomaly.detector import Detector, fit_detector
 
 
+@public
 class AnomalyDetector(OutlierMixin, TableEstimator):
     """The Python twin of `ol-jax anomalies`, whose flags its parameters are.
 
@@ -54,7 +56,8 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
         if sample_weight is not None:
             weights = checked_weights(sample_weight, len(rows))
             rows = rows.take(drawn_rows(table, rows.labels, weights, self._seed(), merge=False))
-        self._fit = partial(fit_detector, self.method, self._schema, rows, self.share, self._seed())
+        self._rows = rows
+        self._terms: dict[str, Any] = {"method": self.method, "share": self.share, "seed": self._seed()}
         self._detector: Detector | None = self._fit()
         self.threshold_ = self._detector.threshold
         self.offset_ = -self.threshold_
@@ -80,7 +83,18 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         return self.fit(X, y, sample_weight).predict(X)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _fit(self) -> Detector:
+        return fit_detector(schema=self._schema, rows=self._rows, **self._terms)
+
+    def _pickled(self, state: Attributes) -> Attributes:
         """A pickle holds the rows and the seed, from which the same detector is fitted again."""
-        state = dict(super().__getstate__())
-        return state | {"_detector": None} if "_detector" in state else state
+        if "_detector" not in state:
+            return state
+        schema = TypeAdapter(Schema).dump_json(self._schema)
+        return state | {"_detector": None, "_schema": schema, "_rows": vars(self._rows)}
+
+    def _unpickled(self, state: Attributes) -> Attributes:
+        if "_detector" not in state:
+            return state
+        schema = TypeAdapter(Schema).validate_json(state["_schema"])
+        return state | {"_schema": schema, "_rows": Rows(**state["_rows"])}

@@ -28,7 +28,7 @@ class Fitted(TableEstimator):
 
     budget: float | None
     mean_cost: float | None
-    max_rounds: int | None = None
+    max_rounds: int | None
     _serving: Serving | None
     _process: StreamLoop | None
     """The stream behind `partial_fit`. While it has news, `_serving` is None."""

@@ -68,8 +68,12 @@ def dataset_of(
     groups: Any = None,
     validation: tuple[Table, Any] | None = None,
     sample_weight: Any = None,
+    known: Schema | None = None,
 ) -> tuple[Dataset, np.ndarray]:
-    """With no test rows, and the classes in their own type. 15% is held out, or else `validation`."""
+    """With no test rows, and the classes in their own type. 15% is held out, or else `validation`.
+
+    The rows are read by the `known` schema of a trained model, or else by one that is found from them.
+    """
     y, names, scale = label_column(y, len(table)), list(table.columns), None
     drawn = drawn_rows(table, y, checked_weights(sample_weight, len(y)), seed, merge=groups is None)
     originals, copies = pd.factorize(drawn)
@@ -77,13 +81,16 @@ def dataset_of(
     if options.is_regression:
         labels = strata(read_numbers(number_column(y[drawn])))
     else:
-        labels = read_labels(y[drawn], class_names(classes := classes_in(y[drawn])))
+        classes = np.array(known.classes, object) if known else classes_in(y[drawn])
+        labels = read_labels(y[drawn], class_names(classes))
     parts = split(labels, units, [Part.VALIDATION] if validation is None else [], seed)
     if options.is_regression:
-        scale = find_scale(number_column(y[drawn[parts == Part.TRAIN]]))
+        scale = (known and known.scale) or find_scale(number_column(y[drawn[parts == Part.TRAIN]]))
         classes = np.array(scale.names, object)
-    features = find_features(table.take(pd.unique(drawn[parts == Part.TRAIN])), names, options)
-    schema = Schema(features, class_names(classes), options, scale)
+    training = pd.unique(drawn[parts == Part.TRAIN])
+    schema = known or Schema(
+        find_features(table.take(training), names, options), class_names(classes), options, scale
+    )
     is_whole = np.array_equal(drawn, np.arange(len(table)))
     rows = rows_of(table if is_whole else table.take(copies), schema, y[copies])
     rows = rows if is_whole else replace(rows, ids=(copies + 1).astype(str)).take(originals)

@@ -10,15 +10,20 @@ from ol_jax.estimators.classifier import OpportunisticClassifier
 from ol_jax.estimators.regressor import OpportunisticRegressor
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import Named, with_rule
+from ol_jax.methods.registry import MethodLike, find_method
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training.logs import read_log
 
 
-def load(path: Path | str, *, stop: Named = None) -> Any:
+def load(
+    path: Path | str, *, step: int | None = None, method: MethodLike | None = None, stop: Named = None
+) -> Any:
     """Open a run folder.
 
     Args:
         path: a folder that `ol-jax train`, `ol-jax stream` or an estimator's `save` wrote.
+        step: take the model from the checkpoint of this step. The run may be unfinished, or still training.
+        method: the method of your own that trained it, or its `MODULE:NAME`.
         stop: a stopping rule of your own. No other code is imported.
 
     Returns:
@@ -27,8 +32,9 @@ def load(path: Path | str, *, stop: Named = None) -> Any:
     Example:
         >>> load("runs/digits").predict(X, budget=10)
     """
-    model, dataset, info = storage.read(Path(path))
+    model, dataset, info = storage.read(Path(path), step, None if method is None else find_method(method))
     estimator = around(with_rule(model, stop), dataset, info)
+    estimator.method = method or estimator.method
     with suppress(ValueError):  # A damaged log must not keep the model from use.
         estimator._history = read_log(RunFolder(path))
     return estimator

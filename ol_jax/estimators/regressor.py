@@ -11,6 +11,7 @@ from ol_jax.core.ranges import COVERAGE
 from ol_jax.core.settings import Balance
 from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
+from ol_jax.estimators.pickling import public
 from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds
 from ol_jax.estimators.tables import Columns
 from ol_jax.estimators.weights import checked_weights
@@ -18,9 +19,10 @@ from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.user_code import Named
 from ol_jax.io.frames import Costs
 from ol_jax.io.labels import label_column, number_column
-from ol_jax.training.methods import Method
+from ol_jax.methods.registry import DEFAULT, MethodLike
 
 
+@public
 class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
     """Buys features for each sample, one after another, and predicts a number from those alone.
 
@@ -45,7 +47,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         mean_cost: float | None = None,
         max_rounds: int | None = None,
         width: float | None = None,
-        method: Method = "auto",
+        method: MethodLike = DEFAULT,
         time_limit: float | None = None,
         patch: int | None = None,
         recipe: Literal["tuned", "paper"] = "tuned",
@@ -62,6 +64,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = 0,
         verbose: bool = False,
+        warm_start: bool = False,
     ) -> None:
         self.costs = costs
         self.budget = budget
@@ -85,6 +88,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         self.settings = settings
         self.random_state = random_state
         self.verbose = verbose
+        self.warm_start = warm_start
 
     def predict(
         self,

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ol_jax.data.images import flattened
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
+from ol_jax.estimators.pickling import Attributes, public
 from ol_jax.estimators.tables import Columns, TableEstimator, atomic
 from ol_jax.io.frames import Costs, as_prices, labels_of, with_columns
 from ol_jax.preprocessing.selection.candidates import Candidates
@@ -19,6 +20,7 @@ from ol_jax.preprocessing.selection.ranking import Selection
 from ol_jax.report.selection import ranking_table
 
 
+@public
 class FeatureSelector(SelectorMixin, TableEstimator):
     """The Python twin of `ol-jax select`, whose flags its parameters are.
 
@@ -76,6 +78,16 @@ class FeatureSelector(SelectorMixin, TableEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
+
+    def _pickled(self, state: Attributes) -> Attributes:
+        if "ranking_" in state:
+            state["ranking_"] = {name: column.to_numpy() for name, column in self.ranking_.items()}
+        return state
+
+    def _unpickled(self, state: Attributes) -> Attributes:
+        if "ranking_" in state:
+            state["ranking_"] = pd.DataFrame(state["ranking_"])
+        return state
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self, "support_")

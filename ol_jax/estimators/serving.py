@@ -21,7 +21,7 @@ from ol_jax.inference.operating import Constraints, OperatingPoint, operating_po
 from ol_jax.io.costs import find_class, read_error_costs
 from ol_jax.io.frames import Costs, as_prices
 from ol_jax.io.labels import label_text
-from ol_jax.methods.aaco import AacoSettings
+from ol_jax.methods.registry import method_of
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
 MAX_POINTS = 32
@@ -99,9 +99,10 @@ class Serving:
 
     def without_rows(self, constraints: Constraints) -> "Serving":
         """With the threshold that meets the mean cost, which only the rows can give."""
-        if isinstance(self.model.settings, AacoSettings):
+        if (method := method_of(self.model)).is_its_rows:
             raise InputError(
-                "AACO looks up training rows to choose, so it cannot do without. Use another method."
+                f"The method {method.name} looks up training rows to choose, so it cannot do without. "
+                "Use another method."
             )
         threshold = self.threshold(constraints)
         if threshold is None or constraints.mean_cost is None:

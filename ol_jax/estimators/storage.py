@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 import numpy as np
 from pydantic import TypeAdapter
 
@@ -17,15 +18,17 @@ from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import user_code
 from ol_jax.io.labels import LabelKind, kind_of_text, label_kind, typed_label
-from ol_jax.methods.registry import method_of
+from ol_jax.methods.custom import Custom
+from ol_jax.methods.function import FunctionMethod
+from ol_jax.methods.protocol import Method, Shape
+from ol_jax.methods.registry import USUAL_RECIPE, find_method, method_of
 from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
 from ol_jax.storage.folder import PARTS, RunFolder
-from ol_jax.storage.packing import can_store, pack, unpack
+from ol_jax.storage.packing import pack, unpack
 from ol_jax.training import runs
 from ol_jax.training.config import read_config
-from ol_jax.training.methods import default_settings
 from ol_jax.training.pruning import Pruning
-from ol_jax.training.resolve import resolve, shape_of
+from ol_jax.training.resolve import settings_for, shape_of
 
 
 @dataclass(frozen=True)
@@ -85,30 +88,38 @@ def write_info(run: RunFolder, info: EstimatorInfo) -> None:
         file.write(info.to_json())
 
 
-def read(path: Path) -> tuple[Model, Dataset | None, EstimatorInfo]:
-    run = RunFolder(path)
-    model = run.model()
+def read(path: Path, step: int | None, own: Method | None) -> tuple[Model, Dataset | None, EstimatorInfo]:
+    run = RunFolder(path, own)
+    model = run.model(step)
     info = EstimatorInfo(kind_of_text(model.schema.classes))
     if run.estimator_file.exists():
         with run.reading(run.estimator_file):
             info = TypeAdapter(EstimatorInfo).validate_json(run.estimator_file.read_bytes())
     dataset = run.dataset() if run.rows_file.exists() else None
     recipe = info.parameters.get("recipe") or (
-        read_config(run.path).recipe if run.config_file.exists() else "tuned"
+        read_config(run.path).recipe if run.config_file.exists() else USUAL_RECIPE
     )
-    method = method_of(model.settings)
-    found = {"method": method, "recipe": recipe, "settings": _overrides(model, dataset, recipe) or None}
+    found = {
+        "method": method_of(model).name,
+        "recipe": recipe,
+        "settings": _overrides(model, dataset, recipe) or None,
+    }
     return model, dataset, replace(info, parameters=info.parameters | found)
 
 
 def _overrides(model: Model, dataset: Dataset | None, recipe: str) -> dict[str, Any]:
     """The settings that the method would not choose, less those that are parameters or name code."""
-    stored, usual, method = asdict(model.settings), {}, method_of(model.settings)
-    if method != "opportunistic":
-        usual = asdict(default_settings(method, {}))
-    elif dataset:
-        usual = asdict(resolve(recipe, shape_of(dataset), {"kernel": stored["kernel"]}))
-    hidden = {"seed", "balance", "gaps", "stop", *(["reward", "trials"] * (":" in stored.get("reward", "")))}
+    stored, usual, method = asdict(model.settings), {}, method_of(model)
+    if dataset or not method.recipes:
+        shape = (
+            shape_of(dataset)
+            if dataset
+            else Shape((1,) * len(model.schema.classes), len(model.schema.names), len(model.prices.actions))
+        )
+        usual = asdict(
+            settings_for(method, shape, {key: stored[key] for key in stored.keys() & {"kernel"}}, recipe)
+        )
+    hidden = {"seed", "balance", "gaps", "stop", *(["reward"] * (":" in stored.get("reward", "")))}
     return {key: value for key, value in stored.items() if key not in hidden and value != usual.get(key)}
 
 
@@ -117,12 +128,17 @@ def pickled(state: dict[str, Any]) -> dict[str, Any]:
 
     A value model of the user's is left for pickle itself.
     """
+    model = None
     if (process := state.get("_process")) is not None:
+        model = process.learner and process.learner.model
         write_snapshot(file := io.BytesIO(), process, {})
         state |= {"_process": file.getvalue(), "_serving": None}
     elif (serving := state.get("_serving")) is not None:
         model, state["_paced"] = serving.model, serving.paced and asdict(serving.paced)
-        state["_serving"] = pack(model) if can_store(model) else replace(model)
+        state["_serving"] = pack(model)
+    if model and (own := model.own_method) is not None:
+        state["_own_method"] = own.fit if isinstance(own, FunctionMethod) else own
+        state["_value_model"] = None if isinstance(own, Custom) else jax.device_get(model.value_model)
     if (dataset := state.get("_dataset")) is not None:
         state["_dataset"] = [vars(getattr(dataset, part)) for part in PARTS]
         state["_pruned"] = vars(dataset.pruned)
@@ -134,12 +150,15 @@ def unpickled(state: dict[str, Any]) -> dict[str, Any]:
         return state
     settings = state["settings"] or {}
     code = user_code(state["reward"] or settings.get("reward"), state["stop"] or settings.get("stop"))
-    process = None
+    process, own, value_model = None, state.pop("_own_method", None), state.pop("_value_model", None)
+    code = code._replace(method=own and find_method(own))
     if state["_process"] is not None:
         process, _ = read_snapshot(io.BytesIO(state["_process"]), "The pickle", code)
     model = state["_serving"]
     if isinstance(model, dict):
-        model = replace(unpack(model), rule=code.stop)
+        model = replace(unpack(model, code.method, value_model), rule=code.stop)
+    elif model is not None:  # Before pickles had a format, a model of the user's stood in them as it was.
+        model = replace(model, own_method=find_method(state["method"]))
     paced = TypeAdapter(Paced | None).validate_python(state.pop("_paced", None))
     dataset = None
     if state["_dataset"] is not None:

@@ -1,5 +1,6 @@
 """The Python twin of `ol-jax stream`. `docs/live.md` describes its use."""
 
+import io
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +15,14 @@ from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
 from ol_jax.estimators.base import BaseOpportunistic
 from ol_jax.estimators.loading import around
+from ol_jax.estimators.pickling import Attributes, in_present_format, public, with_format
 from ol_jax.estimators.storage import EstimatorInfo
 from ol_jax.estimators.tables import Columns, named, names_for
 from ol_jax.files import replacing
 from ol_jax.folders import check_output
 from ol_jax.inference.operating import Constraints
 from ol_jax.inference.predictions import as_frame
-from ol_jax.inference.user_code import Named, name_of, user_code
+from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices, as_table, in_order, priced_names
 from ol_jax.io.labels import (
     LabelKind,
@@ -31,6 +33,7 @@ from ol_jax.io.labels import (
     number_column,
     typed_label,
 )
+from ol_jax.methods.registry import MethodLike, find_method
 from ol_jax.online.fetching import Bought, Fetch, Fetcher, is_unavailable
 from ol_jax.online.ledger import Index
 from ol_jax.online.stream.arrivals import StreamRows, number_labels
@@ -41,6 +44,7 @@ from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
 from ol_jax.online.stream.terms import StreamConfig
 
 
+@public
 class Stream:
     """Buys for each sample, predicts, and learns from what it bought once the label comes.
 
@@ -195,14 +199,33 @@ class Stream:
             write_snapshot(file, self._process, keeper)
 
     @classmethod
-    def load(cls, path: Path | str, *, reward: Named = None, stop: Named = None) -> Self:
-        """A stream that goes on as the saved one would have. Functions of your own must be given again."""
+    def load(
+        cls, path: Path | str, *, reward: Named = None, stop: Named = None, method: MethodLike | None = None
+    ) -> Self:
+        """A stream that goes on as the saved one would have. Give your own functions and method again."""
         stream = cls.__new__(cls)
         with Path(path).open("rb") as file:
-            stream._process, keeper = read_snapshot(file, str(path), user_code(reward, stop))
+            stream._process, keeper = read_snapshot(
+                file, str(path), user_code(reward, stop)._replace(method=method and find_method(method))
+            )
         stream._kind, stream._labels = keeper.get("labels"), keeper.get("column_labels")
         stream._columns = tuple(keeper.get("columns", stream._process.terms.names))
         return stream
+
+    def __getstate__(self) -> Attributes:
+        """What `save` writes, and the user's functions."""
+        write_snapshot(file := io.BytesIO(), self._process, {})
+        own = self._process.learner and self._process.learner.model.own_method
+        code = self._process.code._replace(method=own)._asdict()
+        return with_format(vars(self) | {"_process": file.getvalue(), "_code": code})
+
+    def __setstate__(self, state: Attributes) -> None:
+        state = in_present_format(state)
+        if (code := state.pop("_code", None)) is not None:
+            state["_process"], _ = read_snapshot(
+                io.BytesIO(state["_process"]), "The pickle", UserCode(**code)
+            )
+        vars(self).update(state)
 
     def _texts(self, labels: Any, count: int) -> list[str | None]:
         column = label_column(labels if hasattr(labels, "__array__") else list(labels), count)

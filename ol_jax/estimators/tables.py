@@ -1,5 +1,6 @@
 """How every estimator takes its `X`, and the arguments that speak of its columns."""
 
+import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -16,6 +17,7 @@ from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError, warn
 from ol_jax.estimators import inputs
+from ol_jax.estimators.pickling import Attributes, in_present_format, with_format
 from ol_jax.io.frames import Costs, Frame, as_table, has_names, labels_of, unnamed
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
@@ -49,6 +51,26 @@ class TableEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    def __getstate__(self) -> Attributes:
+        return with_format(self._pickled(dict(super().__getstate__())))
+
+    def __setstate__(self, state: Attributes) -> None:
+        """A parameter that is newer than the pickle takes its default."""
+        ours = next((kind for kind in type(self).__mro__ if kind.__module__ == "ol_jax"), TableEstimator)
+        defaults = {
+            name: parameter.default
+            for name, parameter in inspect.signature(ours).parameters.items()
+            if parameter.default is not parameter.empty
+        }
+        super().__setstate__(self._unpickled(defaults | in_present_format(state)))
+
+    def _pickled(self, state: Attributes) -> Attributes:
+        """The attributes, with arrays, JSON and builtins in place of any class that is not public."""
+        return state
+
+    def _unpickled(self, state: Attributes) -> Attributes:
+        return state
 
     def _first_table(self, X: Any) -> Table:
         X = inputs.checked(X)

@@ -1,6 +1,5 @@
 """A policy's scores at each of several limits on cost, for classes and for numbers."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +7,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ol_jax.core.ranges import COVERAGE, interval
-from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation import metrics
 from ol_jax.evaluation.metrics import METRICS, Bin, Estimate, Labels, Risk, mean_of
@@ -16,10 +14,6 @@ from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 
 COVERAGE_LEVELS = np.arange(1, 10) / 10
-LADDERS = ((1, 1.5, 2, 2.5, 3, 4, 5, 8), (1, 2, 3, 5), (1, 3), (1,))
-MAX_BUDGETS = 16
-WIDE, WIDE_PURCHASES = 100, 50
-"""With more than `WIDE` things to buy, the default budgets end at `WIDE_PURCHASES` mean prices."""
 
 
 @dataclass(frozen=True)
@@ -187,21 +181,3 @@ def curve(policy: str, points: Sequence[ClassPoint | RegressionPoint]) -> Curve:
         return metrics.area_under([each.limit for each in points], scores)
 
     return Curve(policy, tuple(points), area(balanced=False), area(balanced=True))
-
-
-def default_budgets(prices: PriceList) -> list[float]:
-    """Round amounts, from what must be spent to the price of everything."""
-    paid = [float(price.cost) for price in prices.terms if price.cost > 0]
-    if not paid:
-        return [0.0]
-    top = prices.total
-    if len(paid) > WIDE:
-        top = max(top * WIDE_PURCHASES / len(paid), max(paid), prices.required)
-    decades = range(math.floor(math.log10(min(paid))), math.ceil(math.log10(top)) + 1)
-    for ladder in LADDERS:
-        rungs = [float(f"{rung}e{decade}") for decade in decades for rung in ladder]
-        between = [rung for rung in rungs if max(min(paid), prices.required) <= rung < top]
-        budgets = sorted({prices.money(prices.units(amount)) for amount in (prices.required, *between, top)})
-        if len(budgets) <= MAX_BUDGETS:
-            break
-    return budgets

@@ -21,6 +21,7 @@ from ol_jax.evaluation.metrics import Estimate, auroc_estimate, auroc_terms, mea
 from ol_jax.evaluation.ranking import Ndcg
 from ol_jax.evaluation.risk import NetBenefit, RiskGroup, decision_curve, risk_groups
 from ol_jax.evaluation.subgroups import Subgroup, subgroups
+from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.model import Model
 from ol_jax.inference.operating import Constraints, operating_point
@@ -181,7 +182,7 @@ def run_study(
         one = replace(constraints, budget=max(budgets, default=None), mean_cost=max(mean_costs, default=None))
         chosen = _operating_scores(model, one, dataset.validation, rows)
     if not budgets and not mean_costs:
-        budgets = curves.default_budgets(model.prices)
+        budgets = default_budgets(model.prices)
         mean_costs = [each for each in budgets if baselines and each <= (budgets[0] + budgets[-1]) / 2]
 
     sizes = rows.class_sizes(len(model.schema.classes))

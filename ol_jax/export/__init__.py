@@ -1,4 +1,4 @@
-"""A model as one file that runs without `ol_jax`, with a manifest. `docs/export.md` gives the format."""
+"""A model as a file or a folder that runs without `ol_jax`. `docs/export.md` gives the formats."""
 
 from ol_jax.export.writing import export
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 
+from ol_jax.core.backend import compiling_for
 from ol_jax.export.step import Arrays, Shapes
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -12,11 +14,20 @@ FRAMES = "jax_traceback_in_locations_limit"
 
 
 def to_stablehlo(function: Callable[[Arrays], Arrays], inputs: Shapes) -> bytes:
+    return serialized(jax.vmap(function), for_any_rows(inputs))
+
+
+def for_any_rows(inputs: Shapes) -> Shapes:
     rows = jax.export.symbolic_shape("rows")
-    batch = {name: jax.ShapeDtypeStruct((*rows, *one.shape), one.dtype) for name, one in inputs.items()}
-    with jax.default_matmul_precision("float32"), _without_source_paths():
-        exported = jax.export.export(jax.jit(jax.vmap(function)), platforms=PLATFORMS)(batch)
-    return bytes(exported.serialize())
+    return {name: jax.ShapeDtypeStruct((*rows, *one.shape), one.dtype) for name, one in inputs.items()}
+
+
+def serialized(function: Callable[..., Arrays], *arguments: Any, vjp_order: int = 0) -> bytes:
+    """With a `vjp_order` of 1, the file also holds the function's gradient."""
+    # The gradient is traced last, outside any context that the function itself opens.
+    with jax.default_matmul_precision("float32"), compiling_for("cpu"), _without_source_paths():
+        exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments)
+        return bytes(exported.serialize(vjp_order))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Literal
 import jax
 
 from ol_jax.errors import InputError
+from ol_jax.export import orbax
 from ol_jax.export.manifest import manifest
 from ol_jax.export.stablehlo import to_stablehlo
 from ol_jax.export.step import input_shapes, step
@@ -16,21 +17,26 @@ from ol_jax.files import replacing
 from ol_jax.folders import check_output
 from ol_jax.inference.model import check_confidence
 from ol_jax.inference.operating import OperatingPoint
-from ol_jax.methods.own import FrozenOnHost
 
-PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers"}
+PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers", "orbax": "flatbuffers"}
 """What each format needs installed."""
 
 
-def export(point: OperatingPoint, format: Literal["onnx", "stablehlo"], path: Path) -> None:
-    """Write one step of buying and predicting to `path`, and its manifest to that name plus `.json`."""
+def export(point: OperatingPoint, format: Literal["onnx", "stablehlo", "orbax"], path: Path) -> None:
+    """Write one step of buying and predicting to `path`, and its manifest to that name plus `.json`.
+
+    With "orbax", `path` is a folder that holds both, and the parameters that the step takes as an argument.
+    """
     check_exportable(format, path)
     check_confidence(point.constraints.confidence)
     model = point.model
-    if isinstance(getattr(model.value_model, "predictor", None), FrozenOnHost):
+    if getattr(model.own_method, "runs_on_host", False):
         raise InputError("The frozen predictor runs in Python, so no file can hold it. Pickle the estimator.")
     function, inputs = partial(step, model.params), input_shapes(model)
     described = manifest(point, format, inputs, jax.eval_shape(function, inputs))
+    if format == "orbax":
+        orbax.write(path, model.params, type(model.value_model), inputs, described)
+        return
     text = json.dumps(described, indent=1, allow_nan=False)
     if format == "onnx":
         from ol_jax.export.onnx.translation import to_onnx
@@ -38,18 +44,18 @@ def export(point: OperatingPoint, format: Literal["onnx", "stablehlo"], path: Pa
         content = to_onnx(function, inputs, {"manifest": text})
     else:
         content = to_stablehlo(function, inputs)
-    with replacing(manifest_path(path)) as manifest_file, replacing(path) as file:
+    with replacing(manifest_path(format, path)) as manifest_file, replacing(path) as file:
         manifest_file.write(f"{text}\n".encode())
         file.write(content)
 
 
-def manifest_path(path: Path) -> Path:
-    return Path(f"{path}.json")
+def manifest_path(format: str, path: Path) -> Path:
+    return path / orbax.MANIFEST if format == "orbax" else Path(f"{path}.json")
 
 
 def check_exportable(format: str, path: Path) -> None:
     if format not in PACKAGES:
-        raise InputError(f"There is no export format {format!r}. Choose {' or '.join(PACKAGES)}.")
+        raise InputError(f"There is no export format {format!r}. Choose onnx, stablehlo or orbax.")
     try:
         import_module(package := PACKAGES[format])
     except ImportError:
@@ -57,7 +63,10 @@ def check_exportable(format: str, path: Path) -> None:
             f"Exporting to {format} needs the package {package}. "
             f"Install it with the `export` extra, or `pip install {package}`."
         ) from None
-    for target in (path, manifest_path(path)):
+    if format == "orbax":
+        orbax.check_replaceable(path)
+        return
+    for target in (path, manifest_path(format, path)):
         if not target.parent.is_dir() or (target.exists() and not target.is_file()):
             raise InputError(f"{target} cannot be written. Name a plain file in a folder that exists.")
         check_output(target)

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
+from ol_jax.core.arrays import flatten
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import EnvParams
@@ -21,22 +22,15 @@ from ol_jax.core.ranges import COVERAGE, Forecast, forecast
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.settings import Settings
 from ol_jax.core.stopping import StopRule
-from ol_jax.core.task import Classification, Regression
-from ol_jax.core.value_model import ValueModel, gain_unit
+from ol_jax.core.value_model import ValueModel, gain_unit, params_of, without_plans
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference import policy
+from ol_jax.inference.planner import Planner
 from ol_jax.inference.policy import PolicyParams
 from ol_jax.inference.trace import Purchases, Trace
-from ol_jax.methods.auto.pooled import Pooled
-from ol_jax.methods.epochs import EpochSettings
-from ol_jax.methods.lookahead import Planner
-from ol_jax.methods.opportunistic.agent import Agent
-from ol_jax.methods.opportunistic.ensemble import Ensemble
-from ol_jax.methods.opportunistic.rewards import REWARDS
-from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 
 Cells = Float[np.ndarray, "rows features"]
 Budget = float | Float[np.ndarray, " rows"] | None
@@ -74,6 +68,8 @@ class Model:
     """In regression, stop once the 90% interval is this narrow."""
     max_rounds: int | None = None
     """Order in sets, and wait for results at most this often."""
+    own_method: Any = None
+    """The `Method` that trained it, if that is the user's."""
 
     @cached_property
     def class_weights(self) -> Float[np.ndarray, " classes"]:
@@ -95,10 +91,7 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """Tells models apart that would buy differently under the same limits and error costs."""
-        # Cases of format 1 hold only the first part, which must stay as it is.
-        weights = getattr(self.value_model, "members", self.value_model)
-        first = _digest((self.prices.on_host.full, self.rule is not None, weights))
-        return f"{first}-{_digest((self.prices.on_host, self.planner))}"
+        return digest((self.prices.on_host, self.rule is not None, params_of(self.value_model), self.planner))
 
     def run(
         self,
@@ -214,7 +207,7 @@ class Model:
         """The same model under a new price list."""
         if prices == self.prices:
             return self
-        if gain_unit(self.value_model) == "per_cost" and not hasattr(self.value_model, "reads_prices"):
+        if gain_unit(self.value_model) == "per_cost" and not getattr(self.value_model, "reads_prices", False):
             raise InputError(
                 "This model was trained with a discount, so it learned its prices. Train a new one."
             )
@@ -228,10 +221,8 @@ class Model:
                 f"The model never learned the value of {listing(unvalued)}, which cost nothing in training. "
                 "Keep the price at 0, or train again."
             )
-        value_model, has_planned = self.value_model, self.planner is not None
-        if isinstance(value_model, Pooled) and (plans := value_model.plans):
-            value_model, has_planned = value_model._replace(plans=None), bool(np.any(plans.chosen))
-        if has_planned:
+        value_model, has_planned = without_plans(self.value_model)
+        if has_planned or self.planner is not None:
             warnings.warn(
                 "This model planned ahead for the prices it was trained on. Under new ones it looks only "
                 "one purchase ahead; train again to restore that.",
@@ -266,7 +257,7 @@ class Model:
     @cached_property
     def params(self) -> PolicyParams:
         value_model, parts = self.value_model, self.prices.parts
-        if parts is not None and isinstance(self.settings, OpportunisticSettings | EpochSettings):
+        if parts is not None and getattr(value_model, "buys_parts", False):
             value_model = ByParts(value_model, self.prices.disjoint.on_host, parts)
         params = PolicyParams(
             env=env_params(self.prices, self.settings),
@@ -293,27 +284,8 @@ def env_params(prices: PriceList, settings: Settings) -> EnvParams:
     return EnvParams(prices.arrays(), sells_gaps=settings.gaps == "charged", overshoot=settings.overshoot)
 
 
-def new_agent(schema: Schema, prices: PriceList, settings: Settings, encoder: Encoder) -> Agent:
-    if not isinstance(settings, OpportunisticSettings):
-        raise InputError("This needs the networks P and Q. Train with the method 'opportunistic'.")
-    # A reward of the user's is only named here. All that predicting needs of it is the bound, the entropy.
-    reward = REWARDS["kl" if ":" in settings.reward else settings.reward]
-    task = (Regression if schema.scale else Classification)(len(schema.classes))
-    settings = replace(settings, seed=settings.seed % 2**31)  # On the device, it is an int32.
-    return Agent(settings, env_params(prices.disjoint, settings), encoder, reward, task)
-
-
-def agent_of(model: Model) -> Agent:
-    return new_agent(model.schema, model.prices, model.settings, model.encoder)
-
-
-def ensemble_of(model: Model) -> Ensemble:
-    assert isinstance(model.value_model, Ensemble)
-    return model.value_model
-
-
-def _digest(tree: Any) -> str:
-    content = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))
+def digest(tree: Any) -> str:
+    content = b"".join(leaf.tobytes() for leaf in flatten(tree).values())
     return hashlib.sha256(content).hexdigest()[:16]
 
 

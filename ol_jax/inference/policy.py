@@ -19,7 +19,7 @@ from ol_jax.core.settings import static
 from ol_jax.core.stopping import StopRule, any_of, by_rule, when_certain, when_narrow, when_not_worth
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, Output, ValueModel, entropy, gain_unit, output_of
-from ol_jax.methods.lookahead import Planner, plan_gain_per_cost, wasteful
+from ol_jax.inference.planner import Planner, plan_gain_per_cost, wasteful
 
 Scalar = Float[Array, ""]
 

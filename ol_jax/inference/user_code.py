@@ -12,18 +12,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
-from jaxtyping import Float
 
 from ol_jax.core import env
 from ol_jax.core.env import EnvParams
 from ol_jax.core.prices import Prices
 from ol_jax.core.stopping import StopRule
-from ol_jax.core.value_model import entropy
 from ol_jax.errors import InputError, InputWarning, either
 from ol_jax.inference.model import Model
-from ol_jax.methods.opportunistic.agent import Agent
-from ol_jax.methods.opportunistic.rewards import REWARDS, Gain, Reward
 
 Named = str | Callable[..., Any] | None
 """A function, or `module:function`."""
@@ -32,8 +27,10 @@ FORMS = {"reward": ("before", "after", "label"), "stop": ("state", "probs")}
 
 
 class UserCode(NamedTuple):
-    reward: Gain | None = None
+    reward: Callable[..., Any] | None = None
     stop: StopRule | None = None
+    method: Any = None
+    """The user's own `Method`, where a stored stream needs it."""
 
 
 NO_CODE = UserCode()
@@ -49,15 +46,6 @@ def name_of(function: str | Callable[..., Any]) -> str:
     if isinstance(function, str):
         return function
     return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
-
-
-def with_code(agent: Agent, code: UserCode, class_weights: Float[np.ndarray, " classes"]) -> Agent:
-    """An agent that learns with the user's functions."""
-    require(code, agent.settings.reward, agent.settings.stop)
-    check(code, agent.prices, agent.task.outputs)
-    reward = Reward(Partial(code.reward), Partial(entropy)) if code.reward else agent.reward
-    weights = jnp.float32(class_weights) if code.stop else None
-    return replace(agent, reward=reward, rule=code.stop, class_weights=weights)
 
 
 def with_rule(model: Model, stop: Named) -> Model:
@@ -77,7 +65,7 @@ def with_rule(model: Model, stop: Named) -> Model:
 def require(code: UserCode, reward: str | None, stop: str | None) -> None:
     """Settings only name code. To train with it, the user must name it too."""
     for key, name, function in (("reward", reward, code.reward), ("stop", stop, code.stop)):
-        if name is not None and name not in REWARDS and function is None:
+        if name is not None and (key == "stop" or ":" in name) and function is None:
             raise InputError(
                 f"These settings use your own {key}, {name}, and code is imported only when you ask. "
                 f"If you trust it, add {either(f'--set {key}={name}', f'{key}={name!r}')}."
@@ -127,7 +115,7 @@ def _function(key: str, given: Named) -> Any:
 def imported(key: str, name: str) -> Any:
     module, _, attribute = name.partition(":")
     if not module or not attribute:
-        raise InputError(f"{key}={name} names no function. Write module:function.")
+        raise InputError(f"{key}={name} names nothing. Write module:name.")
     # An installed command, unlike `python`, does not look in the current folder.
     sys.path.append(str(Path.cwd()))
     try:

@@ -15,17 +15,21 @@ from jaxtyping import Array, Bool, Float, Int
 from ol_jax.core.encoder import encode
 from ol_jax.core.env import State
 from ol_jax.core.settings import Factor, Size
+from ol_jax.core.stage import Given, Stage
 from ol_jax.core.task import Probs
 from ol_jax.core.tiles import map_tiles, take
 from ol_jax.core.value_model import Gains
-from ol_jax.methods.epochs import EpochSettings
+from ol_jax.methods.epochs import Descended, EpochMethod, EpochSettings
 from ol_jax.methods.masked import Mlp, cross_entropy, inputs_of, logits_in, mask_of
+from ol_jax.methods.protocol import Fitted, Problem
 
 Sets = Bool[Array, "sets actions"]
 
 SETS_A_TILE = 8
 LARGEST_SET = 32
 LEAST_GAIN = 1e-6
+FIRST_ROWS = 1000
+"""The first purchase is chosen on this many training rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +53,10 @@ class Aaco(NamedTuple):
     """Over many training rows. With nothing known, no row is nearer than another."""
     alpha: Float[Any, ""]
     mean_price: Float[Any, ""]
+
+    @property
+    def buys_parts(self) -> bool:
+        return True
 
     def probs(self, state: State) -> Probs:
         return jax.nn.softmax(logits_in(self.predictor, state))
@@ -84,6 +92,53 @@ class Aaco(NamedTuple):
         inputs, own = inputs_of(encoder, self.cells), encode(encoder, state.cells, state.known)
         distances = inputs**2 @ jnp.float32(take(state.known, encoder.feature)) - 2 * inputs @ own
         return jax.lax.top_k(-distances, len(self.neighbours))[1]
+
+
+class AacoMethod(EpochMethod):
+    """Only its predictor is trained."""
+
+    name = "aaco"
+    settings = AacoSettings
+    model_type = Aaco
+    is_its_rows = True
+
+    def stages(self, problem: Problem) -> list[Stage]:
+        first = Stage(
+            "first_gains", _first_gains, needs=("predictor",), constants=self._on_rows(problem), share=0
+        )
+        return [*super().stages(problem), first]
+
+    def model(self, problem: Problem, fitted: Fitted) -> Aaco:
+        model = self._on_rows(problem)._replace(predictor=super().model(problem, fitted).predictor)
+        return model._replace(first_gains=fitted.get("first_gains", model.first_gains))
+
+    def _on_rows(self, problem: Problem) -> Aaco:
+        """With no predictor yet. A model that goes on keeps the rows that it had, as far as there is room."""
+        prices, settings, rng = problem.dataset.prices.disjoint.on_host, problem.settings, problem.rng("rows")
+        parts = [problem.taught, *([problem.start] if problem.start else [])]
+        cells, labels = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("cells", "labels")
+        )
+        kept = rng.permutation(len(cells))[: settings.max_rows]  # Of rows equally near, the first is taken.
+        return Aaco(
+            None,  # type: ignore[arg-type]
+            cells[kept],
+            labels[kept],
+            candidate_sets(rng, prices.actions, settings.sets),
+            np.arange(min(settings.neighbours, len(kept)), dtype=np.int32),
+            problem.class_weights,
+            np.full(prices.actions, LEAST_GAIN, np.float32),
+            np.float32(settings.alpha),
+            np.float32(max(prices.full.mean(), 1e-6)),
+        )
+
+
+def _first_gains(given: Given, trained: Descended) -> Gains:
+    """The fall in the loss from nothing to each action alone."""
+    model: Aaco = given.constants._replace(predictor=trained.model)
+    rows, actions = jnp.arange(min(len(model.labels), FIRST_ROWS)), model.sets.shape[1]
+    losses = model.losses(rows, jnp.zeros(actions), model.sets[: actions + 1])
+    return jnp.maximum(losses[0] - losses[1:], LEAST_GAIN)
 
 
 def candidate_sets(rng: np.random.Generator, actions: int, count: int) -> Bool[np.ndarray, "sets actions"]:

@@ -13,20 +13,21 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ol_jax.core.env import State
+from ol_jax.core.noise import Noise
 from ol_jax.core.settings import Share, Size
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, GainUnit, entropy
-from ol_jax.methods.epochs import EpochRows, EpochSettings, Objective, descend
+from ol_jax.methods.epochs import EpochMethod, EpochSettings, Objective, horizon_of, new_chooser, new_mlp
 from ol_jax.methods.masked import (
     Mask,
     MaskedNetwork,
     Mlp,
-    Noise,
     PricedRows,
     cross_entropy,
     logits_in,
     play,
 )
+from ol_jax.methods.protocol import Problem
 
 EPSILON_DECAY = 0.2
 
@@ -44,6 +45,10 @@ class Dime(NamedTuple):
     """The logit of the share of the present entropy that each action removes."""
 
     @property
+    def buys_parts(self) -> bool:
+        return True
+
+    @property
     def gain_unit(self) -> GainUnit:
         return "nats"
 
@@ -55,18 +60,27 @@ class Dime(NamedTuple):
 
 
 class DimeTerms(NamedTuple):
-    epsilons: Float[Array, " steps"]
-    costs: Float[Array, " actions"]
+    epsilons: Float[Any, " steps"]
+    costs: Float[Any, " actions"]
+    """In mean prices."""
 
 
-def fit(
-    model: Dime, rows: EpochRows, settings: DimeSettings, horizon: int, costs: Float[Any, " actions"]
-) -> Dime:
+class DimeMethod(EpochMethod):
     """From a pretrained predictor, in stages of falling ε."""
-    for epsilon in settings.epsilon * EPSILON_DECAY ** np.arange(settings.stages):
-        terms = DimeTerms(jnp.full(horizon, np.float32(epsilon)), costs)
-        model = descend(model, Objective(loss, terms, greedy_loss), rows, settings)
-    return model
+
+    name = "dime"
+    settings = DimeSettings
+    model_type = Dime
+
+    def untrained_model(self, problem: Problem) -> Dime:
+        return Dime(new_mlp(problem, problem.classes), new_chooser(problem))
+
+    def objectives(self, problem: Problem) -> list[Objective]:
+        full = problem.dataset.prices.disjoint.on_host.full
+        costs = np.where(full > 0, full / max(full.mean(), 1e-6), 1).astype(np.float32)
+        epsilons = problem.settings.epsilon * EPSILON_DECAY ** np.arange(problem.settings.stages)
+        terms = (DimeTerms(np.full(horizon_of(problem), each, np.float32), costs) for each in epsilons)
+        return [Objective(loss, each, greedy_loss) for each in terms]
 
 
 def loss(model: Dime, batch: PricedRows, noise: Noise, terms: DimeTerms) -> Float[Array, " rows"]:

@@ -14,20 +14,21 @@ from annotated_types import Gt
 from jaxtyping import Array, Float
 
 from ol_jax.core.env import State
+from ol_jax.core.noise import Noise
 from ol_jax.core.settings import Size
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, entropy
-from ol_jax.methods.epochs import EpochRows, EpochSettings, Objective, descend
+from ol_jax.methods.epochs import EpochMethod, EpochSettings, Objective, horizon_of, new_chooser, new_mlp
 from ol_jax.methods.masked import (
     Mask,
     MaskedNetwork,
     Mlp,
-    Noise,
     PricedRows,
     cross_entropy,
     logits_in,
     play,
 )
+from ol_jax.methods.protocol import Problem
 
 NEVER = -1e6
 """The logit of an action that is not on sale."""
@@ -44,6 +45,10 @@ class Gdfs(NamedTuple):
     predictor: Mlp | MaskedNetwork
     selector: Mlp | MaskedNetwork
 
+    @property
+    def buys_parts(self) -> bool:
+        return True
+
     def probs(self, state: State) -> Probs:
         return jax.nn.softmax(logits_in(self.predictor, state))
 
@@ -53,12 +58,22 @@ class Gdfs(NamedTuple):
         return entropy(self.probs(state)) * jnp.exp(logits - logits.max())
 
 
-def fit(model: Gdfs, rows: EpochRows, settings: GdfsSettings, horizon: int) -> Gdfs:
+class GdfsMethod(EpochMethod):
     """From a pretrained predictor, in stages of falling temperature."""
-    for temperature in np.geomspace(1, settings.last_temperature, settings.stages):
-        stage = Objective(soft_loss, np.full(horizon, temperature, np.float32), hard_loss)
-        model = descend(model, stage, rows, settings)
-    return model
+
+    name = "gdfs"
+    settings = GdfsSettings
+    model_type = Gdfs
+
+    def untrained_model(self, problem: Problem) -> Gdfs:
+        return Gdfs(new_mlp(problem, problem.classes), new_chooser(problem))
+
+    def objectives(self, problem: Problem) -> list[Objective]:
+        temperatures = np.geomspace(1, problem.settings.last_temperature, problem.settings.stages)
+        return [
+            Objective(soft_loss, np.full(horizon_of(problem), each, np.float32), hard_loss)
+            for each in temperatures
+        ]
 
 
 def soft_loss(

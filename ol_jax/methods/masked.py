@@ -1,23 +1,22 @@
-"""What GDFS, DIME, SEFA and AACO share: networks that read a row under a mask of actions, and their noise.
+"""What GDFS, DIME, SEFA and AACO share: networks that read a row under a mask of actions.
 
 Training runs on batches, with any further axes (an episode's steps, say) in front of the rows.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ol_jax.core.encoder import Encoder, encode
 from ol_jax.core.env import State
+from ol_jax.core.noise import Noise
 from ol_jax.core.prices import segment_any
 from ol_jax.core.task import Probs
-from ol_jax.core.tiles import take
 from ol_jax.core.value_model import Gains
-from ol_jax.methods.auto.network import Layers
+from ol_jax.methods.layers import Layers
 
 Cells = Float[Array, "*rows features"]
 Mask = Float[Array, "*steps_and_rows actions"]
@@ -30,37 +29,6 @@ class PricedRows(NamedTuple):
     start: Bool[Any, "rows actions"]
     """What a row has before any choice: the free actions and the required ones."""
     on_sale: Bool[Any, "rows actions"]
-
-
-class Noise(NamedTuple):
-    """Random numbers from a hash of their position, which XLA fuses into whatever reads them.
-
-    On a CPU, `jax.random` would take longer to draw a small network's dropout than the network takes.
-    """
-
-    seed: UInt32[Array, ""]
-    dropout: Float[ArrayLike, ""] | None
-    """None on validation rows."""
-
-    def fold(self, number: Int[ArrayLike, ""]) -> "Noise":
-        return self._replace(seed=_mixed(self.seed + jnp.uint32(number + 1) * jnp.uint32(0x9E3779B9)))
-
-    def uniform(self, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
-        """Strictly between 0 and 1."""
-        bits = _mixed(jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) + self.seed)
-        return (jnp.float32(jnp.int32(bits >> 9)) + 0.5) / 2**23
-
-    def thinned(self, units: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        if self.dropout is None:
-            return units
-        return jnp.where(self.uniform(units.shape) > self.dropout, units * (1 / (1 - self.dropout)), 0)
-
-
-def _mixed(bits: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
-    """The last step of MurmurHash3."""
-    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
 
 
 class MaskedNetwork(Protocol):
@@ -93,18 +61,10 @@ def inputs_of(encoder: Encoder, cells: Cells) -> Float[Array, "*rows inputs"]:
 def two_layers(
     layers: Layers, inputs: Float[Array, "*rows inputs"], noise: Noise | None = None
 ) -> Float[Array, "*rows outputs"]:
-    outputs = on_columns(layers, inputs.reshape(-1, inputs.shape[-1]).T, noise)
+    if noise is None:
+        return layers(inputs)
+    outputs = layers.on_columns(inputs.reshape(-1, inputs.shape[-1]).T, noise)
     return outputs.T.reshape(*inputs.shape[:-1], -1)
-
-
-def on_columns(
-    layers: Layers, units: Float[Array, "inputs rows"], noise: Noise | None = None
-) -> Float[Array, "outputs rows"]:
-    """With the rows on the last axis, a CPU sums a bias's gradient several times sooner."""
-    for depth, layer in enumerate(layers[:2]):
-        units = jax.nn.relu(layer.weights @ units + layer.bias[:, None])
-        units = units if noise is None else noise.fold(depth).thinned(units)
-    return layers.last.weights @ units + layers.last.bias[:, None]
 
 
 def mask_of(action_of: Int[Array, " features"], state: State) -> Float[Array, " actions"]:
@@ -146,17 +106,17 @@ def play(scores: Callable[[Mask, Int[Array, ""]], Mask], batch: PricedRows, step
     return jnp.float32(jnp.concatenate([batch.start[None], masks]))
 
 
-def of_rows(examples: PricedRows, rows: Int[Array, "*rows"]) -> PricedRows:
-    return jax.tree.map(lambda field: take(field, rows), examples)
-
-
 class Predictor(NamedTuple):
     """A network alone, with no view of what to buy."""
 
-    network: Mlp | MaskedNetwork
+    predictor: Mlp | MaskedNetwork
+
+    @property
+    def buys_parts(self) -> bool:
+        return True
 
     def probs(self, state: State) -> Probs:
-        return jax.nn.softmax(logits_in(self.network, state))
+        return jax.nn.softmax(logits_in(self.predictor, state))
 
     def gains(self, state: State) -> Gains:
         return jnp.zeros(len(state.on_sale))

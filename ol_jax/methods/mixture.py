@@ -4,17 +4,18 @@ The joint distribution of the class and any one feature is then one matrix produ
 of every feature with the label is exact, and there is no Q to learn.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ol_jax.core.backend import Program
 from ol_jax.core.bins import Bins, binned
 from ol_jax.core.env import State
 from ol_jax.core.overlap import Parts
+from ol_jax.core.sharding import sum_devices
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, GainUnit, entropy
 
@@ -24,6 +25,8 @@ TINY = 1e-12
 NEVER = -1e30
 """The log weight of a component that has no rows."""
 AWAITED_RESULTS = 16
+PAST_ROWS = 5000
+"""When a trained mixture learns more, what it knows weighs at least as much as this many new rows."""
 BLURRED_ROWS = 30
 """A component of this many rows takes half of its histogram from a blurred copy; a larger one takes less."""
 
@@ -102,7 +105,8 @@ class Mixture(NamedTuple):
             information(probs, each) if self.values is None else explained(probs, each, self.values)
             for each in likelihoods
         ]
-        own = jnp.maximum(jnp.concatenate(gains), 0)[self.source]
+        own = jnp.maximum(jnp.concatenate(gains), 0)
+        own = own if self.bundles is None else own[self.source]  # With no bundle, each feature is an action.
         return own if self.parts is None else self.parts.joined(own * unknown, entropy(probs))
 
 
@@ -127,7 +131,7 @@ def explained(
 
 
 class Tiles(NamedTuple):
-    """Binned rows, in tiles of one class each. Padding has a weight of 0."""
+    """Binned rows, in tiles of one class each. Padding has a weight of 0, and fills the last tile."""
 
     codes: Int[Any, "tiles rows features"]
     weights: Float[Any, "tiles rows"]
@@ -164,27 +168,34 @@ def expect(components: Components, tiles: Tiles, smoothing: Smoothing) -> tuple[
     evidence = evidence_of(components.table, smoothing.marginal).reshape(classes, size, -1)
     log_weights = jnp.where(components.sizes > 0, jnp.log(components.sizes), NEVER)
 
+    sizes, counts = sum_devices(partial(_counts, bins), (log_weights, evidence), (tiles,))
+    return sizes, counts.reshape(components.table.shape)
+
+
+def _counts(
+    bins: int,
+    log_weights: Float[Array, "classes components"],
+    evidence: Float[Array, "classes components entries"],
+    tiles: Tiles,
+) -> tuple[Float[Array, "classes components"], Float[Array, "classes components entries"]]:
     def count(totals: tuple[Array, Array], tile: Tiles) -> tuple[tuple[Array, Array], None]:
         seen = one_hot(tile.codes, bins).reshape(len(tile.codes), -1)
-        shares = tile.weights * jax.nn.softmax(
-            log_weights[tile.label, :, None] + evidence[tile.label] @ seen.T, 0
-        )
+        logits = log_weights[tile.label, :, None] + evidence[tile.label] @ seen.T
+        shares = tile.weights * jax.nn.softmax(logits, 0)
         return (
             totals[0].at[tile.label].add(shares.sum(1)),
             totals[1].at[tile.label].add(shares @ seen),
         ), None
 
-    sizes, counts = jax.lax.scan(count, (jnp.zeros_like(log_weights), jnp.zeros_like(evidence)), tiles)[0]
-    return sizes, counts.reshape(components.table.shape)
+    return jax.lax.scan(count, (jnp.zeros_like(log_weights), jnp.zeros_like(evidence)), tiles)[0]
 
 
-@Program
 def fit_components(
     first: Int[Array, "classes components features"],
     is_used: Bool[Array, "classes components"],
     tiles: Tiles,
     smoothing: Smoothing,
-    steps: Int[Array, ""],
+    steps: Int[Array, ""] | int,
 ) -> Components:
     """EM, from components that each hold one of the `first` rows. Fewer components need no new program."""
 
@@ -201,10 +212,17 @@ def counted(mixture: Mixture, states: State, labels: Int[Array, " rows"], memory
     classes = one_hot(labels, len(mixture.log_weights))
     shares = classes[:, :, None] * jax.vmap(mixture.posterior)(states)[1]
     counts = jnp.einsum("rck,rfb->ckfb", shares, jax.vmap(mixture.seen)(states))
+    return with_counts(mixture, shares.sum(0), counts, memory)
+
+
+def with_counts(
+    mixture: Mixture, rows: Float[Array, "classes components"], counts: Table, memory: Float[ArrayLike, ""]
+) -> Mixture:
+    """The M-step of online EM, from the new `rows` of each component and their `counts` in each bin."""
     sizes = memory * jnp.exp(mixture.log_weights)
     past = sizes[:, :, None, None] + 1
     table = (past * mixture.table + counts) / (past + counts.sum(-1, keepdims=True))
-    sizes += shares.sum(0)
+    sizes += rows
     return mixture._replace(
         log_weights=jnp.where(sizes > 0, jnp.log(sizes / sizes.sum()), NEVER),
         table=table,

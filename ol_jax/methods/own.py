@@ -1,7 +1,7 @@
 """What the user brings, as parts of a value model: a Flax module, a JAX function, or a policy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
@@ -11,10 +11,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ol_jax.core.calibration import unweighted
 from ol_jax.core.env import State
+from ol_jax.core.noise import Noise
 from ol_jax.core.settings import static
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, GainUnit, safe_log
-from ol_jax.methods.masked import Cells, Mask, MaskedNetwork, Noise, logits_in
+from ol_jax.methods.masked import Cells, Mask, MaskedNetwork, logits_in
 
 Features = Float[Array, " features"]
 OwnPolicy = Callable[[State, Probs], Gains]
@@ -113,6 +114,9 @@ class WithPolicy:
     @property
     def gain_unit(self) -> GainUnit:
         return "per_cost"
+
+    def _replace(self, predictor: MaskedNetwork) -> Self:
+        return replace(self, predictor=predictor)
 
     def probs(self, state: State) -> Probs:
         return jax.nn.softmax(logits_in(self.predictor, state))

@@ -4,7 +4,7 @@ Each action has its own encoder to a small Gaussian, and a network classifies sa
 action is worth buying if the likely classes' probabilities are steep in its part of those samples.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
 import jax
@@ -14,30 +14,41 @@ from annotated_types import Ge, Le, Lt
 from jaxtyping import Array, Bool, Float, Int
 from scipy.stats import norm
 
+from ol_jax.core.backend import Program
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import State
+from ol_jax.core.noise import Noise
 from ol_jax.core.settings import Count, Factor, Size
+from ol_jax.core.stage import Stage
 from ol_jax.core.task import Probs
 from ol_jax.core.tiles import take
 from ol_jax.core.value_model import Gains, entropy
-from ol_jax.methods.auto.network import Layers
-from ol_jax.methods.epochs import EpochSettings
+from ol_jax.data.encoding import inputs_of_actions
+from ol_jax.methods.epochs import (
+    EpochMethod,
+    EpochSettings,
+    Objective,
+    encoder_of,
+    epoch_stage,
+    labelled_rows,
+)
+from ol_jax.methods.layers import Layers
 from ol_jax.methods.masked import (
     Cells,
     Mask,
-    Noise,
     PricedRows,
     inputs_of,
     mask_of,
-    on_columns,
     random_mask,
     two_layers,
 )
+from ol_jax.methods.protocol import Problem
 
 Latent = Float[Array, "*rows latent"]
 
 MIN_SPREAD = 1e-3
 SPARE_NORMALS = 8192
+QUANTILE_ROWS = 20_000
 LEVELS = np.linspace(0.001, 0.999, 100)
 
 
@@ -83,6 +94,10 @@ class Sefa(NamedTuple):
     draws: Float[Any, "samples latent"]
     """Standard normal, and fixed, so that a row always gets the same answer."""
 
+    @property
+    def buys_parts(self) -> bool:
+        return True
+
     def probs(self, state: State) -> Probs:
         return self._classify(self._samples(state)).mean(0)
 
@@ -99,11 +114,13 @@ class Sefa(NamedTuple):
         scores = jnp.where(state.on_sale, probs @ jax.lax.map(steepness, jnp.eye(len(probs))), 0)
         return entropy(probs) * scores / (scores.max() + 1e-30)
 
-    def gaussian(self, scores: Cells, mask: Mask) -> tuple[Latent, Latent]:
+    def gaussian(self, scores: Cells, mask: Mask, noise: Noise | None = None) -> tuple[Latent, Latent]:
         """The means and the spreads, from cells that have been through `quantiles`."""
         inputs = jnp.pad(inputs_of(self.encoder, scores), [(0, 0), (0, 1)]).T
         blocks = jnp.concatenate([take(inputs, self.blocks), jnp.ones_like(mask.T)[:, None]], 1)
-        outputs = jax.vmap(two_layers)(self.encoders, (blocks * mask.T[:, None]).swapaxes(1, 2))
+        outputs = jax.vmap(two_layers, (0, 0, None))(
+            self.encoders, (blocks * mask.T[:, None]).swapaxes(1, 2), noise
+        )
         means, raw = (half.reshape(len(mask), -1) for half in jnp.split(outputs.swapaxes(0, 1), 2, -1))
         return means, jax.nn.softplus(raw) + MIN_SPREAD
 
@@ -123,10 +140,64 @@ class SefaTerms(NamedTuple):
     """Each update takes its draws from a random place in these. Drawing anew would double its time."""
 
 
+class SefaMethod(EpochMethod):
+    """Its encoders and its classifier learn together, in one stage."""
+
+    name = "sefa"
+    settings = SefaSettings
+    model_type = Sefa
+    built_in = ("width", "encoder_width", "latent", "predict_samples")
+
+    def stages(self, problem: Problem) -> list[Stage]:
+        problem.dataset.schema.require_classes("The method sefa", "Choose another method.")
+        model, settings = problem.start or self.untrained_model(problem), problem.settings
+        shape = settings.samples, model.draws.shape[1] + SPARE_NORMALS
+        terms = SefaTerms(
+            np.float32(settings.beta), problem.rng("normals").standard_normal(shape, np.float32)
+        )
+        return [epoch_stage(problem, 0, model, Objective(loss, terms))._replace(name="encoders")]
+
+    def untrained_model(self, problem: Problem) -> Sefa:
+        settings, prices, rng = (
+            problem.settings,
+            problem.dataset.prices.disjoint.on_host,
+            problem.rng("weights"),
+        )
+        quantiles, encoder = problem.once("quantiles", lambda: _fit_inputs(problem))
+        blocks, latent = inputs_of_actions(encoder, prices), prices.actions * settings.latent
+        # With zeros last here as well as in the classifier, neither would get a gradient for long.
+        sizes = blocks.shape[1] + 1, settings.encoder_width, 2 * settings.latent
+        encoders = [Layers.new(rng, *sizes, last=1) for _ in range(prices.actions)]
+        return Sefa(
+            quantiles,
+            encoder,
+            prices.action_of,
+            blocks,
+            jax.tree.map(lambda *each: np.stack(each), *encoders),
+            Layers.new(rng, latent, settings.width, problem.classes),
+            rng.standard_normal((settings.predict_samples, latent), np.float32),
+        )
+
+
+def _fit_inputs(problem: Problem) -> tuple[Quantiles, Encoder]:
+    rows = labelled_rows(problem).sample(QUANTILE_ROWS)
+    knots = [
+        np.quantile(own[~np.isnan(own)], LEVELS) if np.isfinite(own).any() else 0 * LEVELS
+        for own in rows.cells.T
+    ]
+    quantiles = Quantiles(np.array(knots, np.float32), problem.dataset.schema.is_category)
+    return quantiles, encoder_of(problem, replace(rows, cells=np.asarray(_scores(quantiles, rows.cells))))
+
+
+_scores = Program(lambda quantiles, cells: jax.lax.map(quantiles.scores, cells, batch_size=256))
+
+
 def loss(model: Sefa, batch: PricedRows, noise: Noise, terms: SefaTerms) -> Float[Array, " rows"]:
     """Minus the log of the mean probability of the label, plus β times the KL to a unit Gaussian."""
     means, spreads = model.gaussian(
-        jax.vmap(model.quantiles.scores)(batch.cells), random_mask(batch, noise.fold(0))
+        jax.vmap(model.quantiles.scores)(batch.cells),
+        random_mask(batch, noise.fold(0)),
+        noise._replace(dropout=None),
     )
     # The rows of a batch share their draws, which leaves each row's loss unbiased.
     start = jnp.int32(noise.fold(1).uniform(()) * (terms.normals.shape[1] - means.shape[1]))
@@ -135,7 +206,7 @@ def loss(model: Sefa, batch: PricedRows, noise: Noise, terms: SefaTerms) -> Floa
     samples = jnp.einsum(
         "ksl,krl->lrs", jnp.stack([jnp.ones_like(draws), draws]), jnp.stack([means, spreads])
     )
-    logits = on_columns(model.classifier, samples.reshape(len(samples), -1), noise.fold(2))
+    logits = model.classifier.on_columns(samples.reshape(len(samples), -1), noise.fold(2))
     is_label = jax.nn.one_hot(batch.labels, len(logits), axis=0)[..., None]
     log_probs = jnp.sum(jax.nn.log_softmax(logits.reshape(-1, *samples.shape[1:]), 0) * is_label, 0)
     divergence = jnp.sum(means**2 + spreads**2 - 1 - 2 * jnp.log(spreads), 1) / 2

@@ -14,9 +14,9 @@ from ol_jax.data.prices import PriceList
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Model
 from ol_jax.online.ledger import Ledger
+from ol_jax.storage.migrations import runs as old
 
-FORMAT = 2
-"""A case with no limit on its rounds, and no bundles that overlap, is still written in format 1."""
+FORMAT = 3
 
 
 @with_config(ConfigDict(ser_json_inf_nan="strings"))
@@ -58,7 +58,7 @@ def dump(
         return unseen.get(feature, model.schema.features[feature].spelled(ledger.cells[0, feature]))
 
     record = SavedCase(
-        FORMAT if prices.more or model.max_rounds else 1,
+        FORMAT,
         model.fingerprint,
         id,
         None if budget == NO_LIMIT else prices.money(budget),
@@ -103,7 +103,9 @@ def model_for(record: SavedCase, model: Model, source: str) -> Model:
         name for name in dict.fromkeys(mentioned) if name not in (*model.schema.names, *_keys(model.prices))
     ]:
         raise InputError(f"{source} has {listing(strangers)}, which this model lacks. Open it with its own.")
-    if not model.fingerprint.startswith(record.model):
+    if not (model.fingerprint if record.format == FORMAT else old.fingerprint(model)).startswith(
+        record.model
+    ):
         warnings.warn(
             f"{source} began with another model, price list or stopping rule. It keeps what it bought, and "
             "goes on with this one.",

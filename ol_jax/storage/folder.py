@@ -6,21 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from ol_jax.core.settings import Settings
+from ol_jax.core.arrays import Arrays, DamagedArrays, under
 from ol_jax.data.dataset import Dataset, Pruned
-from ol_jax.data.prices import PriceList
-from ol_jax.data.schema import Rows, Schema
+from ol_jax.data.names import listing
+from ol_jax.data.schema import Rows
 from ol_jax.data.store import Store
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
 from ol_jax.inference.model import Model
-from ol_jax.storage.arrays import DamagedArrays, load_arrays, save_arrays
-from ol_jax.storage.packing import Manifest, TooNew, arrays_of, model_from
+from ol_jax.methods.protocol import Method
+from ol_jax.storage import checkpoint
+from ol_jax.storage.migrations import runs as old
+from ol_jax.storage.packing import Manifest, Refused, arrays_of, model_from, pack, unpack
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
@@ -28,8 +30,15 @@ OPTIONAL = ("groups", "values", "subgroups")
 
 
 class RunFolder:
-    def __init__(self, path: Path | str) -> None:
-        self.path = Path(path)
+    """A run, finished or not.
+
+    Args:
+        path: its folder.
+        method: the method that trained it, if that is the user's own.
+    """
+
+    def __init__(self, path: Path | str, method: Method | None = None) -> None:
+        self.path, self.method = Path(path), method
         self.manifest_file = self.path / "run.json"
         self.config_file = self.path / "config.json"
         self.estimator_file = self.path / "estimator.json"
@@ -38,6 +47,8 @@ class RunFolder:
         self.pruned_file = self.path / "pruned.json"
         self.model_folder = self.path / "model"
         self.checkpoints = self.path / "checkpoints"
+        self.losses_file = self.path / "checkpoints.json"
+        self.init_folder = self.path / "init"
         self.evaluation_file = self.path / "evaluation.json"
         self.baselines_file = self.path / "baselines.png"
         self.log_file = self.path / "log.jsonl"
@@ -56,16 +67,31 @@ class RunFolder:
         """Those that exist, in the order to write them."""
         return [path for path in (self.store_file, self.pruned_file, self.rows_file) if path.exists()]
 
+    @property
+    def steps(self) -> list[int]:
+        """Those that have a checkpoint, in order."""
+        return sorted(int(path.name) for path in self.checkpoints.glob("*") if path.name.isdigit())
+
+    @property
+    def checkpoint_losses(self) -> dict[int, float]:
+        """On validation rows, of the checkpoints that were judged."""
+        with self.reading(self.losses_file):
+            return (
+                TypeAdapter(dict[int, float]).validate_json(self.losses_file.read_bytes())
+                if self.losses_file.exists()
+                else {}
+            )
+
     @cached_property
-    def manifest(self) -> Manifest[Any]:
+    def manifest(self) -> Manifest:
         if not self.manifest_file.is_file():
             found = "has no run.json" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {found}. Give a folder that `ol-jax train` wrote.")
         with self.reading(self.manifest_file):
-            return Manifest.from_json(self.manifest_file.read_bytes(), str(self.path))
+            return Manifest.from_json(self.manifest_file.read_bytes(), str(self.path), self.method)
 
-    def write_manifest(self, settings: Settings, schema: Schema, prices: PriceList) -> None:
-        self.manifest = Manifest.of(settings, schema, prices)
+    def write_manifest(self, manifest: Manifest) -> None:
+        self.manifest, self.method = manifest, manifest.method
         with replacing(self.manifest_file) as file:
             file.write(self.manifest.to_json())
 
@@ -115,24 +141,63 @@ class RunFolder:
         return Dataset(manifest.schema, manifest.prices, train, validation, test, self.store(), pruned)
 
     def write_model(self, model: Model) -> None:
-        save_arrays(self.model_folder, arrays_of(model))
+        checkpoint.write(self.model_folder, arrays_of(model))
 
-    def model(self) -> Model:
-        manifest = self.manifest
-        if not self.finished:
+    def model(self, step: int | None = None) -> Model:
+        """The trained model or, also while training goes on, the one in the checkpoint of a `step`."""
+        manifest, steps = self.manifest, self.steps
+        others = (
+            f"It has checkpoints at the steps {listing([*map(str, steps)])}."
+            if steps
+            else "It has no checkpoint."
+        )
+        if step is None and not self.finished:
             raise InputError(
-                f"{self.path} has no model, as its training did not finish. "
-                f"Go on with `ol-jax train --out {self.path} --resume`."
+                f"{self.path} has no model, as its training did not finish. Go on with "
+                f"`ol-jax train --out {self.path} --resume`. {others}"
+                + " Choose one with --step."
+                * bool(steps)
             )
-        with self.reading(self.model_folder):
-            return model_from(manifest, load_arrays(self.model_folder))
+        if step is None:
+            with self.reading(self.model_folder):
+                folder = self.model_folder
+                return model_from(
+                    manifest, old.read(folder) if old.is_old(folder) else checkpoint.read(folder)
+                )
+        if step not in steps:
+            raise InputError(
+                f"{self.path} has no checkpoint at step {step}. {others} "
+                "Training keeps more under --keep-checkpoints."
+            )
+        with self.reading(self.checkpoints / str(step)):
+            if arrays := under("model", self.checkpoint(step)):
+                return model_from(manifest, arrays)
+        raise InputError(
+            f"The checkpoint at step {step} of {self.path} holds no model, only what resuming needs. {others}"
+        )
+
+    def checkpoint(self, step: int, inputs: int = 0) -> Arrays:
+        """An old one needs the number of the network's `inputs`."""
+        if old.is_old(folder := self.checkpoints / str(step)):
+            return old.checkpoint(old.read(folder), self.manifest.settings.folds, inputs)
+        return checkpoint.read(folder)
+
+    def write_start(self, model: Model) -> None:
+        checkpoint.write(self.init_folder, pack(model))
+
+    def start(self) -> Model | None:
+        """The model that an unfinished run goes on from."""
+        with self.reading(self.init_folder):
+            return (
+                unpack(checkpoint.read(self.init_folder), self.method) if self.init_folder.exists() else None
+            )
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[None]:
         """Turns whatever a damaged file raises into one message."""
         try:
             yield
-        except TooNew:
+        except Refused:
             raise
         except _DAMAGE as error:
             raise InputError(

@@ -1,131 +1,140 @@
 """A model as JSON and named arrays, which is all that any file or pickle holds of it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any, Generic, TypeVar
+from functools import cache
+from typing import Any, Self
 
 import jax
 import numpy as np
 from pydantic import TypeAdapter
 
+from ol_jax.core.arrays import Arrays, DamagedArrays, flatten, rebuilt, under
+from ol_jax.core.averaged import Averaged
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
-from ol_jax.core.settings import Settings
+from ol_jax.core.value_model import ValueModel, params_of
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError
-from ol_jax.inference.model import Model, new_agent
-from ol_jax.methods.auto.pooled import Pooled
-from ol_jax.methods.lookahead import Planner, PlannerNetwork
-from ol_jax.methods.opportunistic.agent import Agent, blank_networks
-from ol_jax.methods.opportunistic.dropout import kept_units
-from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
-from ol_jax.methods.own import FlaxNetwork, FrozenFunction, FrozenOnHost, WithPolicy
-from ol_jax.methods.registry import METHODS, PUBLISHED, method_of
-from ol_jax.storage.arrays import Arrays, DamagedArrays, flatten, rebuilt, unflatten
+from ol_jax.inference.model import Model
+from ol_jax.inference.planner import Planner, PlannerNetwork
+from ol_jax.methods.protocol import Method, Stored
+from ol_jax.methods.registry import METHODS, is_own, method_of, stored_method
+from ol_jax.storage.migrations import runs as old
 
-FORMAT = 2
-"""Of run folders. Format 1 has no `method`, and holds the same arrays in another kind of file."""
-
-Kind = TypeVar("Kind", bound=Settings)
+FORMAT = 3
+"""Of run folders, and of a model inside any other file."""
 
 
-class TooNew(InputError):
-    pass
+class Refused(InputError):
+    """The file is whole, but cannot be opened as things stand."""
 
 
 @dataclass(frozen=True)
-class Manifest(Generic[Kind]):
-    format: int
-    settings: Kind
+class _Table:
     schema: Schema
     prices: PriceList
-    method: str = "opportunistic"
 
-    @staticmethod
-    def of(settings: Settings, schema: Schema, prices: PriceList) -> "Manifest[Any]":
-        return Manifest(FORMAT, settings, schema, prices, method_of(settings))
+
+@dataclass(frozen=True)
+class Manifest:
+    method: Method
+    settings: Any
+    schema: Schema
+    prices: PriceList
+    kind: str | None = None
+    """For a method of the user's, the name of the value model's class."""
+    format: int = FORMAT
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        one = model.value_model.folds[0] if isinstance(model.value_model, Averaged) else model.value_model
+        kind = type(one).__name__ if model.own_method else None
+        return cls(method_of(model), model.settings, model.schema, model.prices, kind)
 
     def to_json(self) -> bytes:
-        return _adapter(self.method).dump_json(self, indent=1, exclude_defaults=True)
+        fields = {"format": FORMAT, "method": self.method.name, **({"kind": self.kind} if self.kind else {})}
+        fields["settings"] = json.loads(_adapter(self.method.settings).dump_json(self.settings))
+        fields |= json.loads(
+            _adapter(_Table).dump_json(_Table(self.schema, self.prices), exclude_defaults=True)
+        )
+        return json.dumps(fields, indent=1, ensure_ascii=False).encode()
 
-    @staticmethod
-    def from_json(text: bytes, source: str) -> "Manifest[Any]":
+    @classmethod
+    def from_json(cls, text: bytes, source: str, own: Method | None = None) -> Self:
+        """A method of the user's must be given again, as `own`. A file's word never makes us import it."""
         fields = json.loads(text)
         if (version := fields["format"]) > FORMAT:
-            raise TooNew(f"{source} has format {version}, from a later ol_jax than this. Upgrade ol_jax.")
-        if (method := fields.get("method", "opportunistic")) not in METHODS:
-            raise TooNew(
-                f"{source} has the method {method!r}, from a later ol_jax than this. Upgrade ol_jax."
-            )
-        return _adapter(method).validate_json(text)
+            raise Refused(f"{source} has format {version}, from a later ol_jax than this. Upgrade ol_jax.")
+        fields = old.manifest(fields) if version < FORMAT else fields
+        if ":" not in (name := fields["method"]) and name not in METHODS:
+            raise Refused(f"{source} has the method {name!r}, from a later ol_jax than this. Upgrade ol_jax.")
+        if own is not None and own.name != name and not (":" in name and is_own(own)):
+            raise Refused(f"{source} has the method {name}, not {own.name}.")
+        try:
+            method = own or stored_method(name, (), source)
+        except InputError as error:
+            raise Refused(str(error)) from None
+        table = _adapter(_Table).validate_json(text)
+        settings = _adapter(method.settings).validate_json(json.dumps(fields["settings"]))
+        return cls(method, settings, table.schema, table.prices, fields.get("kind"), version)
 
 
-@cache
-def _adapter(method: str) -> TypeAdapter[Manifest[Any]]:
-    return TypeAdapter(Manifest[METHODS[method]])  # type: ignore[valid-type]
-
-
-def can_store(model: Model) -> bool:
-    """Whether it is only arrays, with no code of the user's."""
-    own = (FlaxNetwork, FrozenFunction, FrozenOnHost, WithPolicy)
-    parts = jax.tree.leaves(model.value_model, is_leaf=lambda part: isinstance(part, own))
-    return type(model.settings) in METHODS.values() and not any(isinstance(part, own) for part in parts)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def arrays_of(model: Model) -> Arrays:
-    if not can_store(model):
-        raise InputError(
-            "A run folder holds no code, so it cannot hold a value model of your own, or one with parts of "
-            "your own. Pickle it."
-        )
-    parts: dict[str, Any] = {"encoder": model.encoder, "calibration": model.calibration}
-    if not isinstance(ensemble := model.value_model, Ensemble):
-        return flatten(parts | {"model": model.value_model})
     planner = model.planner and model.planner._replace(encoder=None)  # type: ignore[arg-type]
-    return flatten(parts | {"members": ensemble.members, "bank": ensemble.bank, "planner": planner})
+    parts = {"encoder": model.encoder, "calibration": model.calibration, "planner": planner}
+    return flatten(parts | {"model": params_of(model.value_model)})
 
 
-def model_from(manifest: Manifest[Any], arrays: Arrays) -> Model:
-    settings, schema, prices = manifest.settings, manifest.schema, manifest.prices
-    encoder = rebuilt(Encoder, arrays, "encoder")
-    if manifest.method != "opportunistic":
-        value_model: Any = rebuilt(PUBLISHED.get(manifest.method, Pooled), arrays, "model")
-        calibration = rebuilt(Calibration, arrays, "calibration")
-        sizes = len(schema.classes), len(schema.features)
-        fits = (np.size(calibration.class_weights), np.max(np.asarray(encoder.feature)) + 1) == sizes
-        if not fits or (isinstance(value_model, Pooled) and value_model.mixture.table.shape[::2] != sizes):
-            raise DamagedArrays("its arrays do not fit the features and classes")
-        return Model(schema, prices, settings, encoder, value_model, calibration)
-    agent = new_agent(schema, prices, settings, encoder)
-    parts = unflatten(arrays, _learned_parts(agent, arrays))
-    ensemble = Ensemble.of(agent, parts["members"], parts["bank"])
-    planner = Planner(**parts["planner"], encoder=encoder) if "planner" in parts else None
-    return Model(schema, prices, settings, encoder, ensemble, parts["calibration"], planner)
+def model_from(manifest: Manifest, arrays: Arrays, value_model: ValueModel | None = None) -> Model:
+    """With the `value_model` that the arrays hold, unless one is given."""
+    method, schema, prices, settings = manifest.method, manifest.schema, manifest.prices, manifest.settings
+    encoder, calibration = (
+        rebuilt(Encoder, under("encoder", arrays)),
+        rebuilt(Calibration, under("calibration", arrays)),
+    )
+    if (len(calibration.class_weights), encoder.feature.max() + 1) != (
+        len(schema.classes),
+        len(schema.features),
+    ):
+        raise DamagedArrays("its arrays do not fit the features and classes")
+
+    def restored(name: str) -> ValueModel:
+        try:
+            return method.restore(
+                Stored(under(name, arrays), schema, prices, settings, encoder, manifest.kind)
+            )
+        except InputError as error:
+            raise Refused(str(error)) from None
+
+    if value_model is None and under("model-folds-0", arrays):
+        value_model = Averaged(tuple(restored(f"model-folds-{fold}") for fold in range(settings.folds)))
+    value_model = restored("model") if value_model is None else value_model
+    planner = None
+    if own := under("planner", arrays):
+        planner = Planner(
+            rebuilt(PlannerNetwork, under("network", own)), own["levels"], own["ceiling"], encoder
+        )
+    model = Model(schema, prices, settings, *jax.device_put((encoder, value_model, calibration, planner)))
+    return replace(model, own_method=method) if is_own(method) else model
 
 
 def pack(model: Model) -> Arrays:
     """With the manifest as one more array."""
-    arrays, manifest = arrays_of(model), Manifest.of(model.settings, model.schema, model.prices).to_json()
-    return arrays | flatten({"manifest": np.frombuffer(manifest, np.uint8), "errors": model.own_error_costs})
+    manifest = np.frombuffer(Manifest.of(model).to_json(), np.uint8)
+    return arrays_of(model) | flatten({"manifest": manifest, "errors": model.own_error_costs})
 
 
-def unpack(arrays: Arrays) -> Model:
-    model = model_from(Manifest.from_json(arrays["manifest"].tobytes(), "The model"), arrays)
-    return replace(model, own_error_costs=arrays.get("errors"))
+def upgraded(arrays: Arrays) -> Arrays:
+    """Those of `pack` and any beside them, in the present format."""
+    return old.renamed(arrays) if json.loads(arrays["manifest"].tobytes())["format"] < FORMAT else arrays
 
 
-def _learned_parts(agent: Agent, arrays: Arrays) -> dict[str, Any]:
-    """Blanks of the shapes that a model's arrays must have. Only their counts are taken from the file."""
-    settings, floats = agent.settings, partial(np.zeros, dtype=np.float32)
-    kept = [kept_units(width, settings.dropout) for width in settings.p_widths]
-    parts = {
-        "members": stack([blank_networks(agent)] * len(arrays["members-valuer-head"])),
-        "bank": tuple(np.zeros((settings.predict_samples, units), np.int32) for units in kept),
-        "calibration": Calibration(floats(agent.task.outputs), floats(len(arrays["calibration-sharpness"]))),
-    }
-    if (levels := arrays.get("planner-levels")) is not None:
-        network = PlannerNetwork(agent.encoder.inputs, agent.prices.actions, len(levels))
-        parts["planner"] = {"network": network, "levels": levels, "ceiling": floats(())}
-    return parts
+def unpack(arrays: Arrays, own: Method | None = None, value_model: ValueModel | None = None) -> Model:
+    manifest = Manifest.from_json(arrays["manifest"].tobytes(), "The model", own)
+    return replace(model_from(manifest, upgraded(arrays), value_model), own_error_costs=arrays.get("errors"))

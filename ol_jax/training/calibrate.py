@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from ol_jax.core.backend import Program
 from ol_jax.core.calibration import knot_shares
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.curves import default_budgets
+from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.model import Model
 
 KNOTS = 3

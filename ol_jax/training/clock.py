@@ -8,6 +8,9 @@ from typing import Self
 
 from ol_jax.errors import InputError
 
+TO_TRAIN = 0.8
+"""The share of a time limit by which the last stage that can be cut ends. Finishing takes the rest."""
+
 
 @dataclass(frozen=True)
 class Clock:
@@ -20,14 +23,12 @@ class Clock:
             raise InputError(f"A time limit of {limit!r} cannot be kept. Give a number of seconds, or None.")
         return cls(limit, time.monotonic())
 
-    @property
-    def used(self) -> float:
-        """The share of the time limit that has gone."""
-        return (time.monotonic() - self.began) / self.limit if self.limit else 0.0
-
-    def before(self, share: float) -> bool:
-        """Whether less than this share of the time limit has gone."""
-        return self.limit is None or time.monotonic() - self.began < share * self.limit
+    def deadline(self, share: float) -> float:
+        """The monotonic time at which this share of the time that is left for training has gone."""
+        if self.limit is None:
+            return math.inf
+        now = time.monotonic()
+        return now + share * max(self.began + TO_TRAIN * self.limit - now, 0)
 
 
 NO_CLOCK = Clock(None, 0.0)

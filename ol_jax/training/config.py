@@ -15,13 +15,13 @@ from ol_jax.datasets.loading import load_dataset
 from ol_jax.datasets.named import is_named
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
-from ol_jax.methods.opportunistic.settings import Trial
-from ol_jax.methods.registry import METHODS, method_of, setting_names
-from ol_jax.training.methods import default_settings, method_for
+from ol_jax.inference.model import Model
+from ol_jax.methods.protocol import DEFAULTS, Method
+from ol_jax.methods.registry import DEFAULT, METHODS, USUAL_RECIPE, method_for, setting_names
+from ol_jax.storage.migrations import runs as old
 from ol_jax.training.pruning import Pruning, prune
-from ol_jax.training.resolve import resolve, shape_of
 
-SETTINGS = {key for method in METHODS for key in setting_names(method)}
+SETTINGS = {key for method in METHODS.values() for key in setting_names(method)}
 KEPT = ("gaps", "balance", "seed", "stop")
 """These say what the user wants, so they hold when a run is repeated by another method."""
 
@@ -38,39 +38,34 @@ class Config:
     patch: int | None = None
     table: TableOptions = field(default_factory=TableOptions)
     pruning: Pruning = field(default_factory=Pruning)
-    method: str = "auto"
-    recipe: str = "tuned"
+    method: str = DEFAULT
+    recipe: str = USUAL_RECIPE
     settings: dict[str, Any] = field(default_factory=dict)
     """Those that override the method or its recipe. A run stores all of them."""
+    init: Path | None = None
+    """The run to go on from."""
 
     def overridden(self, fields: dict[str, Any], table: dict[str, Any], settings: dict[str, Any]) -> Self:
+        """A run's settings are of its own method. Under another, only those that are `KEPT` hold."""
         stored = self.settings
-        if method := next((each for each in METHODS if stored.keys() == setting_names(each)), None):
-            foreign = {key: value for key, value in settings.items() if key not in stored}
-            asked = method_for("auto", fields.get("recipe", "tuned"), foreign)
-            wanted = fields.get("method", method if asked == "auto" else asked)
-            fields = {"method": wanted} | fields
-            if wanted != method:
-                stored, fields = {key: stored[key] for key in KEPT}, {"recipe": "tuned"} | fields
+        if "recipe" in fields:
+            fields = fields | {"method": method_for(fields.get("method", DEFAULT), fields["recipe"], ()).name}
+        if stored.keys() >= DEFAULTS.keys():
+            asked = method_for(DEFAULT, None, settings.keys() - stored.keys()).name
+            fields = {"method": self.method if asked == DEFAULT or ":" in self.method else asked} | fields
+            if fields["method"] != self.method:
+                stored, fields = {key: stored.get(key) for key in KEPT}, {"recipe": USUAL_RECIPE} | fields
             elif fields.get("recipe", self.recipe) != self.recipe:
                 raise InputError(
                     f"The stored settings are those of the recipe {self.recipe}. Leave --recipe out."
                 )
-        if stored.get("trials") and settings.keys() & Trial._fields:
-            # The stored trials would overrule the new setting, so the recipe makes them anew around it.
-            stored = {key: value for key, value in stored.items() if key not in ("trials", *Trial._fields)}
         if settings.get("balance", "undersample") != "undersample" and "ratio" in stored:
             stored = stored | {"ratio": None}
         return replace(self, **fields, table=replace(self.table, **table), settings=stored | settings)
 
-    def resolved(self, dataset: Dataset, time_limit: float | None = None) -> Settings:
-        if (method := method_for(self.method, self.recipe, self.settings)) == "opportunistic":
-            return resolve(self.recipe, shape_of(dataset), self.settings)
-        return default_settings(method, self.settings, time_limit)
-
-    def holding(self, settings: Settings) -> Self:
+    def holding(self, method: Method, settings: Settings) -> Self:
         """As a run stores it."""
-        return replace(self, method=method_of(settings), settings=asdict(settings))
+        return replace(self, method=method.name, settings=asdict(settings))
 
     def anchored(self) -> Self:
         """With absolute paths, so that it can be repeated from any folder."""
@@ -81,7 +76,10 @@ class Config:
             paths["data"] = str(Path(self.data).resolve())
         return replace(self, **paths)
 
-    def load(self, held_out_share: float | None = None) -> Dataset:
+    def load(self, held_out_share: float | None = None, start: Model | None = None) -> Dataset:
+        """The rows of a model to `start` from are read as its own were, and by default at its prices."""
+        if start is not None and self.pruning.select:
+            raise InputError("A model that goes on keeps its features. Leave out --select, or --init.")
         if self.data is None:
             raise InputError("There is nothing to train on. Give a file or a named data set, such as digits.")
         dataset = load_dataset(
@@ -94,6 +92,7 @@ class Config:
             data_dir=self.data_dir,
             patch=self.patch,
             held_out_share=held_out_share,
+            like=(start.schema, start.prices) if start else None,
         )
         return prune(dataset, self.pruning)
 
@@ -118,6 +117,7 @@ def read_fields(path: Path) -> dict[str, Any]:
 
 
 def config_from(fields: dict[str, Any], path: Path) -> Config:
+    fields = old.config(fields)
     loose = {key: fields.pop(key) for key in SETTINGS & set(fields)}
     try:
         config = TypeAdapter(Config).validate_python(fields)

@@ -7,12 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from ol_jax.errors import note
-
-if TYPE_CHECKING:
-    from ol_jax.training.trainer import Trainer
 
 SECONDS_A_LINE = 10
 
@@ -33,41 +29,52 @@ def on_interrupt(handle: Callable[[], None] = _raise_interrupt) -> Iterator[None
             signal.signal(number, handler)
 
 
-@contextmanager
-def watching(trainer: "Trainer", shown: bool = True) -> Iterator[Callable[[], bool]]:
-    """Yields a function to call after each round, which shows progress and says whether to go on.
+class Display:
+    """A bar on a terminal, and lines in a log."""
 
-    Progress is a bar on a terminal, and lines in a log. The first interrupt ends training after the round,
-    so that it can be saved. A second raises.
-    """
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
+    def __init__(self, stages: int, shown: bool) -> None:
+        from rich import progress
+        from rich.console import Console
 
-    console, total = Console(stderr=True), trainer.settings.rounds
-    bar = Progress(BarColumn(), TextColumn("{task.description}"), console=console, transient=True)
-    task = bar.add_task("compiling", total=total)
-    first: tuple[int, float] | None = None
-    logged_at, interrupted = -math.inf, False
+        columns = progress.BarColumn(), progress.TextColumn("{task.description}")
+        self.bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
+        self.has_bar, self.is_interrupted = shown and self.bar.console.is_terminal, False
+        self._task, self._stages, self._shown = self.bar.add_task("compiling", total=stages), stages, shown
+        self._logged_at, self._resumed = -math.inf, 0
 
-    def interrupt() -> None:
-        nonlocal interrupted
-        if interrupted:
+    def resumes(self, step: int) -> None:
+        if step > self._resumed and self._shown:
+            note(f"Resuming after step {step}.")
+            self._resumed = step
+
+    def begins(self, index: int, name: str) -> None:
+        self._index, self._title = index, f"Stage {index + 1} of {self._stages}, {name}"
+        self._show(0, self._title)
+
+    def reaches(self, step: int, steps: int, pace: float) -> None:
+        """A stage that stops early takes fewer steps."""
+        left = timedelta(seconds=round((steps - step) * pace))
+        self._show(step / steps, f"{self._title}: step {step} of up to {steps}, at most {left} left")
+
+    def interrupt(self) -> None:
+        if self.is_interrupted:
             raise KeyboardInterrupt
-        interrupted = True
-        note("Stopping after this round. Ctrl-C again stops at once.")
+        self.is_interrupted = True
+        note("Saving a checkpoint, and stopping. Ctrl-C again stops at once.")
 
-    def go_on() -> bool:
-        nonlocal first, logged_at
-        done, now = trainer.rounds_done, time.monotonic()
-        if first is None:  # The first round includes compilation, so the pace is measured from its end.
-            first = done, now
-            return not interrupted
-        left = timedelta(seconds=round((total - done) * (now - first[1]) / (done - first[0])))
-        bar.update(task, completed=done, description=(text := f"round {done} of {total}, {left} left"))
-        if shown and not console.is_terminal and now - logged_at >= SECONDS_A_LINE:
+    def _show(self, share: float, text: str) -> None:
+        self.bar.update(self._task, completed=self._index + share, description=text)
+        if self._shown and not self.has_bar and time.monotonic() - self._logged_at >= SECONDS_A_LINE:
             note(text)
-            logged_at = now
-        return not interrupted
+            self._logged_at = time.monotonic()
 
-    with on_interrupt(interrupt), bar if shown and console.is_terminal else nullcontext():
-        yield go_on
+
+@contextmanager
+def watching(stages: int, shown: bool, saves: bool) -> Iterator[Display]:
+    """If the fit `saves`, the first interrupt only asks it to stop. A second raises."""
+    progress = Display(stages, shown)
+    with (
+        on_interrupt(progress.interrupt) if saves else nullcontext(),
+        progress.bar if progress.has_bar else nullcontext(),
+    ):
+        yield progress

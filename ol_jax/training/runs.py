@@ -3,8 +3,9 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -15,12 +16,15 @@ from ol_jax.errors import InputError, InputWarning, either
 from ol_jax.files import PARTIAL, remove, replacing
 from ol_jax.folders import LOCK, RUN, already_holds, check_folder
 from ol_jax.inference.model import Model
+from ol_jax.methods.protocol import Method
 from ol_jax.storage.folder import PARTS, RunFolder
-from ol_jax.storage.packing import FORMAT
+from ol_jax.storage.packing import FORMAT, Manifest
 from ol_jax.training.config import Config, read_config, write_config
 
 OF_THE_DEVICE = ("precision", "kernel")
 """These settings may change on resuming, since the device may."""
+DECIDED = ("ratio", "stage_steps")
+"""A run fills these in as it goes."""
 
 
 def holds_run(run: RunFolder) -> bool:
@@ -45,11 +49,25 @@ def claimed(path: Path) -> Iterator[None]:
         raise InputError(f"Another process is writing to {path}. Wait for it, or stop it.") from None
 
 
-def start(run: RunFolder, config: Config, dataset: Dataset, settings: Settings) -> None:
-    """Write all that training needs, over any run that is there. Files that are not a run's own stay."""
+def start(
+    run: RunFolder,
+    config: Config,
+    dataset: Dataset,
+    method: Method,
+    settings: Settings,
+    model: Model | None = None,
+) -> None:
+    """Write all that training needs, over any run that is there. Files that are not a run's own stay.
+
+    A `model` to go on from is kept until the run is finished.
+    """
     clear(run)
-    run.write_manifest(settings, dataset.schema, dataset.prices)
-    write_config(run.config_file, config.holding(settings))
+    run.write_manifest(
+        Manifest(method, settings, dataset.schema, dataset.prices, Manifest.of(model).kind if model else None)
+    )
+    write_config(run.config_file, config.holding(method, settings))
+    if model is not None:
+        run.write_start(model)
     run.write_rows(dataset)
 
 
@@ -62,17 +80,18 @@ def save(
     draft.path.mkdir()
     try:
         draft.write_model(model)
-        draft.write_manifest(model.settings, model.schema, model.prices)
+        draft.write_manifest(manifest := Manifest.of(model))
         write_config(
-            draft.config_file, Config(table=model.schema.options, recipe=recipe).holding(model.settings)
+            draft.config_file,
+            Config(table=model.schema.options, recipe=recipe).holding(manifest.method, model.settings),
         )
         if estimator is not None:
             with replacing(draft.estimator_file) as file:
                 file.write(estimator)
         if dataset is not None:
             draft.write_rows(replace(dataset, store=None))
-            RunFolder(draft.path).dataset()
-        RunFolder(draft.path).model()
+            RunFolder(draft.path, manifest.method).dataset()
+        RunFolder(draft.path, manifest.method).model()
     except BaseException:
         remove(draft.path)
         raise
@@ -88,17 +107,23 @@ def resume(run: RunFolder, settings: Settings) -> None:
         record(run, settings)
 
 
-def record(run: RunFolder, settings: Settings) -> None:
-    write_config(run.config_file, read_config(run.config_file).holding(settings))
-    run.write_manifest(settings, run.manifest.schema, run.manifest.prices)
+def record(run: RunFolder, settings: Settings, model: Model | None = None) -> None:
+    """What training has decided so far."""
+    manifest = replace(run.manifest, settings=settings, format=FORMAT)
+    write_config(run.config_file, read_config(run.config_file).holding(manifest.method, settings))
+    run.write_manifest(replace(manifest, kind=Manifest.of(model).kind) if model else manifest)
 
 
-def check_unchanged(run: RunFolder, dataset: Dataset, settings: Settings) -> None:
-    """Refuse to resume a run with other data or settings than it began with."""
+def resumed(run: RunFolder, dataset: Dataset, settings: Any) -> Settings:
+    """The settings to go on with. Other data or settings than the run began with are refused."""
     stored = run.manifest
     changed = ["method"]
     if type(settings) is type(stored.settings):
-        changed = [key for key, value in asdict(settings).items() if getattr(stored.settings, key) != value]
+        settings = replace(
+            settings,
+            **{key: getattr(stored.settings, key) for key in DECIDED if getattr(settings, key) is None},
+        )
+        changed = [key for key in vars(settings) if getattr(stored.settings, key) != getattr(settings, key)]
     if moved := [key for key in changed if key in OF_THE_DEVICE]:
         message = (
             f"{run.path} goes on with another {' and '.join(moved)}, so it will not equal an unbroken run."
@@ -116,12 +141,15 @@ def check_unchanged(run: RunFolder, dataset: Dataset, settings: Settings) -> Non
         command = f"Go on as it began with `ol-jax train --out {run.path} --resume`, or choose another folder"
         remedy = either(f"{command} with --out.", "Give the same as then, or choose another folder.")
         raise InputError(f"{run.path} began with other {', '.join(changed)}. {remedy}")
+    return settings
 
 
 def clear(run: RunFolder) -> None:
     for path in (
         run.model_folder,
         run.checkpoints,
+        run.losses_file,
+        run.init_folder,
         run.rows_file,
         run.store_file,
         run.pruned_file,

@@ -11,8 +11,8 @@ from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, cheapest_first,
 from ol_jax.evaluation.baselines.tuning import Tuner, Variant
 from ol_jax.evaluation.study import run_study
 from ol_jax.inference.trace import Trace
-from ol_jax.training.driver import fit
 from tests import probes
+from tests.probes import fit
 
 
 def test_cegb_pays_once_for_a_bundle_and_gets_the_best_discount(clinic):
@@ -30,6 +30,7 @@ def test_a_baseline_can_buy_the_last_of_many_actions(actions):
     assert (purchases.tolist(), cost.tolist()) == ([[actions - 1]], [1])
 
 
+@pytest.mark.slow
 def test_each_baseline_scores_what_is_possible_on_the_signpost():
     data = probes.signpost()
     model = fit(data, probes.quick(data))

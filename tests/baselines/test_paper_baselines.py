@@ -15,8 +15,8 @@ from ol_jax.research.baselines import radin, rl_based
 from ol_jax.research.baselines.adapt_gbrt import Boosting
 from ol_jax.research.baselines.registry import BASELINES, find_baselines
 from ol_jax.research.baselines.trade_offs import sweep
-from ol_jax.training.driver import fit
 from tests import probes
+from tests.probes import fit
 
 LITTLE = Effort(trees=40, trade_offs=0.4, updates=0.15)
 
@@ -51,6 +51,7 @@ def test_it_follows_the_signpost(signpost, name):
     assert trace.cost.mean() < 2.1
 
 
+@pytest.mark.slow
 def test_rl_based_predicts_from_what_fits_in_a_budget(signpost):
     assert probes.accuracy(BASELINES["rl-based"].run(signpost).by_budget[0], signpost.rows) > 0.7
 

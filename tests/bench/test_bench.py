@@ -5,9 +5,9 @@ import jax
 import pytest
 
 from ol_jax.cli import main
+from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.research.bench import machine, scaling, timing
 from ol_jax.research.bench.flops import certainty_flops
-from ol_jax.training.recipes import TABLE_1
 
 
 @pytest.fixture

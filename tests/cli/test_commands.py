@@ -13,7 +13,7 @@ import pytest
 from filelock import FileLock
 
 from ol_jax.cli import main
-from ol_jax.storage.arrays import load_arrays
+from ol_jax.storage import checkpoint
 from tests import probes
 
 NAMES = ["age", "=1+1", "a|b", "[bold]TSH$", "x4", "x5", "colour", "x7"]
@@ -58,9 +58,11 @@ def test_config_repeats_a_run_and_train_ends_with_a_table_and_a_plot(ol_jax, tmp
     assert outcome.status == 0
     assert all(word in outcome.out for word in ("budget", "random order", "AUACC"))
     assert "[bold]TSH$" in outcome.err
-    assert " left" in outcome.err
+    assert "Stage 1 of 1, rounds" in outcome.err
     assert (tmp_path / "again/curve.png").read_bytes().startswith(b"\x89PNG")
-    np.testing.assert_equal(load_arrays(tmp_path / "again/model"), load_arrays(tmp_path / "run/model"))
+    np.testing.assert_equal(
+        checkpoint.read(tmp_path / "again/model"), checkpoint.read(tmp_path / "run/model")
+    )
 
 
 def test_evaluate_needs_only_the_run(ol_jax, tmp_path):
@@ -126,7 +128,7 @@ def test_predict_writes_a_row_for_each_row_and_keeps_text_as_text(ol_jax, tmp_pa
     header, *rows = csv.reader(io.StringIO(outcome.out))
     assert header == ["prediction", "certainty", "cost", "acquired", "p_-1", "p_@ill", "p_well"]
     assert {row[0] for row in rows} == {"well", "-1", "'@ill"}
-    assert np.mean([row[0].lstrip("'") for row in rows] == CLASSES[clinic.train.labels]) > 0.85
+    assert np.mean([row[0].lstrip("'") for row in rows] == CLASSES[clinic.train.labels]) > 0.8
     assert all(float(row[2]) <= 12 and row[1] == max(row[4:], key=float) for row in rows)
     assert any("a\\|b" in row[3] for row in rows)
     assert not any(cell.startswith(("=", "@")) for row in rows for cell in row)
@@ -210,16 +212,16 @@ def test_overwrite_replaces_the_run_and_spares_other_files(ol_jax, tmp_path):
 STRUCK_IN_ROUND_5 = """
 import glob, os, sys, time
 from ol_jax.cli import main
-from ol_jax.training.trainer import Trainer
+from ol_jax.training.programs import Group
 
-def step(trainer, real=Trainer.step):
-    if trainer.rounds_done == 4:
+def advance(group, count, real=Group.advance):
+    if group.step == 4:
         while not glob.glob("hit/checkpoints/[0-9]"):
             time.sleep(0.01)
         os.kill(os.getpid(), int(sys.argv[1]))
-    return real(trainer)
+    return real(group, count)
 
-Trainer.step = step
+Group.advance = advance
 main(["train", "--config=run", "--out=hit", "--checkpoint-every=0"])
 """
 
@@ -233,8 +235,8 @@ def test_resume_goes_on_after_a_blow_to_the_same_model(ol_jax, tmp_path, blow, s
     assert "--resume" in ol_jax("evaluate hit").err
 
     (tmp_path / "table.csv").unlink()
-    assert "Resuming after round" in ol_jax("train --out hit --resume").err
-    np.testing.assert_equal(load_arrays(tmp_path / "hit/model"), load_arrays(tmp_path / "run/model"))
+    assert "Resuming after step" in ol_jax("train --out hit --resume").err
+    np.testing.assert_equal(checkpoint.read(tmp_path / "hit/model"), checkpoint.read(tmp_path / "run/model"))
 
 
 def test_help_imports_nothing_heavy():

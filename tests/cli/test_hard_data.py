@@ -40,6 +40,7 @@ def test_select_ranks_picks_and_plots(shell, visits):
     assert Path("p.png").read_bytes().startswith(PNG)
 
 
+@pytest.mark.slow
 def test_a_pruned_run_says_so_resumes_and_reports_its_rare_class(shell, visits):
     train = "train visits.csv --target y --select mi --keep 2 --drop-outliers 0.01 --out run"
     done = shell(train, *QUICK)

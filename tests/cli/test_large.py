@@ -12,7 +12,7 @@ from ol_jax.errors import InputError
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
 from ol_jax.training.config import Config
-from ol_jax.training.trainer import Trainer
+from ol_jax.training.fits import Fit
 from tests import probes
 
 TINY = {"HELD_ROWS": 1000, "CHUNK_TEXT": 8000, "SAMPLE_ROWS": 250}
@@ -52,20 +52,26 @@ def test_a_sorted_table_trains_well_and_is_evaluated_on_a_sample(table, run, cap
     assert probes.accuracy(run.model().run(run.rows("test").cells), run.rows("test")) > 0.85
 
 
+@pytest.mark.slow
 def test_a_resumed_run_draws_the_same_rows_and_refuses_others(table, run, tmp_path):
     settings, options = run.manifest.settings, run.manifest.schema.options
     fresh = Config(str(table), table=options).load()
-    runs.check_unchanged(run, fresh, settings)
-    unbroken, resumed = (Trainer(own, settings).members[0] for own in (fresh, run.dataset()))
-    np.testing.assert_equal([unbroken.batch(round) for round in range(4)][-1], resumed.batch(3))
+    runs.resumed(run, fresh, settings)
+
+    def window(dataset):
+        member = Fit(dataset, run.manifest.method, settings).members[0]
+        return member.window(member.stages[0], 3).rows
+
+    np.testing.assert_equal(window(fresh), window(run.dataset()))
+    assert len(np.unique(window(fresh).cells[:, 2])) > len(np.unique(fresh.train.cells[:, 2]))
     fresh.store.checksum = "of another row, outside the samples"
     with pytest.raises(InputError, match="other data"):
-        runs.check_unchanged(run, fresh, settings)
+        runs.resumed(run, fresh, settings)
 
     copy = RunFolder(shutil.copytree(run.path, tmp_path / "copy"))
     copy.store_file.write_bytes(copy.store_file.read_bytes()[::-1])
     with pytest.raises(InputError, match=r"rows\.bin.*damaged"):
-        Trainer(copy.dataset(), settings).members[0].batch(0)
+        window(copy.dataset())
     copy.store_file.unlink()
     assert command("evaluate", copy.path, "--budget=4") == 0
 

@@ -130,6 +130,7 @@ def test_a_stream_says_nothing_of_a_column_that_it_cannot_afford(ol_jax):
     assert len(model.predict(table, budget=2)) == 60
 
 
+@pytest.mark.slow
 def test_a_file_gives_the_same_warnings_in_every_command_and_each_once(ol_jax):
     table = pd.concat([pd.read_csv("table.csv")] * 2, ignore_index=True)
     header, rows = (

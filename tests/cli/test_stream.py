@@ -55,6 +55,7 @@ def test_a_stream_answers_every_row_and_leaves_a_run(unbroken, capsys):
     assert len(capsys.readouterr().out.splitlines()) == 901
 
 
+@pytest.mark.slow
 def test_a_killed_pipe_resumes_from_a_replay_or_from_an_overlap(ol_jax, unbroken):
     command = [sys.executable, "-m", "ol_jax", "stream", "--out=run", *FLAGS.split()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as stream:
@@ -165,6 +166,7 @@ def test_a_refusal_leaves_the_stream_whole(ol_jax, lines, flags, message):
     assert len(predictions().splitlines()) == 30
 
 
+@pytest.mark.slow
 def test_a_stream_learns_a_number_at_a_mean_cost_and_resumes(shell):
     cells = np.random.default_rng(0).normal(size=(1500, 3)).round(2)
     table = pd.DataFrame(cells, columns=[*"abc"]).assign(y=100 + 10 * cells[:, 0])

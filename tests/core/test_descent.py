@@ -16,8 +16,7 @@ from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic.dropout import as_masks
 from ol_jax.methods.opportunistic.transitions import cells_of, draw_minibatches
 from ol_jax.methods.opportunistic.update import Weights, descend
-from ol_jax.training.trainer import Trainer
-from tests.probes import quick, quick_paper
+from tests.probes import learner, quick, quick_paper
 
 RECIPES = {
     "paper": lambda data: quick_paper(data, warm_up=0, updates=3, sparsity=0.01, weight_decay=0.1, budget=9),
@@ -30,9 +29,16 @@ def trained(clinic):
     """The learner of each recipe, its state after a round, and the next round's rows."""
 
     def after_a_round(settings):
-        trainer = Trainer(clinic, settings)
-        trainer.step()
-        return trainer.members[0].learner, trainer.state[0].learning, *trainer.members[0].batch(1)
+        own, start = jax.device_put(learner(clinic, settings))
+        first, second = (
+            clinic.train.take(slice(start, start + settings.envs)) for start in (0, settings.envs)
+        )
+        return (
+            own,
+            jax.jit(core.train_round)(own, start, first.cells, first.labels)[0],
+            second.cells,
+            second.labels,
+        )
 
     return {name: after_a_round(recipe(clinic)) for name, recipe in RECIPES.items()}
 

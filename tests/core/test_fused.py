@@ -12,7 +12,7 @@ from ol_jax.core.task import Classification
 from ol_jax.methods.opportunistic import certainty, fused, kernels
 from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic.gains import episode_gains
-from ol_jax.training.kernel_choice import random_p_network
+from ol_jax.methods.opportunistic.kernel_choice import random_p_network
 from ol_jax.training.trainer import new_learner
 from tests.probes import quick_paper
 

@@ -16,8 +16,8 @@ from ol_jax.methods.opportunistic.gains import candidate_gains, episode_gains
 from ol_jax.methods.opportunistic.losses import MIN_LOGIT, _error, losses
 from ol_jax.methods.opportunistic.rewards import REWARDS
 from ol_jax.methods.opportunistic.transitions import cells_of, draw_minibatches
-from ol_jax.training.trainer import Trainer
-from tests.probes import quick, quick_paper
+from ol_jax.training.trainer import new_learner
+from tests.probes import learner, quick, quick_paper
 
 train_round = jax.jit(core.train_round)
 
@@ -26,10 +26,10 @@ class Bench:
     """One learner after one round of the paper's recipe, under a budget that leaves cells unbought."""
 
     def __init__(self, clinic):
-        trainer = Trainer(clinic, quick_paper(clinic, budget=6, warm_up=0, updates=3))
-        self.learner, self.agent = trainer.members[0].learner, trainer.members[0].learner.agent
+        self.learner, self.start = learner(clinic, quick_paper(clinic, budget=6, warm_up=0, updates=3))
+        self.learner = jax.device_put(self.learner)
+        self.agent = self.learner.agent
         self.cells, self.labels = clinic.train.cells[:50], clinic.train.labels[:50]
-        self.start = trainer.state[0].learning
         self.state, _ = train_round(self.learner, self.start, self.cells, self.labels)
         self.bank = draw_bank(jax.random.key(1), (32, 16), 0.5, 50)
         self.episodes = jax.jit(core.play)(self.learner, self.state, self.bank, self.cells, jnp.arange(50))
@@ -123,7 +123,7 @@ def test_budgets_prices_seeds_and_rates_compile_nothing(bench, clinic):
     compiled = train_round._cache_size()
     dearer = replace(clinic, prices=clinic.prices.without_discounts())
     settings = quick_paper(dearer, budget=3, warm_up=0.5, updates=3, seed=5, learning_rate=0.1, rounds=7)
-    train_round(Trainer(dearer, settings).members[0].learner, bench.start, bench.cells, bench.labels)
+    train_round(jax.device_put(learner(dearer, settings)[0]), bench.start, bench.cells, bench.labels)
     assert train_round._cache_size() == compiled
 
 
@@ -138,11 +138,8 @@ def test_a_round_can_be_vmapped_over_seeds(bench):
 
 
 def test_the_target_moves_softly(clinic):
-    trainer = Trainer(clinic, quick(clinic, updates=1, folds=1, precision="bfloat16"))
-    start = trainer.state[0].learning
-    state, _ = train_round(
-        trainer.members[0].learner, start, clinic.train.cells[:64], clinic.train.labels[:64]
-    )
+    own, start = learner(clinic, quick(clinic, updates=1, folds=1, precision="bfloat16"))
+    state, _ = train_round(own, start, clinic.train.cells[:64], clinic.train.labels[:64])
     expected = jax.tree.map(lambda new, old: 0.05 * new + 0.95 * old, state.networks, start.networks)
     chex.assert_trees_all_close(state.target, expected, atol=1e-6)
     assert np.abs(state.networks.q_network.head[...]).max() > 1e-3
@@ -174,7 +171,7 @@ def test_rewards(name, label, gain):
 
 
 def test_a_bounded_q_learns_a_mean_gain_and_stays_in_range_when_that_is_negative(clinic):
-    agent, probs = Trainer(clinic, quick(clinic)).members[0].learner.agent, jnp.full(3, 1 / 3)
+    agent, probs = new_learner(clinic, quick(clinic)).agent, jnp.full(3, 1 / 3)
     gains = jnp.array([[0.5, -0.3], [0.1, -0.3]])
     slope = jax.grad(lambda raw: _error(agent, raw[:, None], gains, probs).sum())
     useful, harmful = jax.lax.fori_loop(0, 2000, lambda _, raw: raw - slope(raw), jnp.zeros(2))
@@ -185,7 +182,6 @@ def test_a_bounded_q_learns_a_mean_gain_and_stays_in_range_when_that_is_negative
 def test_a_stopping_rule_sees_probabilities_without_the_class_weights(clinic):
     """Untrained, P gives each class about a third, and without the weights the commonest has far more."""
     settings, cells = quick_paper(clinic, random_stops=False, stop="own:rule"), clinic.train.cells[:50]
-    trainer = Trainer(clinic, settings, UserCode(stop=lambda state, probs: probs[0] > 4 * probs[2]))
-    learner, state = trainer.members[0].learner, trainer.state[0].learning
-    episodes = jax.jit(core.play)(learner, state, core.bank_of_round(learner, 0), cells, jnp.arange(50))
+    own, state = learner(clinic, settings, UserCode(stop=lambda state, probs: probs[0] > 4 * probs[2]))
+    episodes = jax.jit(core.play)(own, state, core.bank_of_round(own, 0), cells, jnp.arange(50))
     assert np.median(episodes.final.step) == 1  # The required purchase.

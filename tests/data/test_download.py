@@ -1,11 +1,13 @@
 import gzip
 import hashlib
+import runpy
 
 import pooch
 import pytest
 
+from ol_jax.data import addresses
+from ol_jax.data.addresses import ADDRESSES, Address
 from ol_jax.datasets import named
-from ol_jax.datasets.addresses import ADDRESSES, Address
 from ol_jax.datasets.source import cache_folder, locate
 from ol_jax.errors import InputError
 from tests.data.serving import mirror
@@ -123,3 +125,10 @@ def test_the_real_files_pass_their_checksums_and_give_the_same_sets(data_dir, mo
         for file in ADDRESSES:
             if not file.startswith("nhanes"):
                 assert locate(file, None) == cache_folder() / file
+
+
+def test_the_addresses_of_the_data_sets_are_printed(capsys):
+    runpy.run_path(addresses.__file__, run_name="__main__")
+    printed = dict(map(str.split, capsys.readouterr().out.splitlines()))
+    assert printed["heart/processed.cleveland.data"].endswith("/heart-disease/processed.cleveland.data")
+    assert len(printed) > 100

@@ -10,7 +10,7 @@ import pytest
 
 from ol_jax.data import split
 from ol_jax.data.chunks import Chunks, prefetched
-from ol_jax.data.draws import StoredDraws
+from ol_jax.data.draws import stored_rows
 from ol_jax.data.schema import NO_LABEL, TableOptions
 from ol_jax.data.table import Table
 from ol_jax.datasets.loading import load_dataset, load_rows, load_test_rows
@@ -92,7 +92,7 @@ def test_neither_the_format_nor_the_chunks_matter(frame, save, name):
     assert len(text.store.counts) not in (1, len(parquet.store.counts))
     for part in ("train", "validation", "test"):
         assert_same(getattr(text, part), getattr(parquet, part))
-    np.testing.assert_equal(*(StoredDraws(own.store, np.ones(3), (0,))(3, 50) for own in (text, parquet)))
+    np.testing.assert_equal(*(stored_rows(own.store, np.ones(3), True, (0,), 50) for own in (text, parquet)))
 
 
 def test_held_out_cells_choose_nothing(frame, save):
@@ -138,18 +138,17 @@ def test_a_chunk_of_one_class_is_not_taken_for_gaps(frame, save):
     assert np.abs(dataset.store.sizes - [2098, 702, 0]).max() <= 3
 
 
-def test_draws_follow_the_class_weights_and_the_round_alone(frame, save):
+def test_draws_follow_the_class_weights_and_the_seed_alone(frame, save):
     frame.loc[1000:3600, "y"] = None
     with pytest.warns(InputWarning, match="no label"):
         dataset = load_dataset(save(frame), OPTIONS)
     assert dataset.store.sizes[-1] == 2601
     weights = class_weights(dataset.class_sizes, "weights")
-    draws = StoredDraws(dataset.store, weights, (0, 0))
-    cells, labels = [draws(round, 3000) for round in range(3)][-1]
+    cells, labels = stored_rows(dataset.store, weights, True, (0, 2), 3000)
     assert np.bincount(labels + 1) / 3000 == pytest.approx([1 / 3] + [2 / 9] * 3, abs=0.03)
     written = frame.y.fillna("").to_numpy()[cells[:, 0].astype(int) - 1]
     assert (np.array([*dataset.schema.classes, ""])[labels] == written).all()
-    np.testing.assert_equal(StoredDraws(dataset.store, weights, (0, 0))(2, 3000), (cells, labels))
+    np.testing.assert_equal(stored_rows(dataset.store, weights, True, (0, 2), 3000), (cells, labels))
 
 
 @pytest.mark.parametrize(("name", "place"), [("table.csv", "line 3502"), ("table.parquet", "row 3501")])

@@ -6,9 +6,9 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
+from ol_jax.data.nhanes import one_column_per_level
 from ol_jax.data.schema import Rows, TableOptions
 from ol_jax.datasets.loading import load_dataset, load_rows
-from ol_jax.datasets.nhanes import one_column_per_level
 from ol_jax.errors import InputError, InputWarning
 
 pytestmark = pytest.mark.filterwarnings("error::ol_jax.errors.InputWarning")

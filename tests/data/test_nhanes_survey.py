@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ol_jax.data.addresses import ADDRESSES
+from ol_jax.data.nhanes_book import CYCLES, VARIABLES, files_of, xpt_path
 from ol_jax.datasets import nhanes
-from ol_jax.datasets.addresses import ADDRESSES
 from ol_jax.datasets.nhanes import CHECKSUMS, JOINED, checksum, join, read_survey
-from ol_jax.datasets.nhanes_book import CYCLES, VARIABLES, files_of, xpt_path
 from ol_jax.datasets.source import cache_folder
 from ol_jax.errors import InputError, InputWarning
 from tests.data.saving import xpt

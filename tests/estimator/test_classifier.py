@@ -106,6 +106,7 @@ def test_labels_keep_their_type(labels, tmp_path):
     assert np.mean(predicted == np.where(TRUTH == "ill", *labels)) > 0.9
 
 
+@pytest.mark.slow
 def test_it_works_in_a_pipeline_and_a_grid_search():
     model = OpportunisticClassifier([Price(*each) for each in probes.PATIENT_COSTS.items()], settings=QUICK)
     pipeline = make_pipeline(FunctionTransformer(), model)
@@ -129,7 +130,7 @@ def test_partial_fit_learns_from_nothing_and_goes_on_after_a_pickle():
 def test_partial_fit_goes_on_from_fit(fitted):
     model, flipped = pickle.loads(pickle.dumps(fitted)), {"ill": "well", "well": "ill"}
     assert model.partial_fit(X[:32], Y[:32]).score(NEW, TRUTH) > 0.9
-    for _ in range(5):
+    for _ in range(8):
         model.partial_fit(X, Y.map(flipped))
     assert model.score(NEW, TRUTH.map(flipped)) > 0.8
 

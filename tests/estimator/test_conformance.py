@@ -15,22 +15,21 @@ TINY = {
     "candidates": 0,
     "learning_rate": 0.03,
     "target_rate": 0.2,
-    "trials": (),
     "folds": 1,
     "checks": 0,
     "calibrate": False,
-    "planner_updates": 0,
 }
 
 
-@pytest.mark.filterwarnings("ignore::ol_jax.InputWarning")
-@parametrize_with_checks(
-    [
-        OpportunisticClassifier(settings=TINY),
-        OpportunisticRegressor(settings=TINY),
-        FeatureSelector(),
-        AnomalyDetector(),
-    ]
-)
+pytestmark = pytest.mark.filterwarnings("ignore::ol_jax.InputWarning")
+
+
+@parametrize_with_checks([OpportunisticClassifier(settings=TINY), FeatureSelector(), AnomalyDetector()])
 def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([OpportunisticRegressor(settings=TINY)])
+def test_scikit_learns_checks_of_a_regressor(estimator, check):
     check(estimator)

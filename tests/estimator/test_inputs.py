@@ -195,6 +195,7 @@ def test_a_target_may_be_large_or_a_duration(fits, y, tmp_path):
     assert load(tmp_path / "run").score(X, y) == pytest.approx(fits["predict"][0].score(X, NUMBER), abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_largest_seed():
     for estimator in (*ESTIMATORS.values(), OpportunisticClassifier(settings=TINY), AnomalyDetector()):
         clone(estimator).set_params(random_state=2**32 - 1).fit(X, Y)

@@ -97,6 +97,7 @@ def test_onnx_agrees(regressor, tmp_path):
     np.testing.assert_allclose(np.transpose(session.run(columns, state)), trace[columns], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_selection_survives_saving_and_pickling_with_all_columns_by_position(tmp_path):
     model = fitted(select="mi", keep=2, drop_outliers=0.01, width=1)
     model.save(tmp_path / "run")

@@ -4,8 +4,9 @@ from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from ol_jax.evaluation import metrics
-from ol_jax.evaluation.curves import MAX_BUDGETS, default_budgets, point
+from ol_jax.evaluation.curves import point
 from ol_jax.evaluation.metrics import paired_lead
+from ol_jax.inference.budgets import MAX_BUDGETS, default_budgets
 from ol_jax.inference.trace import Trace
 from tests.probes import price_list
 

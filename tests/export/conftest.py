@@ -10,7 +10,7 @@ MANUAL = Path(__file__).resolve().parents[2] / "docs" / "export.md"
 
 @pytest.fixture(scope="session")
 def manual():
-    """The manual's code: the ONNX driver, the choice between thresholds, and the StableHLO loader."""
+    """The manual's code: the ONNX driver, the choice of threshold, the StableHLO loader, and Orbax's."""
     return re.findall(r"```python\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
 
 

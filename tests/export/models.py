@@ -8,13 +8,13 @@ import numpy as np
 from ol_jax.core.calibration import Calibration
 from ol_jax.data.encoding import fit_encoder
 from ol_jax.data.schema import UNSEEN, Feature
-from ol_jax.inference.model import Model, new_agent
-from ol_jax.methods.lookahead import LEVELS, Planner, PlannerNetwork
+from ol_jax.inference.model import Model
+from ol_jax.inference.planner import Dense, Planner, PlannerNetwork
 from ol_jax.methods.opportunistic.agent import blank_networks
+from ol_jax.methods.opportunistic.building import new_agent
 from ol_jax.methods.opportunistic.dropout import kept_units
 from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
 from ol_jax.training.calibrate import KNOTS
-from ol_jax.training.planning import money_levels
 from tests import probes
 
 
@@ -50,6 +50,7 @@ def random_model(data, settings, members=1, plans=False):
     model = Model(schema, prices, settings, encoder, ensemble, calibration)
     if not plans:
         return model
-    network = drawn(lambda: PlannerNetwork(encoder.inputs, len(prices.actions), LEVELS))
-    levels = money_levels(prices.on_host)
+    levels = np.int32([0, *np.geomspace(10, 2000, 19)])
+    sizes = (48, len(prices.actions) * 20), (encoder.inputs, 96), (48, 20), (96, 48)
+    network = drawn(lambda: PlannerNetwork(*(Dense(np.zeros(shape[1]), np.zeros(shape)) for shape in sizes)))
     return replace(model, planner=Planner(network, levels, np.float32(0.5), encoder))

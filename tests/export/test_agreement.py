@@ -10,8 +10,8 @@ from ol_jax.data.schema import Rows
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
-from ol_jax.training.driver import fit
 from tests import probes
+from tests.probes import fit
 
 
 def enough(state, probs):

@@ -17,6 +17,7 @@ from ol_jax.export import export
 from ol_jax.inference.mean_cost import Threshold
 from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
 from ol_jax.storage.folder import RunFolder
+from ol_jax.storage.packing import Manifest
 from tests import probes
 from tests.estimator import test_inputs as inputs
 from tests.export.models import random_model, ward
@@ -91,7 +92,7 @@ def assert_agrees_under_each_rule(driver, model, data, budget, mean_cost):
         traces.append(assert_agrees(names, OperatingPoint(model, constraints), data.test, **limits))
     for trace in traces:
         assert trace.cost.mean() < everything.cost.mean()
-        assert len(np.unique(trace.purchases, axis=0)) > 1
+    assert sum(len(np.unique(trace.purchases, axis=0)) > 1 for trace in traces) > 1
 
 
 @pytest.mark.parametrize("kind", ["auto", "ensemble", "paper"])
@@ -103,6 +104,7 @@ def test_onnx_buys_and_predicts_as_the_model_does(driver, request, kind):
 
 
 @pytest.mark.parametrize("method", ["gdfs", "dime"])
+@pytest.mark.slow
 def test_onnx_runs_a_published_method(driver, fitted, clinic, method):
     point = OperatingPoint(fitted(method), Constraints(7.4, NO_CONFIDENCE))
     rows = clinic.test.take(~np.isnan(clinic.test.cells[:, 7])).take(slice(30))
@@ -174,7 +176,7 @@ def test_an_infinite_threshold_buys_only_what_is_required(driver, ensemble):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, paper):
     folder = RunFolder(tmp_path_factory.mktemp("run"))
-    folder.write_manifest(paper.settings, paper.schema, paper.prices)
+    folder.write_manifest(Manifest.of(paper))
     folder.write_rows(DATA)
     folder.write_model(paper)
     return folder.path

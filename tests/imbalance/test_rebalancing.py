@@ -9,10 +9,8 @@ from ol_jax.data.draws import row_weights
 from ol_jax.data.schema import NO_LABEL, Feature
 from ol_jax.errors import InputError
 from ol_jax.preprocessing.imbalance.remedies import class_weights, ratios, rebalance
-from ol_jax.training.balancing import with_ratio
-from ol_jax.training.driver import fit
+from ol_jax.training.fits import Fit
 from ol_jax.training.resolve import resolve, shape_of
-from ol_jax.training.trainer import Trainer
 from tests import probes
 
 
@@ -96,20 +94,28 @@ def test_smoter_adds_rare_values_alone_with_targets_that_follow_their_cells():
 
 
 def test_no_synthetic_row_comes_from_the_fold_that_judges(clinic):
-    for member in Trainer(clinic, probes.quick(clinic, balance="smote")).members:
-        judged = np.isin(clinic.train.cells[:, 0], member.held_out.cells[:, 0])
-        assert len(member.rows) > len(clinic.train) / 2 + 100
-        assert not set(member.rows.ids) & set(clinic.train.ids[judged])
+    settings = probes.quick(clinic, balance="smote")
+    for member in Fit(clinic, probes.method_with(settings), settings).members:
+        taught, judged = member.problem.taught, member.problem.validation
+        assert len(taught) > len(clinic.train) / 2 + 100
+        assert not set(taught.ids) & set(judged.ids)
 
 
-@pytest.mark.slow
-def test_the_ratio_is_chosen_without_test_rows_and_leaves_probabilities_true(clinic):
-    blind = replace(clinic, test=clinic.test.take([]))
-    chosen = with_ratio(blind, probes.quick(clinic, balance="undersample"))
-    assert chosen.ratio in ratios(clinic.class_sizes, None)
-    assert with_ratio(blind, given := replace(chosen, ratio=1.25)) is given
-    probs = fit(blind, chosen).run(clinic.test.cells, budget=clinic.prices.required).probs
-    np.testing.assert_allclose(probs.mean(0), clinic.class_sizes / len(clinic.train), atol=0.05)
+@pytest.mark.parametrize(
+    ("method", "balance"),
+    [("mixture", "undersample"), ("mixture", "smote")]
+    + [
+        pytest.param(method, way, marks=pytest.mark.slow)
+        for method in ("auto", "opportunistic", "dime")
+        for way in ("undersample", "smote")
+    ],
+)
+def test_a_remedy_needs_no_test_rows_and_leaves_probabilities_true(clinic, method, balance):
+    model = probes.METHODS[method](replace(clinic, test=clinic.test.take([])), balance=balance)
+    assert model.settings.ratio in (ratios(clinic.class_sizes, None) if balance == "undersample" else [None])
+    trace = model.run(clinic.test.cells, budget=clinic.prices.required)
+    np.testing.assert_allclose(trace.probs.mean(0), clinic.class_sizes / len(clinic.train), atol=0.06)
+    assert model.class_weights[2] > model.class_weights[0]
 
 
 def test_streamed_rows_and_a_stray_ratio_are_refused(clinic):

@@ -165,7 +165,7 @@ def test_a_retrained_model_keeps_what_a_case_has_bought(case, model):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 3', "later ol_jax"),
+        ('"format": 3', '"format": 4', "later ol_jax"),
         ('"x1"', '"gone"', "'gone', which"),
         ("}\n", "", "cut short"),
         ('"budget": 10.0', '"budget": []', "budget"),

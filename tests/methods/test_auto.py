@@ -2,21 +2,26 @@
 
 import sys
 from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.mean_cost import CostCurve
+from ol_jax.methods.auto import pooling
+from ol_jax.methods.auto.boosting import as_arrays
 from ol_jax.methods.auto.forest import Forest, columns
-from ol_jax.methods.auto.pooled import shifted
+from ol_jax.methods.auto.pooled import KNOTS, Pool, shifted
+from ol_jax.methods.auto.trials import choose
 from ol_jax.preprocessing.trees import Examples, fit_trees
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training import methods, runs
-from ol_jax.training.auto.choosing import choose
-from ol_jax.training.auto.forests import as_arrays
+from ol_jax.training import fitting, runs
 from ol_jax.training.clock import Clock
+from ol_jax.training.driver import Options
 from tests import probes
 from tests.probes import accuracy, assert_same, price_list
 
@@ -26,7 +31,7 @@ NARROW = {"network_width": 32}
 
 def test_looks_ahead_to_features_that_help_only_together(tmp_path):
     data = probes.parity()
-    runs.save(RunFolder(tmp_path), methods.fit(data, overrides=NARROW), data, "tuned")
+    runs.save(RunFolder(tmp_path), fitting.fit(data, overrides=NARROW), data, "tuned")
     model, rows = RunFolder(tmp_path).model(), data.test
     assert accuracy(model.run(rows.cells, budget=3), rows) == 1
     assert accuracy(model.run(rows.cells, budget=2), rows) > 0.6, "with the three out of reach, the decoys"
@@ -41,7 +46,7 @@ def test_looks_ahead_to_features_that_help_only_together(tmp_path):
 @pytest.mark.slow
 def test_keeps_its_money_for_what_pays_later(probe, budget):
     data = probe()
-    assert accuracy(methods.fit(data, overrides=NARROW).run(data.test.cells, budget=budget), data.test) == 1
+    assert accuracy(fitting.fit(data, overrides=NARROW).run(data.test.cells, budget=budget), data.test) == 1
 
 
 @pytest.mark.slow
@@ -53,7 +58,7 @@ def test_near_copies_that_the_mixture_overrates_do_not_crowd_out_a_dear_feature(
     data = probes.dataset(cells, labels, probes.price_list([1, 1, 1, 1, 5]))
     settings = probes.QUICK_AUTO | {"components": 1, "plans": "none", "trees": 0, "first_rounds": 20}
     plain, scaled = (
-        methods.fit(data, overrides=settings | {"scale_gains": own}).run(data.test.cells, budget=6)
+        fitting.fit(data, overrides=settings | {"scale_gains": own}).run(data.test.cells, budget=6)
         for own in (False, True)
     )
     assert accuracy(plain, data.test) < 0.85 < accuracy(scaled, data.test)
@@ -61,11 +66,12 @@ def test_near_copies_that_the_mixture_overrates_do_not_crowd_out_a_dear_feature(
 
 def test_a_plan_must_lead_clearly():
     noise = np.random.default_rng(0).normal(1, 0.2, (3, 2, 400))
-    assert choose(noise).tolist() == [0, 0, 0]
+    played = SimpleNamespace(rows=400, shares=np.ones(3))
+    assert choose(played, jnp.float32(noise)).tolist() == [0, 0, 0]
     noise[1] -= 0.1
     noise[2, 0] -= 0.2
     noise[2, 1] += 0.2
-    assert choose(noise).tolist() == [2, 1, 1]
+    assert choose(played, jnp.float32(noise)).tolist() == [2, 1, 1]
 
 
 @pytest.mark.parametrize("classes", [None, 2, 3])
@@ -82,6 +88,7 @@ def test_the_forest_in_jax_is_lightgbms(clinic, classes):
     np.testing.assert_allclose(outputs, expected * (1 + in_the_set), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_without_lightgbm_it_says_so_and_goes_on(clinic, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.warns(InputWarning, match="no forest"):
@@ -100,7 +107,7 @@ def test_probabilities_are_risks_at_every_budget(clinic, balance):
 
 def test_a_number_gets_a_continuous_answer_and_an_interval_that_covers_it():
     data = probes.skewed()
-    model, rows = methods.fit(data), data.test
+    model, rows = fitting.fit(data), data.test
     trace = model.run(rows.cells, budget=2)
     assert np.mean(trace.purchases == [0, 1]) > 0.98
     forecast = model.forecast(trace.probs)
@@ -117,28 +124,43 @@ def test_shifting_a_distribution_moves_its_mean_by_as_much():
 
 
 def test_what_a_time_limit_decided_is_in_the_settings_and_repeats_the_fit(clinic):
-    limited = methods.fit(clinic, overrides={"network_width": 32}, clock=Clock.start(0))
-    assert (limited.settings.first_rounds, limited.settings.trees) == (1, 0)
-    again = methods.fit(clinic, overrides=asdict(limited.settings))
+    limited = fitting.fit(
+        clinic, overrides={"network_width": 32, "trees": 30}, options=Options(Clock.start(0))
+    )
+    assert limited.settings.stage_steps == (("forest", 0), ("further", 1), ("mixture", 1), ("network", 1))
+    again = fitting.fit(clinic, overrides=asdict(limited.settings))
     assert_same(again.run(clinic.test.cells, budget=7), limited.run(clinic.test.cells, budget=7))
 
 
+@pytest.mark.slow
 def test_a_table_with_one_feature_and_a_class_of_one_row():
     data = probes.dataset(np.arange(20)[:, None] % 7, np.where(np.arange(20), np.arange(20) % 7 > 3, 2))
     data = replace(data, validation=data.train)
     assert accuracy(auto(data).run(data.train.cells), data.train) > 0.7
 
 
-@pytest.mark.parametrize(
-    ("method", "overrides", "chosen"),
-    [
-        ("auto", {"seed": 1, "effort": 2}, "auto"),
-        ("auto", {"p_widths": [8]}, "opportunistic"),
-        ("auto", {"balance": "smote"}, "opportunistic"),
-    ],
-)
-def test_a_setting_of_p_and_q_selects_them(method, overrides, chosen):
-    assert methods.method_for(method, "tuned", overrides) == chosen
+def test_the_pool_is_at_the_optimum_that_scipy_finds():
+    rng, classes, states = np.random.default_rng(0), 3, 900
+    labels = rng.choice(classes, states, p=[0.6, 0.3, 0.1])
+    truth = np.eye(classes, dtype=np.float32)[labels].T
+    opinions = np.float32(rng.normal(size=(2, classes, states)) * [[[4]], [[1]]] + 1.5 * truth)
+    shares = np.float32(rng.dirichlet(np.ones(KNOTS) / 4, states).T)
+    start, is_weight = np.hstack(Pool.equal(2, classes)), np.arange(2 + classes) < 2
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(flat):
+        moved = (own := flat.reshape(KNOTS, -1)) - start
+        fit = -jnp.sum(truth * pooling._pooled(Pool(own[:, :2], own[:, 2:]), shares, opinions)) / states
+        return fit + jnp.vdot(moved, pooling._precision(moved, is_weight)) / 200
+
+    setup = SimpleNamespace(class_weights=np.ones(classes, np.float32))
+    found = jax.jit(lambda: pooling._fit_pool(setup, shares, jnp.asarray(opinions), truth / states, 100))()
+    best = minimize(
+        lambda flat: jax.tree.map(np.float64, loss(flat)), start.ravel(), jac=True, method="L-BFGS-B"
+    )
+    assert loss(np.hstack(found).ravel())[0] == pytest.approx(best.fun, abs=2e-4)
+    assert best.fun < 0.9 * loss(start.ravel())[0]
 
 
 @pytest.mark.parametrize(
@@ -148,8 +170,9 @@ def test_a_setting_of_p_and_q_selects_them(method, overrides, chosen):
         ("mixture", {"rounds": 3}, "rounds is for the method opportunistic"),
         ("mixture", {"trees": 3}, "trees is for the method auto"),
         ("auto", {"effort": 0}, "effort"),
+        ("auto", {"dropout": 0.1}, "dropout is for the method opportunistic or gdfs"),
     ],
 )
 def test_a_setting_of_another_method_is_refused(clinic, method, overrides, cause):
     with pytest.raises(InputError, match=cause):
-        methods.fit(clinic, method, overrides=overrides)
+        fitting.fit(clinic, method, overrides=overrides)

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from ol_jax import Custom, InputError, OpportunisticClassifier
 from ol_jax.estimators import inputs
 from ol_jax.io.frames import as_prices, as_table
-from ol_jax.training.published.custom import FittedClassifier
+from ol_jax.methods.custom import FittedClassifier
 from tests import probes
 
 X, Y = probes.patients(300)

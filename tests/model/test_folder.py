@@ -8,14 +8,15 @@ import pytest
 import ol_jax
 from ol_jax import load
 from ol_jax.errors import InputError
+from ol_jax.storage import checkpoint
 from ol_jax.storage.folder import RunFolder
 from ol_jax.storage.packing import FORMAT
 from ol_jax.training import runs
 from ol_jax.training.checkpoints import restore
-from ol_jax.training.config import Config, read_config
-from ol_jax.training.driver import fit
-from ol_jax.training.trainer import Trainer
-from tests.probes import quick_paper
+from ol_jax.training.config import read_config
+from ol_jax.training.driver import train
+from ol_jax.training.fits import Fit
+from tests.probes import begun, fit, quick_paper
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -23,7 +24,7 @@ SAMPLES = Path(__file__).parent / "samples"
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory, clinic, model):
     run = RunFolder(tmp_path_factory.mktemp("run"))
-    runs.start(run, Config(), clinic, model.settings)
+    begun(run, clinic, model.settings)
     run.write_model(model)
     return run.path
 
@@ -50,13 +51,16 @@ def test_any_path_holds_a_run_of_either_format(model, tmp_path, name):
     assert old.model().fingerprint == RunFolder(SAMPLES / "format-1").model().fingerprint
 
 
-@pytest.mark.parametrize("writer", ["savez", "savez_compressed"])
+@pytest.mark.parametrize("writer", ["model", "rows"])
 def test_a_save_that_cannot_be_read_back_replaces_nothing(
     saved, model, clinic, tmp_path, monkeypatch, writer
 ):
     run = RunFolder(shutil.copytree(saved, tmp_path / "run"))
     before = {path: path.is_file() and path.read_bytes() for path in run.path.rglob("*")}
-    monkeypatch.setattr(np, writer, lambda file, **arrays: file.write(b"PK"))
+    if writer == "rows":
+        monkeypatch.setattr(np, "savez_compressed", lambda file, **arrays: file.write(b"PK"))
+    else:
+        monkeypatch.setattr(checkpoint, "_save", lambda folder, arrays: folder.mkdir(parents=True))
     with pytest.raises(InputError, match="cannot be read"):
         runs.save(run, model, clinic, "tuned")
     assert {path: path.is_file() and path.read_bytes() for path in run.path.rglob("*")} == before
@@ -80,7 +84,7 @@ def edit_manifest(change):
 
 
 def flip_weights(run):
-    for path in (run / "model").iterdir():
+    for path in (run / "model").glob("*/0*"):
         content = bytearray(path.read_bytes())
         content[len(content) // 2] ^= 0xFF
         path.write_bytes(content)
@@ -118,10 +122,10 @@ def test_damage_is_named(saved, tmp_path, damage, message):
         (run.model(), run.dataset())
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_run_of_every_format_opens_whole(version):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_of_every_format_opens_whole_and_resumes(version, tmp_path):
     """Each sample was written by the code of its day, and must never be rewritten."""
-    run = RunFolder(SAMPLES / f"format-{version}")
+    run = RunFolder(shutil.copytree(SAMPLES / f"format-{version}", tmp_path / "run"))
     expected = json.loads((run.path / "expected.json").read_text())
     model = run.model()
     trace = model.run(run.rows("test").cells, budget=5)
@@ -130,11 +134,12 @@ def test_a_run_of_every_format_opens_whole(version):
     np.testing.assert_allclose(trace.probs, expected["belief"], atol=1e-4)
 
     assert read_config(run.path).settings["rounds"] == model.settings.rounds
-    trainer = Trainer(run.dataset(), run.manifest.settings)
-    restore(run, trainer)
-    assert trainer.rounds_done == expected["checkpoint"]
-    trainer.step()
-    assert np.isfinite(trainer.ensemble().run(run.rows("test").cells).probs).all()
+    shutil.rmtree(run.model_folder)
+    one = Fit(run.dataset(), run.manifest.method, run.manifest.settings, run=run)
+    assert restore(one) == one.members[0].paused.step == expected["checkpoint"]
+    train([one])
+    assert RunFolder(run.path).manifest.format == FORMAT
+    assert np.isfinite(RunFolder(run.path).model().run(run.rows("test").cells).probs).all()
 
 
 def test_a_stored_run_of_auto_opens_whole():

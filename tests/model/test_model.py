@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from ol_jax.errors import InputError
-from ol_jax.evaluation.curves import default_budgets, point
+from ol_jax.evaluation.curves import point
+from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.operating import Constraints, operating_point
-from ol_jax.training.driver import fit
 from tests import probes
-from tests.probes import accuracy, assert_same, price_list, quick
+from tests.probes import accuracy, assert_same, fit, price_list, quick
 
 
 @pytest.fixture(params=["auto", "opportunistic", "paper"])
@@ -77,6 +77,7 @@ def fresh():
     return probes.clinic(rows=20_000).test
 
 
+@pytest.mark.slow
 def test_certainty_is_calibrated_after_class_weights(fresh):
     clinic = probes.clinic(rows=6000)
     model = fit(clinic, quick(clinic, balance="weights"))
@@ -129,6 +130,7 @@ def test_dearer_errors_buy_more_and_beat_buying_all_or_nothing(model, clinic, fr
     assert spent[0] < spent[1] < spent[2]
 
 
+@pytest.mark.slow
 def test_a_higher_floor_on_recall_is_reached_at_a_higher_cost(model, fresh):
     costs = []
     for floor in (0.5, 0.85, 0.98):

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import pickle
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax import Price
+from ol_jax import Price, load_pickle
 from ol_jax.cli import main
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -29,10 +28,9 @@ TINY = {"p_widths": (16, 8), "q_widths": (8, 8), "precision": "float32", "learni
 TINY_PLAY = TINY | {"rounds": 16, "envs": 32, "updates": 12, "batch": 32, "target_rate": 0.2}
 TINY_TUNED = TINY_PLAY | {
     "masked": 32,
-    "trials": [("loss", 1e-3, 0.05)],
+    "reward": "loss",
     "folds": 1,
     "checks": 2,
-    "planner_updates": 0,
 }
 
 
@@ -55,11 +53,6 @@ def as_stored(frame):
     if "acquired" in columns:
         columns["acquired"] = [" ".join(names) for names in columns["acquired"]]
     return columns
-
-
-def store(name, frames):
-    lines = [f"{json.dumps(key)}: {json.dumps(as_stored(frame))}" for key, frame in frames.items()]
-    (SAMPLES / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def assert_as_stored(name, frames, tolerance=1e-4, may_differ=0):
@@ -89,4 +82,5 @@ def as_flags(settings):
 
 
 def unpickled(name):
-    return pickle.loads(gzip.decompress((SAMPLES / f"{name}.pickle.gz").read_bytes()))
+    with gzip.open(SAMPLES / f"{name}.pickle.gz") as file:
+        return load_pickle(file)

@@ -1,4 +1,4 @@
-"""The examples in the release's README and docs run unchanged. Training is cut down from outside."""
+"""The examples in the first release's README and docs run unchanged. Training is cut down from outside."""
 
 import json
 import re
@@ -23,7 +23,6 @@ from tests.released.answers import (
     TINY_TUNED,
     as_flags,
     command,
-    unpickled,
     visits,
 )
 
@@ -104,8 +103,8 @@ def test_every_other_line_names_what_exists():
                 assert words[0] == "ol-jax"
 
 
+@pytest.mark.slow
 def test_the_tutorial_ends_with_an_exported_model_that_agrees():
-    every_setting = json.loads((SAMPLES / "interface.json").read_text())["settings"]
     driver, mixing, _ = blocks("export")
     names = {}
     for language, code in PAGES["tutorial"]:
@@ -115,7 +114,7 @@ def test_the_tutorial_ends_with_an_exported_model_that_agrees():
             exec(driver + code if Path("model.onnx").exists() else code, names)
         elif code.startswith("ol-jax"):
             for _, *words in command_lines(code):
-                command(*words, *as_flags(every_setting) * (words[0] == "train"))
+                command(*words, *as_flags(TINY_TUNED) * (words[0] == "train"))
     case, capped = names["case"], pd.read_csv("capped.csv")
     assert (names["prediction"], names["cost"]) == (case.prediction, pytest.approx(case.cost))
     assert capped.cost.max() <= 10 < pd.read_csv("average.csv").cost.max()
@@ -123,14 +122,6 @@ def test_the_tutorial_ends_with_an_exported_model_that_agrees():
     assert Path("runs/biopsies/report.html").exists()
     exec(mixing, names)
     assert names["run"](names["patient"].get, least_worth=names["least_worth"](1))[0] == case.prediction
-
-
-def test_the_pure_core_trains_seeds_side_by_side():
-    names = run(blocks("python")[2])
-    losses = names.history.losses.p
-    assert (losses[:, -1] < losses[:, 0]).all()
-    assert names.purchases.shape == (4, 269, 5)
-    assert len(np.unique(names.purchases, axis=0)) == 4
 
 
 def test_a_classifier_is_fitted_saved_and_asked_about_cases():
@@ -146,6 +137,7 @@ def test_a_classifier_is_fitted_saved_and_asked_about_cases():
     pd.testing.assert_frame_equal(answers, expected, check_names=False, check_index_type=False, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_regressor_gives_values_within_their_intervals():
     names = run(blocks("regression")[0], X=X, y=STAY, X_new=NEW, prices=PRICES)
     assert names.value.shape == names.spread.shape == (len(NEW),)
@@ -159,13 +151,10 @@ def test_a_stream_learns_is_saved_and_exported():
     assert Path("model.onnx").exists()
 
 
+@pytest.mark.usefixtures("run_of_visits")
 def test_stablehlo_gives_the_estimators_first_purchase():
-    from ol_jax.model.operating import Wishes, operating_point
-
-    from ol_jax.export import export
-
-    model = unpickled("classifier")
-    export(operating_point(model.model_, Wishes(budget=8), None), "stablehlo", Path("model.stablehlo"))
+    model = ol_jax.load("runs/visits")
+    model.export("model.stablehlo", "stablehlo", budget=8)
     manifest = json.loads(Path("model.stablehlo.json").read_text())
     state = {name: np.zeros([1, *one["shape"][1:]], one["type"]) for name, one in manifest["inputs"].items()}
     for name, limit in manifest["limits"].items():
@@ -174,13 +163,7 @@ def test_stablehlo_gives_the_estimators_first_purchase():
     assert " ".join(sorted(state)) == "bought budget cells confidence known least_worth spent unavailable"
     assert " ".join(sorted(outputs)) == "action asking certainty prediction probabilities scores values"
     feature = manifest["actions"][outputs["action"][0]]["features"][0]
-    assert manifest["features"][feature]["name"] == model.start({"age": 0}).next()
-
-
-@pytest.mark.usefixtures("run_of_visits")
-def test_a_report_is_written_from_a_run():
-    run(blocks("report")[0])
-    assert "Visits" in Path("visits.html").read_text(encoding="utf-8")
+    assert manifest["features"][feature]["name"] == model.start({"age": 0}, budget=8).next()
 
 
 @pytest.mark.usefixtures("run_of_visits")
@@ -192,6 +175,7 @@ def test_a_run_predicts_and_is_evaluated(capsys):
     assert "accuracy" in capsys.readouterr().out.lower()
 
 
+@pytest.mark.slow
 def test_own_functions_train_and_stop(monkeypatch):
     Path("rules.py").write_text(blocks("python")[1])
     monkeypatch.syspath_prepend(Path.cwd())

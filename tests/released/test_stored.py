@@ -1,6 +1,6 @@
-"""What the release stored opens whole, and gives the answers that the release gave.
+"""What the first release, commit ea6df4c, stored opens whole, and gives the answers that it gave.
 
-`make_samples.py` wrote the samples with the release's own code. They must never be rewritten.
+That commit's own code wrote the samples, which must never be rewritten.
 """
 
 import shutil

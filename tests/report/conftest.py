@@ -9,6 +9,7 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Feature
 from ol_jax.storage.folder import RunFolder
+from ol_jax.storage.packing import Manifest
 
 NAMES = (
     "__proto__",
@@ -46,7 +47,7 @@ def run(marked_up, tmp_path):
     model, data = marked_up
     folder = RunFolder(tmp_path / "<title>run")
     folder.path.mkdir()
-    folder.write_manifest(model.settings, data.schema, data.prices)
+    folder.write_manifest(Manifest.of(model))
     folder.write_rows(data)
     folder.write_model(model)
     return folder

@@ -14,8 +14,8 @@ from ol_jax.evaluation.study import LEARNED, Detail, Study, run_study
 from ol_jax.inference.trace import Trace
 from ol_jax.report import cases
 from ol_jax.report.page import write_page, write_report
-from ol_jax.training.driver import fit
 from tests import probes
+from tests.probes import fit
 
 FIGURES = ("tiles", "curve", "policies", "spending", "timing", "calibration", "confusion", "case-steps")
 

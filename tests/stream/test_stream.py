@@ -166,6 +166,7 @@ def test_a_stream_of_format_1_opens_whole():
     np.testing.assert_allclose(stream.predict(X[:5]).certainty, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_stream_and_partial_fit_keep_the_models_mean_cost():
     model = OpportunisticClassifier(probes.PATIENT_COSTS, mean_cost=4.73, settings=probes.QUICK).fit(X, Y)
     assert Stream(model).run(X, Y).cost.mean() == pytest.approx(4.73, rel=0.15)

@@ -1,6 +1,8 @@
 import json
 import shutil
+import signal
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,12 +12,12 @@ from scipy import stats
 
 from ol_jax.cli import main
 from ol_jax.errors import InputError
-from ol_jax.research.sweep import training
+from ol_jax.methods.protocol import Diverged
 from ol_jax.research.sweep.grid import parse_variations, read_grid
-from ol_jax.storage.arrays import load_arrays
+from ol_jax.storage import checkpoint
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training import driver
-from ol_jax.training.trainer import Trainer
+from ol_jax.training.fits import Fit
+from ol_jax.training.programs import Group
 from tests import probes
 
 SETTINGS = probes.QUICK | {"folds": 1, "rounds": 12, "checks": 2, "bins": 0, "calibrate": False}
@@ -30,7 +32,7 @@ def command(text):
 
 
 def weights(run):
-    return np.concatenate([array.ravel() for _, array in sorted(load_arrays(Path(run, "model")).items())])
+    return np.concatenate([array.ravel() for _, array in sorted(checkpoint.read(Path(run, "model")).items())])
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,7 @@ def home(tmp_path_factory):
         jax.monitoring.register_event_duration_secs_listener(listen)
         assert command("sweep --config sweep.json --out whole --at 3 --at 13") == 0
         jax.monitoring.unregister_event_duration_listener(listen)
-        assert compiled.count(("backend_compile_duration", "jit(_rounds)")) == 1
+        assert compiled.count(("backend_compile_duration", "jit(_advance)")) == 1
         yield home
 
 
@@ -71,6 +73,7 @@ def test_the_tables_compare_variants_paired_by_seed(home):
     assert Path("whole/curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_another_method_is_swept_at_a_mean_cost_beside_a_baseline(home, capsys):
     flags = "--method mixture --vary components=1,2 --seeds 2 --mean-cost 1.5 --at 1 --baseline random"
     assert command(f"sweep table.csv --target outcome {flags} --out mixtures") == 0
@@ -92,18 +95,20 @@ def test_a_member_is_the_run_that_train_would_make(home):
 
 def test_a_stopped_sweep_resumes_to_the_same_runs(home, monkeypatch):
     with monkeypatch.context() as patch:
-        real = driver.take_rounds
-        patch.setattr(
-            driver,
-            "take_rounds",
-            lambda own, runs, *_: real(own, runs, lambda: own.trainers[0].rounds_done < 5),
-        )
+
+        def advance(group, count, real=Group.advance):
+            real(group, 1)
+            if group.step == 4:
+                signal.raise_signal(signal.SIGTERM)
+
+        patch.setattr(Group, "advance", advance)
         assert command("sweep --config sweep.json --out broken") == 130
     shutil.rmtree("broken/runs/v2-seed0/checkpoints")  # As if the kill came between two saves.
     assert command("sweep --out broken --resume --at 3 --at 13") == 0
     assert Path("broken/results.csv").read_text() == Path("whole/results.csv").read_text()
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_is_split_and_seeds_can_be_added(home, capsys):
     shutil.copytree("whole", "more")
     assert command("sweep --out more --resume --seeds 3 --memory 0.000001 --at 3") == 0
@@ -136,11 +141,7 @@ def test_bad_input_is_refused_before_anything_is_written(home, capsys, flags, me
 def test_a_run_that_diverges_is_left_out(home, capsys, monkeypatch):
     shutil.copytree("whole", "rash")
     shutil.rmtree("rash/runs/v1-seed1/model")
-    monkeypatch.setattr(
-        Trainer, "_chosen", lambda own: [jax.tree.map(lambda w: w * np.nan, own.state[0].best)]
-    )
-    monkeypatch.setattr(driver, "take_rounds", lambda *_: True)
-    monkeypatch.setattr(training, "_width", lambda *_: 1)
+    monkeypatch.setattr(Fit, "final_model", mock.Mock(side_effect=Diverged))
     assert command("sweep --out rash --resume --at 3") == 0
     assert "v1-seed1 diverged" in capsys.readouterr().err
     assert pd.read_csv("rash/results.csv").run.nunique() == 7

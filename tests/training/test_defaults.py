@@ -1,12 +1,13 @@
 """The default settings, with nothing cut down, on tables at the edges of what can be learned."""
 
+import jax
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 
 from ol_jax import FeatureSelector, OpportunisticClassifier
+from ol_jax.methods.opportunistic.validation import path_losses
 from ol_jax.training.resolve import resolve, shape_of
-from ol_jax.training.trainer import Trainer
 from tests import probes
 
 RNG = np.random.default_rng(0)
@@ -30,16 +31,13 @@ def test_with_nothing_to_learn_the_answer_is_the_class_shares(seen, new):
     assert np.isfinite(model.predict_proba(new)).all()
 
 
-def test_sure_and_right_answers_have_a_loss_of_zero_and_their_member_is_kept():
+def test_sure_and_right_answers_have_a_loss_of_zero():
     data = probes.dataset(np.column_stack([LABELS, NOISE[0, :, 1:]]), LABELS)
-    trainer = Trainer(data, resolve("tuned", shape_of(data)))
-    sure = trainer.state[0].best
-    sure.p_network.rest[-1].bias[...] = np.array([99, 0], np.float32)
-    member = trainer.members[0]
-    member.held_out.labels[:] = 0
-    trainer.state[: trainer.settings.folds] = [member.check(trainer.state[0], sure)] * trainer.settings.folds
-    assert trainer.trial_losses()[0] == 0
-    assert len(trainer.ensemble().value_model.members.q_network.head) == trainer.settings.folds
+    learner, state = probes.learner(data, resolve("tuned", shape_of(data)))
+    state.target.p_network.rest[-1].bias[...] = np.array([99, 0], np.float32)
+    assert not jax.jit(path_losses)(
+        learner, state.target, data.validation.cells, 0 * data.validation.labels
+    ).any()
 
 
 def test_selection_chooses_its_own_size_on_separable_classes():

@@ -15,14 +15,12 @@ import pandas as pd
 import pytest
 
 from ol_jax.cli import main
-from ol_jax.methods.opportunistic.learner import train_round
-from ol_jax.storage.arrays import load_arrays
+from ol_jax.storage import checkpoint
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training.checkpoints import restore, rounds_saved
-from ol_jax.training.devices import arranged
-from ol_jax.training.driver import PROFILED_ROUNDS
-from ol_jax.training.trainer import Trainer
+from ol_jax.training.driver import PROFILED_STEPS
+from ol_jax.training.members import FIRST
 from tests import probes
+from tests.training.test_driver import EXAMPLE, OWN, SMALL
 
 ROUNDS = 40
 SETTINGS = probes.QUICK | {"folds": 1, "rounds": ROUNDS, "envs": 50, "updates": 4, "calibrate": False}
@@ -34,19 +32,66 @@ TRAIN = [
     *(f"--set={key}={json.dumps(value)}" for key, value in SETTINGS.items()),
 ]
 ON_FOUR = """
-import jax
-from ol_jax.model.folder import RunFolder
-from ol_jax.training import driver
-from ol_jax.training.checkpoints import restore
-from ol_jax.training.trainer import Trainer
+import sys
+import numpy as np
+from ol_jax.cli import main
+from ol_jax.training.programs import Group
 
-run = RunFolder("four")
-trainer = Trainer(run.dataset(), run.manifest.settings)
-restore(run, trainer)
-cells = trainer.state[0].learning.replay.episodes.cells
-assert [len(shard.data) for shard in cells.addressable_shards] == [len(cells) // 4] * 4
-driver.train(trainer, [run], lambda: True, 1000)
+def advance(group, count, real=Group.advance):
+    if not group.step or not seen:
+        span = group.placement.whole(np.zeros(3, "i"))
+        with group.placement.active():
+            arguments = group._functions, group._layout, group._inputs, group._window(), group.state, span
+            text = group._advance.jitted.lower(*arguments).compile().as_text()
+        seen.append(("num_partitions=4" in text, "all-reduce" in text or "all-gather" in text))
+    real(group, count)
+
+seen, Group.advance = [], advance
+try:
+    main(sys.argv[1:])
+finally:
+    assert seen and all(all(each) for each in seen), seen
 """
+"""Runs the command, and checks that each stage's steps are divided among four devices, which then talk."""
+KILLED = """
+import os, signal, sys
+from ol_jax.cli import main
+from ol_jax.training.checkpoints import Checkpointer
+
+def save(self, fit, step, under_way, real=Checkpointer.save):
+    real(self, fit, step, under_way)
+    if step > {step}:
+        os.kill(os.getpid(), signal.SIGKILL)
+    self.wait()
+
+Checkpointer.save = save
+main(sys.argv[1:])
+"""
+"""Runs the command, and kills it while it writes the first checkpoint after a step."""
+COUNTING = """
+import sys, jax
+from ol_jax.cli import main
+
+compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, _, fun_name="", **more: compiled.append(fun_name if "backend_compile" in event else None)
+)
+try:
+    main(sys.argv[2:])
+finally:
+    assert compiled.count("jit(_advance)") == int(sys.argv[1])
+"""
+EACH = {
+    "auto": (probes.QUICK_AUTO, 4),
+    "mixture": ({}, 2),
+    "opportunistic": (probes.QUICK | {"folds": 1}, 1),
+    **{
+        name: ({"width": 32, "epochs": 8, "patience": 9, "learning_rate": 0.01} | own, 1 + ("stages" in own))
+        for name, own in probes.QUICK_PUBLISHED.items()
+    },
+    OWN: (SMALL, 1),
+}
+"""Each method's settings, and how many different loops its stages have."""
 
 
 def python(home, *arguments, devices):
@@ -54,14 +99,10 @@ def python(home, *arguments, devices):
     return subprocess.Popen([sys.executable, *arguments], cwd=home, env=environment)
 
 
-def two_processes(home, *flags, elsewhere=None):
-    """The second may work `elsewhere`, where it sees nothing that the first writes."""
+def two_processes(home, *flags):
     with socket.create_server(("127.0.0.1", 0)) as free:
         flags = *flags, "--processes=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
-    return [
-        python(own, "-m", "ol_jax", *flags, f"--process-id={id}", devices=1)
-        for id, own in enumerate([home, elsewhere or home])
-    ]
+    return [python(home, "-m", "ol_jax", *flags, f"--process-id={id}", devices=1) for id in range(2)]
 
 
 def assert_all_succeed(processes):
@@ -79,7 +120,7 @@ def log(run):
 def assert_same_to_rounding(run, reference):
     assert list(log(run).index) == list(range(1, ROUNDS + 1))
     pd.testing.assert_frame_equal(log(run), log(reference), rtol=2e-3)
-    ours, theirs = load_arrays(run / "model"), load_arrays(reference / "model")
+    ours, theirs = checkpoint.read(run / "model"), checkpoint.read(reference / "model")
     for name in theirs:
         np.testing.assert_allclose(ours[name], theirs[name], atol=2e-3)
 
@@ -91,6 +132,7 @@ def home(tmp_path_factory, clinic):
     pd.DataFrame(clinic.train.cells).add_prefix("x").assign(y=clinic.train.labels).to_csv(
         home / "table.csv", index=False
     )
+    (home / "two_heads.py").write_text(EXAMPLE)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match=r"^0$"):  # noqa: PT012
         patch.chdir(home)
         main([*TRAIN, "--out=one", "--devices=1", "--profile"])
@@ -105,12 +147,11 @@ def test_a_run_has_logs_and_a_trace(home):
 
 
 @pytest.mark.slow
-def test_two_processes_survive_a_kill_and_resume_on_four_devices_and_on_two_processes(home, tmp_path):
-    shutil.copy(home / "table.csv", tmp_path)
+def test_two_processes_survive_a_kill_and_resume_on_four_devices_and_on_two_processes(home):
     flags = *TRAIN, "--out=two", "--checkpoint-every=0", "--profile"
-    leader, follower = two_processes(home, *flags, elsewhere=tmp_path)
+    leader, follower = two_processes(home, *flags)
     try:
-        while rounds_saved(run := RunFolder(home / "two")) <= PROFILED_ROUNDS + 1:
+        while max((run := RunFolder(home / "two")).steps, default=0) <= PROFILED_STEPS + 1:
             assert (leader.poll(), follower.poll()) == (None, None)
             time.sleep(0.005)
         follower.send_signal(signal.SIGKILL)
@@ -119,13 +160,14 @@ def test_two_processes_survive_a_kill_and_resume_on_four_devices_and_on_two_proc
         for process in (follower, leader):
             process.kill()
             process.wait()
-    restore(run, trainer := Trainer(run.dataset(), run.manifest.settings))
-    assert 0 < trainer.rounds_done < ROUNDS
-    assert not (tmp_path / "two").exists()
+    assert 0 < run.steps[-1] < ROUNDS
+    assert len([*(run.checkpoints / str(run.steps[-1])).glob("*replay.episodes.cells/[0-9]*")]) == 2, (
+        "a shard each"
+    )
 
     shutil.copytree(home / "two", home / "four")
     resumed = two_processes(home, "train", "--out=two", "--resume")
-    assert_all_succeed([python(home, "-c", ON_FOUR, devices=4), *resumed])
+    assert_all_succeed([python(home, "-c", ON_FOUR, "train", "--out=four", "--resume", devices=4), *resumed])
     assert_same_to_rounding(home / "four", home / "one")
     assert_same_to_rounding(home / "two", home / "one")
 
@@ -138,15 +180,71 @@ def test_each_of_two_processes_saves_its_own_members_of_a_sweep(home):
     assert RunFolder(second).model().settings.seed == 1
 
 
+def flags_of(method, out):
+    settings = (f"--set={key}={json.dumps(value)}" for key, value in EACH[method][0].items())
+    return "table.csv", "--target=y", f"--method={method}", f"--out={method[:3]}-{out}", *settings
+
+
+def accuracy(run):
+    return json.loads((run / "evaluation.json").read_text())["by_budget"][0]["points"][-1]["accuracy"][
+        "value"
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", EACH)
+def test_every_method_survives_three_kills_and_uses_four_devices_and_sweeps_in_one_program(home, method):
+    whole, hit, four = (home / f"{method[:3]}-{out}" for out in ("whole", "hit", "four"))
+    assert_all_succeed(
+        [python(home, "-m", "ol_jax", "train", *flags_of(method, "whole"), "--keep-checkpoints=1", devices=1)]
+    )
+    again, last = (
+        ("-m", "ol_jax", "train", *flags_of(method, "hit"), "--resume", "--checkpoint-every=0"),
+        RunFolder(whole).steps[-1],
+    )
+    for share in (0.1, 0.4, 0.7):
+        process = python(home, "-c", KILLED.format(step=int(share * last)), *again[2:], devices=1)
+        assert process.wait(600) == -signal.SIGKILL
+    assert RunFolder(hit).steps
+    assert_all_succeed([python(home, *again, devices=1)])
+    np.testing.assert_equal(checkpoint.read(hit / "model"), checkpoint.read(whole / "model"))
+
+    sweep = python(
+        home,
+        "-c",
+        COUNTING,
+        str(EACH[method][1]),
+        "sweep",
+        *flags_of(method, "swept"),
+        "--seeds=8",
+        "--at=3",
+        devices=1,
+    )
+    assert_all_succeed([python(home, "-c", ON_FOUR, "train", *flags_of(method, "four"), devices=4), sweep])
+    assert accuracy(four) == pytest.approx(accuracy(whole), abs=0.04)
+    assert len([*(home / f"{method[:3]}-swept").glob("runs/*/model")]) == 8
+
+
+@pytest.mark.slow
+def test_the_default_trains_in_two_processes_and_sweeps_on_four_devices(home):
+    flags = *flags_of("auto", "hosts"), "--keep-checkpoints=1", "--checkpoint-every=0"
+    sweep = python(
+        home, "-m", "ol_jax", "sweep", *flags_of("auto", "spread"), "--seeds=3", "--at=3", devices=4
+    )
+    assert_all_succeed([*two_processes(home, "train", *flags), sweep])
+    assert accuracy(home / "aut-hosts") > 0.8
+    assert len([*(home / "aut-spread").glob("runs/*/model")]) == 3
+
+
 def test_a_round_lowers_for_eight_tpu_cores(clinic):
-    trainer = Trainer(clinic, probes.quick_paper(clinic, precision="bfloat16"))
-    member, mesh = trainer.members[0], jax.sharding.AbstractMesh((8,), ("devices",))
+    group = probes.rounds(clinic, probes.quick_paper(clinic, precision="bfloat16", envs=48))
+    stage, mesh = group.stage, jax.sharding.AbstractMesh((8,), ("devices",))
     whole = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
 
-    def step(learner, state, cells, labels):
-        return arranged(train_round(learner, state, cells, labels)[0])
+    def step(inputs, state):
+        return stage.arrange(stage.step(inputs.given(None, FIRST, 9), state)[0])
 
-    shapes = member.round_shapes()
+    shapes = jax.eval_shape(lambda *own: own, group.members[0].inputs(stage), group.state)
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=whole), shapes)
     with jax.sharding.use_abstract_mesh(mesh):
         exported = jax.export.export(jax.jit(step), platforms=["tpu"])(*shapes)

@@ -4,10 +4,9 @@ import jax.numpy as jnp
 import pytest
 
 from ol_jax.errors import InputWarning
-from ol_jax.methods.opportunistic import fused, kernels
-from ol_jax.training import kernel_choice
-from ol_jax.training.kernel_choice import Workload, choose_kernel
-from ol_jax.training.recipes import Shape
+from ol_jax.methods.opportunistic import fused, kernel_choice, kernels
+from ol_jax.methods.opportunistic.kernel_choice import Workload, choose_kernel
+from ol_jax.methods.protocol import Shape
 from ol_jax.training.resolve import resolve
 
 SHAPE = Shape((50, 50), 4, 4)

@@ -1,20 +1,15 @@
 """The learner finds the best policy where that is known."""
 
-from dataclasses import replace
-
 import jax
 import numpy as np
 import pytest
 
 from ol_jax.core import env
-from ol_jax.errors import InputError, InputWarning
-from ol_jax.inference.mean_cost import CostCurve
-from ol_jax.inference.model import new_agent
+from ol_jax.errors import InputError
 from ol_jax.methods.opportunistic.agent import output
-from ol_jax.storage.folder import RunFolder
-from ol_jax.training.driver import fit
+from ol_jax.methods.opportunistic.building import new_agent
 from tests import probes
-from tests.probes import accuracy, price_list, quick, quick_paper
+from tests.probes import accuracy, fit, price_list, quick, quick_paper
 
 RECIPES = {
     "paper": quick_paper,
@@ -43,7 +38,7 @@ def test_takes_the_cheaper_of_two_equal_features_also_under_new_prices(recipe):
 @pytest.mark.slow
 def test_a_discount_factor_sees_a_pair_that_helps_only_together():
     data = probes.parity(features=6, bits=2)
-    model = fit(data, quick(data, discount=0.8, budget=2, reward="l1", epsilon=0.3, rounds=60, trials=[]))
+    model = fit(data, quick(data, discount=0.8, budget=2, reward="l1", epsilon=0.3, rounds=60, sparsity=0))
     trace = model.run(data.test.cells, budget=2)
     assert accuracy(trace, data.test) == 1
 
@@ -56,42 +51,8 @@ def test_a_discount_factor_sees_a_pair_that_helps_only_together():
         model.with_prices(price_list([2] * 6))
 
 
-def planned(data, rounds=50, updates=600):
-    return fit(data, quick(data, planner_updates=updates, rounds=rounds, folds=1))
-
-
 @pytest.mark.slow
 def test_keeps_its_money_for_the_one_test_that_matters():
     data = probes.dear_test()
-    model = planned(data)
+    model = fit(data, quick(data, rounds=50, folds=1))
     assert [accuracy(trace, data.test) for trace in model.run_budgets(data.test.cells, [20, 22])] == [1, 1]
-    assert model.planner is None, "value per cost with its overhead is enough here"
-
-
-def test_sees_the_discount_that_a_first_test_unlocks():
-    data = probes.discount()
-    model = planned(data)
-    assert accuracy(model.run(data.test.cells, budget=14), data.test) == 1
-    assert accuracy(replace(model, planner=None).run(data.test.cells, budget=14), data.test) < 0.9
-    assert set(model.run(data.test.cells, budget=10).purchases[:, 0]) == {5}, "with no money for the rest"
-
-
-@pytest.mark.slow
-def test_finds_features_that_help_only_together(tmp_path):
-    data = probes.parity()
-    run = RunFolder(tmp_path)
-    run.write_manifest(
-        (model := planned(data, rounds=100, updates=1500)).settings, model.schema, model.prices
-    )
-    run.write_model(model)
-    model, rows = RunFolder(tmp_path).model(), data.test
-
-    assert accuracy(model.run(rows.cells, budget=3), rows) == 1
-    assert accuracy(model.run(rows.cells, budget=2), rows) > 0.6, (
-        "the decoys are best when the three are out of reach"
-    )
-    min_gain_per_cost = CostCurve(model, data.validation).threshold(3).for_rows(rows.ids)
-    assert accuracy(model.run(rows.cells, min_gain_per_cost=min_gain_per_cost), rows) > 0.85
-    with pytest.warns(InputWarning, match="planned ahead"):
-        myopic = model.with_prices(price_list([2] * 8))
-    assert accuracy(myopic.run(rows.cells, budget=6), rows) < 0.8

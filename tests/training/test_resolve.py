@@ -2,15 +2,14 @@ import re
 from dataclasses import asdict, fields
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from ol_jax.errors import InputError
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
+from ol_jax.methods.protocol import Shape
+from ol_jax.methods.registry import method_for
 from ol_jax.training.config import Config, read_config
-from ol_jax.training.recipes import Shape
 from ol_jax.training.resolve import parse_assignments, resolve, shape_of
-from ol_jax.training.trainer import Trainer
 from tests import probes
 
 TABLE = Shape((5000, 5000), 20, 20)
@@ -37,8 +36,9 @@ def test_the_paper_recipe_keeps_the_papers_ratios(features, p_widths, overrides)
 def test_the_paper_recipe_replays_by_the_purchases_that_exploring_episodes_make():
     data = probes.signpost()
     small = {"p_widths": [4], "q_widths": [4], "samples": 2, "envs": 20, "rounds": 50, "batch": 32}
-    trainer = Trainer(data, settings := resolve("paper", shape_of(data), small))
-    purchases = np.mean([trainer.step()[0].purchases for _ in range(settings.rounds)])
+    group = probes.rounds(data, settings := resolve("paper", shape_of(data), small))
+    group.advance(settings.rounds)
+    purchases = group.wait()[0].metrics["purchases"].mean()
     assert purchases < 0.85 * settings.envs * settings.horizon
     papers = 128 / (1 + len(data.schema.features) / 100)
     assert settings.updates * settings.batch / purchases == pytest.approx(papers, rel=0.04)
@@ -47,16 +47,10 @@ def test_the_paper_recipe_replays_by_the_purchases_that_exploring_episodes_make(
 def test_tuned_follows_the_data():
     small, rare = resolve("tuned", Shape((50, 55), 5, 5)), resolve("tuned", Shape((20_000, 60), 20, 20))
     large = resolve("tuned", Shape((350_000, 350_000), 1000, 1000))
-    assert (small.folds, rare.folds, large.folds) == (4, 4, 1)
+    assert small.weight_decay == rare.weight_decay > large.weight_decay
     assert small.rounds < large.rounds
     assert small.bins > large.bins
     assert small.p_widths < large.p_widths
-
-
-@pytest.mark.parametrize("override", [{"reward": "l1"}, {"sparsity": 0.5}])
-def test_a_setting_that_the_user_fixes_holds_in_every_trial(override):
-    ((key, value),) = override.items()
-    assert {getattr(trial, key) for trial in resolve("tuned", TABLE, override).trials} == {value}
 
 
 def test_assignments():
@@ -83,7 +77,7 @@ def test_assignments():
         ("learning_rate=NaN", "learning_rate cannot be"),
         ("seed=99999999999", "seed cannot be"),
         ("reward=best", "no reward 'best'"),
-        ('trials=[["best", 0, 0]]', "no reward 'best'"),
+        ("planner_updates=0", "planner_updates is gone"),
         ("p_widths=8", "same number of layers"),
         ("bootstrap=true", "no bound"),
     ],
@@ -122,7 +116,23 @@ def test_folds_must_fit_the_rows():
             resolve("tuned", shape, {"folds": 5})
 
 
-def test_a_new_reward_overrules_the_trials_of_a_repeated_run():
-    stored = Config(settings=asdict(resolve("tuned", TABLE)))
-    trials = resolve("tuned", TABLE, stored.overridden({}, {}, {"reward": "loss"}).settings).trials
-    assert trials == resolve("tuned", TABLE, {"reward": "loss"}).trials
+@pytest.mark.parametrize(
+    ("recipe", "keys", "chosen"),
+    [
+        (None, ["seed", "effort", "folds", "balance"], "auto"),
+        (None, ["p_widths", "learning_rate"], "opportunistic"),
+        (None, ["beta"], "sefa"),
+        (None, ["learning_rate"], "auto"),
+        ("tuned", [], "opportunistic"),
+    ],
+)
+def test_only_a_recipe_or_a_setting_of_one_method_changes_the_default(recipe, keys, chosen):
+    assert method_for("auto", recipe, keys).name == chosen
+
+
+def test_a_repeated_run_keeps_only_the_terms_under_another_method():
+    stored = Config(method="opportunistic", settings=asdict(resolve("tuned", TABLE, {"seed": 4})))
+    assert stored.overridden({}, {}, {"folds": 2}).method == "opportunistic"
+    assert stored.overridden({}, {}, {"beta": 0.1}).method == "sefa"
+    other = stored.overridden({"method": "auto"}, {}, {"trees": 3})
+    assert other.settings == {"gaps": "charged", "balance": "none", "seed": 4, "stop": None, "trees": 3}

@@ -24,7 +24,7 @@ class Leaves(NamedTuple):
     reads: Bool[np.ndarray, "leaves features"]
 
 
-class Stage(NamedTuple):
+class Prefix(NamedTuple):
     """Where some rows stand after some rounds."""
 
     raw: Raw
@@ -49,14 +49,14 @@ class Trees:
     def raw(self, rows: Rows) -> Raw:
         return self._booster.predict(rows.cells, raw_score=True, num_threads=1).reshape(len(rows), -1)
 
-    def stages(self, rows: Rows, after: Collection[int] = ()) -> Iterator[Stage]:
+    def stages(self, rows: Rows, after: Collection[int] = ()) -> Iterator[Prefix]:
         """After each of these numbers of rounds, and after the last."""
         raw, read = np.zeros((len(rows), self.outputs)), np.zeros(rows.cells.shape, bool)
         for number, (tree, leaves) in enumerate(zip(self.trees, self.leaves(rows), strict=True)):
             raw[:, number % self.outputs] += tree.values[leaves]
             read |= tree.reads[leaves]
             if (number + 1) / self.outputs in (*after, self.rounds):
-                yield Stage(raw.copy(), read.copy())
+                yield Prefix(raw.copy(), read.copy())
 
 
 def boost(

@@ -17,9 +17,9 @@ from ol_jax.data.draws import row_weights
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.evaluation.baselines.tuning import Tuner, Variant
-from ol_jax.evaluation.curves import default_budgets
 from ol_jax.evaluation.metrics import auroc
 from ol_jax.evaluation.ranking import Ndcg, grades_of
+from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Purchases, Trace
 

@@ -13,18 +13,17 @@ from jaxtyping import Bool, Float
 
 from ol_jax.core.prices import features_of
 from ol_jax.data.draws import Draws, row_weights
-from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.evaluation.baselines.boosting import cegb, limited_to
 from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces, run_budgets
 from ol_jax.evaluation.baselines.tuning import Variant
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
-from ol_jax.methods.auto.pooled import Pooled
+from ol_jax.preprocessing.selection.forward import forward_selection, price_powers
 
 SEARCH_ROWS, JUDGED_ROWS = 512, 2048
-MAX_CANDIDATES, MAX_SEARCHED = 12, 50
-"""The search for a fixed order tries this many actions at each place, for this many places."""
+MAX_SEARCHED = 50
+"""The places of a fixed order that are searched."""
 
 
 class Baseline(NamedTuple):
@@ -61,40 +60,6 @@ def greedy_order(model: Model, rows: Rows, price_power: float) -> Float[np.ndarr
     return forward_selection(model.prices, loss, price_power, MAX_SEARCHED)
 
 
-def price_powers(prices: PriceList) -> tuple[float, ...]:
-    return (1.0,) if prices.is_flat else (0.0, 0.5, 1.0)
-
-
-def forward_selection(
-    prices: PriceList,
-    loss: Callable[[Bool[np.ndarray, " actions"]], float],
-    price_power: float,
-    places: int,
-    guess: Float[np.ndarray, " actions"] | None = None,
-    candidates: int = MAX_CANDIDATES,
-) -> Float[np.ndarray, " actions"]:
-    """Priorities by the fall in `loss` over the price to `price_power`, searched for the first `places`.
-
-    Only the `candidates` that looked best when last tried are tried again (lazy greedy, after Minoux, 1978).
-    With no `guess` of the first falls, all are tried at first.
-    """
-    owned = (prices.on_host.full == 0) | prices.on_host.required
-    gains = np.zeros(len(owned)) if guess is None else np.array(guess, float)
-    order: list[int] = []
-    while not owned.all():
-        asking = prices.asking(owned).clip(min=1e-3) ** price_power
-        tried = np.flatnonzero(~owned)
-        if len(order) < places:
-            tried = tried[np.argsort(-(gains / asking)[tried])]
-            tried, now = tried[: candidates if order or guess is not None else None], loss(owned)
-            gains[tried] = [now - loss(owned | (np.arange(len(owned)) == each)) for each in tried]
-        order.append(int(tried[np.argmax((gains / asking)[tried])]))
-        owned[order[-1]] = True
-    priorities = np.arange(1, len(owned) + 1, dtype=np.float32)
-    priorities[order] = -np.arange(len(order))
-    return priorities
-
-
 def best_orders(comparison: Comparison) -> list[Trace]:
     """Under each budget, the order with the least loss on some validation rows. This is `_fixed` in haste."""
     model, budgets, rows = (
@@ -105,7 +70,9 @@ def best_orders(comparison: Comparison) -> list[Trace]:
     if not budgets:
         return []
     powers = price_powers(model.prices)
-    orders = _own_orders(model) or [greedy_order(model, comparison.dataset.train, power) for power in powers]
+    orders = getattr(model.value_model, "fixed_orders", []) or [
+        greedy_order(model, comparison.dataset.train, power) for power in powers
+    ]
 
     def losses(order: Priorities) -> list[float]:
         traces = run_budgets(model, rows, budgets, comparison.confidence, order)
@@ -119,14 +86,6 @@ def best_orders(comparison: Comparison) -> list[Trace]:
             own, run_budgets(model, comparison.rows, own, comparison.confidence, orders[number]), strict=True
         )
     return [traces[budget] for budget in budgets]
-
-
-def _own_orders(model: Model) -> list[Priorities]:
-    """Those that the method tried itself."""
-    plans = model.value_model.plans if isinstance(model.value_model, Pooled) else None
-    return (
-        [order for order in map(plans.order, range(len(plans.ranks))) if order is not None] if plans else []
-    )
 
 
 def _under_each_budget(comparison: Comparison, order: Priorities | None) -> list[Variant]:
@@ -158,7 +117,10 @@ def _fixed(comparison: Comparison) -> Traces:
 def _fixed_orders(comparison: Comparison) -> list[list[Variant]]:
     powers = price_powers(comparison.model.prices)
     orders = (greedy_order(comparison.model, comparison.dataset.train, power) for power in powers)
-    return [_under_each_budget(comparison, order) for order in (*orders, *_own_orders(comparison.model))]
+    return [
+        _under_each_budget(comparison, order)
+        for order in (*orders, *getattr(comparison.model.value_model, "fixed_orders", []))
+    ]
 
 
 def _cegb(comparison: Comparison) -> Traces:

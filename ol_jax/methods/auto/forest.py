@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.prices import array_module
@@ -36,6 +37,13 @@ class Forest(NamedTuple):
             goes_right = take(both, take(self.column, nodes)) > take(self.threshold, nodes)
             nodes = take(self.left, nodes) + goes_right
         return take(self.output, nodes).sum(1)
+
+    def joined(self, more: "Forest") -> "Forest":
+        """With the trees of `more`, which has no sets of its own, added for every sample."""
+        count = len(self.left)
+        roots = np.broadcast_to(more.roots + count, (len(self.roots), *more.roots.shape[1:]))
+        nodes = map(np.concatenate, zip(self[2:], more._replace(left=more.left + count)[2:], strict=True))
+        return Forest(self.sets, np.concatenate([self.roots, roots], 2), *nodes)
 
 
 def columns(

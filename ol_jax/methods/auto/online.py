@@ -6,19 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core.backend import Program
 from ol_jax.core.env import State, state_knowing
-from ol_jax.core.prices import Prices
-from ol_jax.methods.auto.network import Layers
 from ol_jax.methods.auto.pooled import Pool, Pooled
-from ol_jax.methods.mixture import counted
+from ol_jax.methods.layers import Layers
+from ol_jax.methods.mixture import PAST_ROWS, counted
+from ol_jax.methods.protocol import Bought
 
 REPLAYED_ROWS, UPDATES, BATCH = 1024, 2, 64
 NETWORK_RATE, POOL_RATE = 2e-4, 4e-3
-MIXTURE_ROWS = 5000
-"""What the mixture has learned so far weighs as much as this many new rows."""
 
 
 class Labelled(NamedTuple):
@@ -53,11 +50,9 @@ def start_adapting(model: Pooled, features: int) -> Adapting:
     return Adapting(optax.ScaleByAdamState(np.int32(0), zeros, zeros), replay, np.int32(0))
 
 
-@Program
-def adapt(
-    key: PRNGKeyArray, prices: Prices, model: Pooled, adapting: Adapting, new: Labelled
-) -> tuple[Pooled, Adapting]:
+def adapt(constants: None, model: Pooled, adapting: Adapting, bought: Bought) -> tuple[Pooled, Adapting]:
     """Steps down the whole pool's log loss, so that the network makes up for what the forest has missed."""
+    key, prices, new = bought.key, bought.prices, Labelled(bought.cells, bought.known, bought.labels)
 
     def states(rows: Labelled) -> State:
         return jax.vmap(state_knowing, (None, 0, 0))(prices, rows.cells, rows.known)
@@ -84,5 +79,5 @@ def adapt(
         jax.random.fold_in(key, rows), (UPDATES, BATCH), 0, rows.clip(max=REPLAYED_ROWS)
     )
     (trainable, moments), _ = jax.lax.scan(update, (Trainable.of(model), adapting.moments), picks)
-    mixture = counted(model.mixture, states(new), new.labels, MIXTURE_ROWS)
+    mixture = counted(model.mixture, states(new), new.labels, PAST_ROWS)
     return trainable.into(model)._replace(mixture=mixture), Adapting(moments, replay, rows)

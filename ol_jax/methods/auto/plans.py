@@ -14,6 +14,8 @@ from ol_jax.core.env import State
 from ol_jax.core.value_model import Gains
 
 LEAD = 1.01
+NODES = 31
+"""Of a tree with 16 leaves."""
 
 
 class Tree(NamedTuple):
@@ -22,6 +24,13 @@ class Tree(NamedTuple):
     low: Float[Any, "nodes features"]
     high: Float[Any, "nodes features"]
     reads: Bool[Any, "nodes features"]
+
+    @staticmethod
+    def root(features: int) -> "Tree":
+        """Nothing reaches the other nodes."""
+        unbounded = np.full((NODES, features), np.inf, np.float32)
+        is_root = np.broadcast_to((np.arange(NODES) == 0)[:, None], unbounded.shape)
+        return Tree(np.where(is_root, -unbounded, unbounded), unbounded, ~is_root)
 
     def node(self, values: Float[Array, " features"], known: Bool[Array, " features"]) -> Int[Array, ""]:
         """The deepest one that the known values lead to."""

@@ -19,6 +19,7 @@ from ol_jax.methods.mixture import Mixture
 
 LogProbs = Float[Array, " classes"]
 
+KNOTS = 5
 SUREST = 1e-5
 """No member of a pool can rule a class out more firmly than this."""
 
@@ -31,6 +32,12 @@ class Pool(NamedTuple):
 
     weights: Float[Any, "knots members"]
     bias: Float[Any, "knots classes"]
+
+    @staticmethod
+    def equal(members: int, classes: int) -> "Pool":
+        return Pool(
+            np.full((KNOTS, members), 1 / members, np.float32), np.zeros((KNOTS, classes), np.float32)
+        )
 
     def __call__(self, members: Float[Array, "members classes"], state: State) -> LogProbs:
         shares = knot_shares(state.known, len(self.weights))
@@ -56,6 +63,15 @@ class Pooled(NamedTuple):
     def reads_budget(self) -> bool:
         return self.plans is not None and len(np.unique(self.plans.chosen)) > 1
 
+    @property
+    def fixed_orders(self) -> list[Float[np.ndarray, " actions"]]:
+        """The priorities of the plans that ignore what they see."""
+        orders = map(self.plans.order, range(len(self.plans.ranks))) if self.plans else ()
+        return [order for order in orders if order is not None]
+
+    def without_plans(self) -> tuple["Pooled", bool]:
+        return self._replace(plans=None), self.plans is not None and bool(np.any(self.plans.chosen))
+
     def opinions(self, state: State) -> Float[Array, "members classes"]:
         members = [self.mixture.posterior(state)[0]]
         if self.network is not None:
@@ -66,9 +82,7 @@ class Pooled(NamedTuple):
         """The log probability of each class or, in regression, the standardised target."""
         assert self.forest is not None
         outputs = self.forest.outputs(ordered(self.mixture.bins, state.cells), state.known)
-        if self.mixture.values is not None:
-            return outputs
-        return softened(jax.nn.log_softmax(outputs if len(outputs) > 1 else outputs * jnp.arange(2)))
+        return forest_log_probs(outputs) if self.mixture.values is None else outputs
 
     def probs(self, state: State) -> Probs:
         pooled, values = self.pool(self.opinions(state), state), self.mixture.values
@@ -94,6 +108,11 @@ class Pooled(NamedTuple):
         values = ordered(self.mixture.bins, state.cells)
         node = self.plans.tree.node(jnp.where(jnp.isnan(values), GAP, values), state.known)
         return Output(probs, self.plans.gains(state, node, gains, entropy(probs)))
+
+
+def forest_log_probs(outputs: Float[Array, " outputs"]) -> LogProbs:
+    """For two classes, a forest gives only the logit of the second."""
+    return softened(jax.nn.log_softmax(outputs if len(outputs) > 1 else outputs * jnp.arange(2)))
 
 
 def softened(log_probs: LogProbs) -> LogProbs:

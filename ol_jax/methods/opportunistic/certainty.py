@@ -15,8 +15,8 @@ from jaxtyping import Array, Float, Int
 from ol_jax.core.backend import platform
 from ol_jax.core.task import Task
 from ol_jax.core.tiles import take
+from ol_jax.methods.layers import bias_of
 from ol_jax.methods.opportunistic.dropout import Bank
-from ol_jax.methods.opportunistic.layers import bias_of
 from ol_jax.methods.opportunistic.networks import PNetwork
 
 BLOCK, MAX_BLOCKS = 2**16, 8

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
@@ -35,6 +35,8 @@ class Ensemble:
     task: Task = static()
     gain_unit: GainUnit = static()
 
+    buys_parts = True
+
     @classmethod
     def of(cls, agent: Agent, members: Networks, bank: Bank) -> Self:
         settings = agent.settings
@@ -45,6 +47,15 @@ class Ensemble:
     def with_members(self, members: Networks) -> Self:
         """For use inside a compiled program."""
         return replace(self, members=members, narrowed=self.narrowed and narrow_members(members, self.bank))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The arrays from which `narrowed` is derived."""
+        return {"members": self.members, "bank": self.bank}
+
+    def with_params(self, params: dict[str, Any]) -> Self:
+        """For use inside a compiled program."""
+        return replace(self, bank=params["bank"]).with_members(params["members"])
 
     def probs(self, state: State) -> Probs:
         """Certainty (equation 6), or P's plain softmax."""

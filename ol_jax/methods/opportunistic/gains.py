@@ -16,11 +16,12 @@ from ol_jax.core.encoder import encode
 from ol_jax.core.rollout import NO_ACTION, Episode
 from ol_jax.core.task import Label
 from ol_jax.core.tiles import map_tiles
+from ol_jax.methods.layers import product
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.certainty import softmax_certainty, tiling
 from ol_jax.methods.opportunistic.dropout import Bank
 from ol_jax.methods.opportunistic.kernels import dropout_certainty
-from ol_jax.methods.opportunistic.layers import p_outputs, product
+from ol_jax.methods.opportunistic.layers import p_outputs
 from ol_jax.methods.opportunistic.networks import PNetwork
 
 InputsOf = Int[Array, "actions widest"]

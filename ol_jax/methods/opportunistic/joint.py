@@ -17,8 +17,8 @@ from ol_jax.core.backend import platform
 from ol_jax.core.encoder import encode
 from ol_jax.core.env import State
 from ol_jax.core.policy import Scores
+from ol_jax.methods.layers import Activations, Kernel, bias_of
 from ol_jax.methods.opportunistic.agent import Agent, output, output_from
-from ol_jax.methods.opportunistic.layers import Activations, Kernel, bias_of
 from ol_jax.methods.opportunistic.networks import Networks, Units
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 

@@ -8,28 +8,11 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from ol_jax.core.backend import platform
+from ol_jax.methods.layers import Activations, affine
 from ol_jax.methods.opportunistic.networks import PNetwork, QNetwork
-
-Activations = Float[Array, "units states"]
-Kernel = Float[Array, "fan_in fan_out"]
-
-
-def bias_of(layer: nnx.Linear) -> Float[Array, " fan_out"]:
-    assert layer.bias is not None
-    return layer.bias[...]
-
-
-def affine(layer: nnx.Linear, *parts: Activations) -> Activations:
-    """A layer's outputs. Its inputs may come in `parts`, which spares joining them."""
-    total, start = bias_of(layer)[:, None], 0
-    for part in parts:
-        total = total + product(layer.kernel[start : start + len(part)], part)
-        start += len(part)
-    return total
 
 
 def p_outputs(
@@ -62,17 +45,3 @@ def q_head(
     # A gather's gradient is a scatter-add, which an accelerator sums in another order each time.
     chosen = jax.nn.one_hot(actions, len(q_network.head_bias), axis=0)
     return q_network.head[...].T @ chosen, jnp.sum(q_network.head_bias[:, None] * chosen, axis=0)
-
-
-@jax.custom_vjp
-def product(kernel: Kernel, units: Activations) -> Activations:
-    """`kernel.T @ units`. XLA's fast CPU products take no transposed left side, so that is copied first."""
-    return (jax.lax.optimization_barrier(kernel.T) if platform() == "cpu" else kernel.T) @ units
-
-
-def _gradients(saved: tuple[Kernel, Activations], of_outputs: Activations) -> tuple[Kernel, Activations]:
-    kernel, units = saved
-    return units @ of_outputs.T, kernel @ of_outputs
-
-
-product.defvjp(lambda kernel, units: (product(kernel, units), (kernel, units)), _gradients)

@@ -15,15 +15,12 @@ from ol_jax.core.encoder import encode
 from ol_jax.core.env import State
 from ol_jax.core.rollout import NO_ACTION, choose
 from ol_jax.core.task import Probs
+from ol_jax.methods.layers import Activations, Kernel, affine, product
 from ol_jax.methods.opportunistic.agent import Agent, bound, greedy, output
 from ol_jax.methods.opportunistic.gains import InputsOf, candidate_gains
 from ol_jax.methods.opportunistic.joint import JointLayer, joint_outputs, picked
 from ol_jax.methods.opportunistic.layers import (
-    Activations,
-    Kernel,
-    affine,
     p_outputs,
-    product,
     q_head,
     q_summary,
 )

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ol_jax.core.task import Outputs
+from ol_jax.methods.layers import dense
 
 Inputs = Float[Array, " inputs"]
 Units = Float[Array, " units"]
@@ -20,20 +20,13 @@ Module = TypeVar("Module", bound=nnx.Module)
 
 TRUNCATED_SPREAD = 0.87962566
 """The standard deviation of a unit normal that is cut off at ±2."""
-_NO_KEYS: Any = SimpleNamespace(params=lambda: None)
 
 
-def linear(fan_in: int, fan_out: int, rngs: nnx.Rngs | None = None, gain: float = 1.0) -> nnx.Linear:
+def linear(fan_in: int, fan_out: int, rngs: nnx.Rngs | None = None) -> nnx.Linear:
     """With no `rngs` it is blank: each weight holds the spread from which `initialised` will draw it."""
     if rngs is not None:
         return nnx.Linear(fan_in, fan_out, rngs=rngs)
-    return nnx.Linear(
-        fan_in,
-        fan_out,
-        kernel_init=lambda key, shape, dtype: np.full(shape, gain / np.sqrt(fan_in), dtype),
-        bias_init=lambda key, shape, dtype: np.zeros(shape, dtype),
-        rngs=_NO_KEYS,
-    )
+    return dense(np.full((fan_in, fan_out), fan_in**-0.5, np.float32), np.zeros(fan_out, np.float32))
 
 
 def initialised(blank: Module, key: PRNGKeyArray) -> Module:

@@ -6,7 +6,7 @@ Each function here is a numerator, the gain. Q learns gains, and the policy divi
 the moment, so one model serves any price list.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -49,13 +49,3 @@ REWARDS = {
     "loss": Reward(Partial(loss_fall), Partial(entropy)),
 }
 """`Partial` makes a function a pytree, so that a reward can carry traced parameters into a compiled call."""
-
-
-def one_of(names: Sequence[str], chosen: str) -> Reward:
-    """The `chosen` reward, in a form that shares one compilation with the others."""
-    gains = [REWARDS[name].gain for name in names]
-    return REWARDS[chosen]._replace(gain=Partial(_pick, gains, names.index(chosen)))
-
-
-def _pick(gains: list[Gain], index: int, before: Probs, after: Probs, label: Label) -> Float[Array, ""]:
-    return jnp.stack([gain(before, after, label) for gain in gains])[index]

@@ -1,7 +1,7 @@
 """The settings of the paper's method, grouped by the code that reads them. A recipe chooses them all."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,6 @@ Kernel = Literal["xla", "fused"]
 
 RAMP = 0.03
 """The share of the rounds over which the cosine schedule rises."""
-
-
-class Trial(NamedTuple):
-    """Settings to try in place of the run's own."""
-
-    reward: str
-    sparsity: Share
-    weight_decay: Factor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,9 +116,6 @@ class UpdateSettings:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class OpportunisticSettings(UpdateSettings, ScheduleSettings, RewardSettings, NetworkSettings, Settings):
-    """All of those, under flat keys, and the choices that the trainer makes on held-out rows."""
+    """All of those, under flat keys, and how often the networks are judged on held-out rows."""
 
-    trials: tuple[Trial, ...] = static()
-    folds: Annotated[int, Ge(1), Le(20)] = static()
     checks: Annotated[int, Ge(0), Le(1000)] = static()
-    planner_updates: Count = static()

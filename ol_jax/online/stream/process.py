@@ -23,17 +23,16 @@ from ol_jax.inference.model import Cells, Model, env_params, map_rows
 from ol_jax.inference.policy import Advice
 from ol_jax.inference.predictions import Columns
 from ol_jax.inference.user_code import NO_CODE, UserCode, check, require
-from ol_jax.methods.auto.pooled import Pooled
+from ol_jax.methods.protocol import STREAM_ROUND
 from ol_jax.online.ledger import Holding, Index, Ledger
 from ol_jax.online.session import Session, Supply
 from ol_jax.online.stream import warm_up
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.control import Exploration, Pacing
-from ol_jax.online.stream.learner import Actor, Draw, OnlineLearner, Played, QLearner, advise, play
+from ol_jax.online.stream.learner import Actor, Draw, OnlineLearner, Played, advise, play
 from ol_jax.online.stream.memory import HeldSample, Memory, Tally
-from ol_jax.online.stream.pooled import PooledLearner
 from ol_jax.online.stream.recency import Recency
-from ol_jax.online.stream.settings import ROUND, adapted, new_settings
+from ol_jax.online.stream.settings import adapted, new_settings
 from ol_jax.online.stream.terms import StreamConfig
 
 WARM_UP_PASSES, MAX_WARM_UP_STUDY = 10, 4000
@@ -67,15 +66,13 @@ class StreamLoop:
         self.learner: OnlineLearner | None = None
         self.rounds = 0
         self._warned: set[str] = set()
-        if model is not None and isinstance(model.value_model, Pooled):
-            self._adopt(PooledLearner(model, terms.confidence, code))
-        elif model is not None:
-            self._adopt(QLearner(model, terms.budget, terms.confidence, code))
+        if model is not None:
+            self._adopt(OnlineLearner(model, terms, code))
         elif terms.frozen:
             raise InputError("A frozen stream learns nothing, so it needs a trained model to start from.")
         else:
             self.settings = settings = new_settings(terms)
-            require(code, settings.reward, settings.stop)
+            require(code, getattr(settings, "reward", None), settings.stop)
             check(code, terms.prices.arrays(), max(len(terms.classes), 2))
 
     @classmethod
@@ -138,7 +135,7 @@ class StreamLoop:
                 yield Answer(id, sample, is_repeat=False)
             else:
                 if played is None or row not in ahead or rounds != self.rounds:
-                    cells = arrivals.cells(self.schema, row, ROUND)
+                    cells = arrivals.cells(self.schema, row, STREAM_ROUND)
                     ahead, rounds = range(row, row + len(cells)), self.rounds
                     played = self._play(cells, arrivals.ids[row : ahead.stop])
                 sample = self._answer(arrivals, row, cells[row - ahead.start], played[row - ahead.start])
@@ -150,7 +147,7 @@ class StreamLoop:
         step, draws = partial(advise, self._actor()), self._draws(ids)
 
         def advisor(holdings: Holding, rows: Index) -> Advice:
-            return map_rows(step, holdings, Draw(*(each[rows] for each in draws)), size=ROUND)
+            return map_rows(step, holdings, Draw(*(each[rows] for each in draws)), size=STREAM_ROUND)
 
         session = Session(
             Ledger(self.terms.prices, self.settings, draws.budget, self.terms.max_rounds), advisor
@@ -196,7 +193,7 @@ class StreamLoop:
     def _play(self, cells: Cells, given: Sequence[str]) -> list[Played]:
         """What these samples would buy now. Those with no id are numbered from 1 through the whole stream."""
         ids = [id or str(self.progress.tally.samples + 1 + offset) for offset, id in enumerate(given)]
-        return _each(map_rows(partial(play, self._actor()), cells, self._draws(ids), size=ROUND))
+        return _each(map_rows(partial(play, self._actor()), cells, self._draws(ids), size=STREAM_ROUND))
 
     def _actor(self) -> Actor:
         if self.learner is None:
@@ -314,7 +311,7 @@ class StreamLoop:
 
     def _warmed_up(self) -> tuple[OnlineLearner, list[HeldSample]]:
         model, samples = warm_up.first_model(self.terms, list(self.progress.memory.held.values()))
-        learner = QLearner(model, self.terms.budget, self.terms.confidence, self.code)
+        learner = OnlineLearner(model, self.terms, self.code)
         labelled = [sample for sample in samples if warm_up.teaches(sample, model.schema)]
         order = np.random.default_rng(0).permutation(len(labelled))
         ready: list[HeldSample] = []

@@ -2,19 +2,20 @@
 
 import json
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
+from ol_jax.core.arrays import DamagedArrays, filled, flatten, under
 from ol_jax.errors import InputError
 from ol_jax.inference.user_code import UserCode
 from ol_jax.online.stream.process import Progress, StreamLoop
 from ol_jax.online.stream.recency import Recency
 from ol_jax.online.stream.terms import StreamConfig
-from ol_jax.storage.arrays import DamagedArrays, flatten, unflatten
-from ol_jax.storage.packing import pack, unpack
+from ol_jax.storage.migrations import runs as old
+from ol_jax.storage.packing import pack, unpack, upgraded
 
 FORMAT = 1
 
@@ -47,10 +48,11 @@ def read_snapshot(file: IO[bytes], source: str, code: UserCode) -> tuple[StreamL
         if (version := json.loads(text)["format"]) > FORMAT:
             raise InputError(f"{source} has format {version}, from a later ol_jax than this. Upgrade ol_jax.")
         snapshot = _ADAPTER.validate_json(text)
-        process = StreamLoop(snapshot.terms, unpack(arrays) if "manifest" in arrays else None, code)
+        terms = replace(snapshot.terms, settings=old.settings(snapshot.terms.settings))
+        process = StreamLoop(terms, unpack(arrays, code.method) if "manifest" in arrays else None, code)
         process.progress = snapshot.progress
         if process.learner is not None:
-            process.learner.states = unflatten(arrays, {"learning": process.learner.states})["learning"]
+            process.learner.states = filled(process.learner.states, under("learning", upgraded(arrays)))
             process.recency = Recency(**{name: arrays[f"recency-{name}"] for name in vars(process.recency)})
     except InputError:
         raise

@@ -7,16 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import pyarrow as pa
 from jaxtyping import Float32
 
-from ol_jax.core.backend import Program
 from ol_jax.core.calibration import Calibration
 from ol_jax.data import roles
 from ol_jax.data.cells import Column, in_order
-from ol_jax.data.encoding import fit_encoder
 from ol_jax.data.features import find_feature, read_cells
 from ol_jax.data.labels import find_scale, warn_of_lookalikes
 from ol_jax.data.leaks import warn_if_gaps_predict_label
@@ -24,17 +21,13 @@ from ol_jax.data.schema import NO_LABEL, Feature, Rows, Schema
 from ol_jax.data.spelling import decimal_mark
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.inference.model import Model, new_agent
-from ol_jax.methods.opportunistic.agent import new_networks
-from ol_jax.methods.opportunistic.dropout import draw_bank
-from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
+from ol_jax.inference.model import Model
+from ol_jax.methods.registry import FROM_NOTHING, METHODS
 from ol_jax.online.stream.memory import HeldSample
 from ol_jax.online.stream.settings import new_settings
 from ol_jax.online.stream.terms import StreamConfig
 from ol_jax.preprocessing.imbalance.remedies import class_weights
 from ol_jax.training.calibrate import KNOTS
-
-_new_networks = Program(new_networks)
 
 
 def classes_of(terms: StreamConfig, samples: Sequence[HeldSample]) -> tuple[str, ...]:
@@ -64,19 +57,14 @@ def first_model(terms: StreamConfig, samples: Sequence[HeldSample]) -> tuple[Mod
 
     warn_of_lookalikes(classes, table.source)
     warn_if_gaps_predict_label(rows.take(known.all(1)), schema, table.source)
-    flags = settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
-    encoder = fit_encoder(schema, rows, np.ones(len(rows)), *flags, bought=known)
-    networks_key, bank_key = jax.random.split(jax.random.key(settings.seed))
-    agent = new_agent(schema, terms.prices, settings, encoder)
-    bank = draw_bank(bank_key, settings.p_widths, settings.dropout, settings.predict_samples)
-    ensemble = Ensemble.of(agent, stack([_new_networks(agent, networks_key)]), bank)
+    encoder, value_model = METHODS[FROM_NOTHING].untrained(schema, terms.prices, settings, rows, known)
     weights = class_weights(rows.class_sizes(len(classes)) + 1, settings.balance, scale=scale)
     calibration = Calibration(weights.astype(np.float32), np.ones(KNOTS, np.float32))
     read = [
         replace(sample, values=as_values(cells, list(sample.values)))
         for sample, cells in zip(samples, rows.cells, strict=True)
     ]
-    return Model(schema, terms.prices, settings, encoder, ensemble, calibration), read
+    return Model(schema, terms.prices, settings, encoder, value_model, calibration), read
 
 
 def teaches(sample: HeldSample, schema: Schema) -> bool:

@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, softmax
 
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.boosting import Stage, Trees, boost, coupled, cut_at_lengths
+from ol_jax.evaluation.baselines.boosting import Prefix, Trees, boost, coupled, cut_at_lengths
 from ol_jax.evaluation.baselines.comparison import Comparison, Raw
 from ol_jax.evaluation.baselines.tuning import Variant
 from ol_jax.inference.trace import Trace
@@ -50,7 +50,7 @@ def adapt_gbrt(comparison: Comparison) -> Iterator[Variant]:
             gate, more = (Boosting(comparison, table, trade_off, own) for own in (0 * raw[:, :1], raw))
             _alternate(comparison, gate, more, np.asarray(start.features.any(0)), high_losses, share)
             pairs = zip(begun, _last_stages(comparison, Trees(more.booster)), strict=True)
-            low = [Stage(first.raw + then.raw, first.read | then.read) for first, then in pairs]
+            low = [Prefix(first.raw + then.raw, first.read | then.read) for first, then in pairs]
             yield from _gated(comparison, Trees(gate.booster), low, high, share)
 
 
@@ -109,11 +109,11 @@ def _least_shift(log_odds: PerRow, share: float) -> float:
 
 
 def _gated(
-    comparison: Comparison, gate: Trees, low: list[Stage], high: list[Stage], share: float
+    comparison: Comparison, gate: Trees, low: list[Prefix], high: list[Prefix], share: float
 ) -> Iterator[Variant]:
     """With the gate shut, as it was trained, and set to pass `share` of the validation rows."""
 
-    def run(threshold: float, rows: Rows, gate: Stage, low: Stage, high: Stage) -> Trace:
+    def run(threshold: float, rows: Rows, gate: Prefix, low: Prefix, high: Prefix) -> Trace:
         passed = gate.raw > threshold
         # As the authors count, a row that goes to the high-cost model pays for that alone.
         read, raw = np.where(passed, high.read, gate.read | low.read), np.where(passed, high.raw, low.raw)
@@ -126,7 +126,7 @@ def _gated(
         shut = shut or variant
 
 
-def _last_stages(comparison: Comparison, trees: Trees) -> list[Stage]:
+def _last_stages(comparison: Comparison, trees: Trees) -> list[Prefix]:
     return [next(trees.stages(part)) for part in comparison.parts]
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.boosting import SHALLOW, Stage, boost, coupled, cut_at_lengths
+from ol_jax.evaluation.baselines.boosting import SHALLOW, Prefix, boost, coupled, cut_at_lengths
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.tuning import Variant
 from ol_jax.inference.trace import Trace
@@ -42,7 +42,7 @@ def early_exit(comparison: Comparison) -> Iterator[Variant]:
             yield Variant(validation, test)
 
 
-def _exit_early(comparison: Comparison, proximity: float, rows: Rows, stages: Sequence[Stage]) -> Trace:
+def _exit_early(comparison: Comparison, proximity: float, rows: Rows, stages: Sequence[Prefix]) -> Trace:
     raw, read = (array.copy() for array in stages[0])
     going = np.ones(len(rows), bool)
     for stage in stages[1:]:

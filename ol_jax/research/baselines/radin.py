@@ -20,10 +20,11 @@ from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.tuning import Variant
-from ol_jax.inference.model import agent_of, map_rows
+from ol_jax.inference.model import map_rows
 from ol_jax.inference.trace import Trace
 from ol_jax.methods.opportunistic.agent import Agent
-from ol_jax.research.baselines.trade_offs import Method, Scalar, cosine, sweep
+from ol_jax.methods.opportunistic.building import agent_of
+from ol_jax.research.baselines.trade_offs import Rival, Scalar, cosine, sweep
 
 BLOCKS, UNITS = 3, 64
 UPDATES, BATCH, LEARNING_RATE, WEIGHT_DECAY = 3000, 128, 5e-3, 0.05
@@ -68,7 +69,7 @@ def radin(comparison: Comparison) -> list[Variant]:
 
     fixed = Fixed(agent, jnp.float32(comparison.action_costs))
     trade_offs = comparison.effort.grid(3e-4, 0.3, 10)
-    states = sweep(comparison, Method(_init, _step), fixed, trade_offs, UPDATES, BATCH)
+    states = sweep(comparison, Rival(_init, _step), fixed, trade_offs, UPDATES, BATCH)
     return [comparison.variant(partial(run, network)) for _, (network, _) in states]
 
 

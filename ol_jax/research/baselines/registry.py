@@ -18,7 +18,7 @@ from ol_jax.research.baselines.exhaustive import exhaustive
 from ol_jax.research.baselines.radin import radin
 from ol_jax.research.baselines.rl_based import rl_based
 from ol_jax.research.baselines.routed import CASCADE, TREE, routed
-from ol_jax.training.methods import fit, with_networks
+from ol_jax.training.fitting import by_method, fit
 
 
 def _tuned(variants: Callable[[Comparison], Iterable[Variant]]) -> Callable[[Comparison], Traces]:
@@ -36,7 +36,8 @@ def _with_networks(comparison: Comparison) -> Comparison:
             "radin, rl-based and exhaustive know no rounds or overlapping bundles. Leave them out."
         )
     return replace(
-        comparison, model=with_networks(comparison.model, lambda: comparison.dataset, "A baseline")
+        comparison,
+        model=by_method("opportunistic", comparison.model, lambda: comparison.dataset, "A baseline"),
     )
 
 

@@ -25,12 +25,13 @@ from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.tuning import Variant
-from ol_jax.inference.model import agent_of, map_rows
+from ol_jax.inference.model import map_rows
 from ol_jax.inference.trace import Purchases, Trace
 from ol_jax.methods.opportunistic.agent import Agent, new_networks
+from ol_jax.methods.opportunistic.building import agent_of
 from ol_jax.methods.opportunistic.networks import Networks
 from ol_jax.methods.opportunistic.replay import Experience, Replay, add, empty_replay, remember, state_after
-from ol_jax.research.baselines.trade_offs import Method, Scalar, cosine, sweep
+from ol_jax.research.baselines.trade_offs import Rival, Scalar, cosine, sweep
 
 ROUNDS, ENVS, UPDATES, BATCH, REPLAY_ROUNDS = 320, 128, 24, 256, 32
 LEARNING_RATE, WEIGHT_DECAY, TARGET_RATE = 2e-3, 0.05, 0.02
@@ -54,7 +55,7 @@ def rl_based(comparison: Comparison) -> list[Variant]:
         return model.trace_of(Purchases(purchases, paid).trimmed(), comparison.unweighted(probs))
 
     states = sweep(
-        comparison, Method(_init, _round), agent, comparison.effort.grid(3e-4, 0.3, 9), ROUNDS, ENVS
+        comparison, Rival(_init, _round), agent, comparison.effort.grid(3e-4, 0.3, 9), ROUNDS, ENVS
     )
     variants = []
     for trade_off, state in states:

@@ -20,7 +20,7 @@ CHECKS = 4
 """Networks are kept this many times in training, as variants, which stops it early where that is better."""
 
 
-class Method(NamedTuple):
+class Rival(NamedTuple):
     """Two pure functions, whose first argument is whatever stays fixed."""
 
     init: Callable[[Any, PRNGKeyArray], Any]
@@ -29,7 +29,7 @@ class Method(NamedTuple):
 
 
 def sweep(
-    comparison: Comparison, method: Method, fixed: Any, trade_offs: Sequence[float], steps: int, batch: int
+    comparison: Comparison, method: Rival, fixed: Any, trade_offs: Sequence[float], steps: int, batch: int
 ) -> Iterator[tuple[float, Any]]:
     """Each trade-off with its state, at each check."""
     steps = max(round(steps * comparison.effort.updates / CHECKS), 1)
@@ -47,13 +47,13 @@ def sweep(
 
 
 @partial(Program, static_argnums=0)
-def _init(method: Method, fixed: Any, keys: PRNGKeyArray) -> Any:
+def _init(method: Rival, fixed: Any, keys: PRNGKeyArray) -> Any:
     return jax.vmap(partial(method.init, fixed))(keys)
 
 
 @partial(Program, static_argnums=0)
 def _train(
-    method: Method,
+    method: Rival,
     fixed: Any,
     states: Any,
     trade_offs: Float[Array, " trade_offs"],

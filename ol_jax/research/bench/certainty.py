@@ -13,15 +13,15 @@ from ol_jax.core.task import Classification
 from ol_jax.core.tiles import map_tiles
 from ol_jax.methods.opportunistic.certainty import tiling
 from ol_jax.methods.opportunistic.dropout import as_masks, draw_bank
+from ol_jax.methods.opportunistic.kernel_choice import Workload, choose_kernel, random_p_network
 from ol_jax.methods.opportunistic.kernels import dropout_certainty
 from ol_jax.methods.opportunistic.networks import PNetwork
+from ol_jax.methods.opportunistic.recipes import TABLE_1, PaperNet, default_precision
 from ol_jax.methods.opportunistic.settings import Kernel
 from ol_jax.research.bench.flops import DROPOUT, certainty_flops
 from ol_jax.research.bench.machine import Machine, machine, on_cpu, peak_flops_per_s, peak_memory_mb
 from ol_jax.research.bench.rivals import parted, try_torch
 from ol_jax.research.bench.timing import Rate, best, measure_program
-from ol_jax.training.kernel_choice import Workload, choose_kernel, random_p_network
-from ol_jax.training.recipes import TABLE_1, PaperNet, default_precision
 
 Inputs = Float[Array, "states inputs"]
 Beliefs = Float[Array, "states classes"]
@@ -98,7 +98,7 @@ def default_states() -> int:
 
 
 def our_rate(net: PaperNet, states: int, samples: int, repeats: int, kernel: Kernel | None = None) -> Rate:
-    program = Program(_ours(net, states, samples, kernel), runs_long=True).jitted
+    program = Program(_ours(net, states, samples, kernel), "most").jitted
     return measure_program(program, random_problem(net, states), states, repeats)
 
 

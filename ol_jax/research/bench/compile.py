@@ -13,14 +13,14 @@ from jax.stages import Traced
 from ol_jax.core.backend import Program, compiling_for
 from ol_jax.inference import policy as inference
 from ol_jax.inference.model import ROWS_A_TILE
+from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.methods.opportunistic.settings import Kernel, OpportunisticSettings
 from ol_jax.research.bench import h100
 from ol_jax.research.bench.certainty import default_states, fast, random_problem
 from ol_jax.research.bench.flops import traced_flops
-from ol_jax.research.bench.problems import random_dataset
-from ol_jax.training.recipes import TABLE_1
+from ol_jax.research.bench.problems import random_dataset, rounds_of, untrained_model
+from ol_jax.training.programs import Group
 from ol_jax.training.resolve import resolve, shape_of
-from ol_jax.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,17 @@ def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
     card, dataset = h100.device(), random_dataset(net)
     with compiling_for("gpu"):
         settings = resolve(recipe, shape_of(dataset), {"kernel": "fused"} | overrides)
-        trainer, plain = (
-            Trainer(dataset, own, devices=[card]) for own in (settings, replace(settings, kernel="xla"))
+        rounds, plain = (
+            rounds_of(dataset, [own], [card]) for own in (settings, replace(settings, kernel="xla"))
         )
         xla, fused = _certainty(net, settings, "xla"), _certainty(net, settings, "fused")
         # The fused kernel's own products are padded, so those of XLA's version are counted.
         programs = {
-            "round": (_round(trainer), _round(plain)),
+            "round": (_round(rounds), _round(plain)),
             "certainty, XLA": (xla, xla),
             "certainty, fused": (fused, xla),
         }
-    params = Trainer(dataset, replace(settings, checks=0)).ensemble().params
+    params = untrained_model(dataset, settings).params
     tile = dataset.test.cells[:ROWS_A_TILE]
     with compiling_for("gpu"):
         buying = inference.buy.jitted.trace(*h100.shapes(params, tile, jnp.zeros(len(tile), int)))
@@ -76,7 +76,7 @@ def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
         recipe=recipe,
         device=h100.NAME,
         jax=jax.__version__,
-        members=len(trainer.members),
+        members=len(rounds.members),
         updates=settings.updates,
         steps=settings.horizon,
         kernels_per_round=launched.kernels,
@@ -88,11 +88,9 @@ def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
     )
 
 
-def _round(trainer: Trainer) -> Traced:
-    if trainer.stack is not None:
-        return trainer.stack.traced()
-    member = trainer.members[0]
-    return member.round_program.jitted.trace(*h100.shapes(*member.round_shapes()))
+def _round(rounds: Group) -> Traced:
+    """The loop that takes a chunk of rounds. Its trips are not known, so it counts as one."""
+    return rounds.traced(lambda *_: None)[1]
 
 
 def _certainty(net: str, settings: OpportunisticSettings, kernel: Kernel) -> Traced:

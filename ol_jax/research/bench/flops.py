@@ -8,7 +8,7 @@ from typing import Any
 from jax.extend.core import jaxprs_in_params
 
 from ol_jax.methods.opportunistic.dropout import kept_units
-from ol_jax.training.recipes import PaperNet
+from ol_jax.methods.opportunistic.recipes import PaperNet
 
 DROPOUT = 0.5
 

@@ -1,5 +1,6 @@
 """Random tables of the paper's shapes. Speed does not depend on the values."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +10,13 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Feature, Rows, Schema, TableOptions
 from ol_jax.inference.model import Model
+from ol_jax.methods.opportunistic.method import Opportunistic
+from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.research.bench.machine import on_cpu
-from ol_jax.training.devices import first_devices
-from ol_jax.training.recipes import TABLE_1
+from ol_jax.training.devices import Devices, first_devices
+from ol_jax.training.fits import Fit
+from ol_jax.training.programs import Group
 from ol_jax.training.resolve import resolve, shape_of
-from ol_jax.training.trainer import Trainer
 
 ROWS = 2048
 CPU_ENVS = {"mnist": 8}
@@ -22,20 +25,33 @@ STEADY = {"warm_up": 0, "random_stops": False, "rounds": 10**6}
 """Every episode buys every feature, every update teaches Q, and the run does not end."""
 
 
-def paper_trainers(net: str, seeds: int = 1, devices: int = 1, **overrides: Any) -> list[Trainer]:
-    """One for each seed. An override of None is left to the recipe."""
+def paper_rounds(net: str, seeds: int = 1, devices: int = 1, **overrides: Any) -> Group:
+    """The recipe's stage, begun for each seed. An override of None is left to the recipe."""
     given = {"envs": CPU_ENVS[net]} if on_cpu() and net in CPU_ENVS else {}
     given |= {key: value for key, value in overrides.items() if value is not None}
     dataset, placed = random_dataset(net), first_devices(devices, local=True)
     settings = resolve("paper", shape_of(dataset), STEADY | given)
-    return [Trainer(dataset, replace(settings, seed=seed), devices=placed) for seed in range(seeds)]
+    group = rounds_of(dataset, [replace(settings, seed=seed) for seed in range(seeds)], placed)
+    group.start()
+    return group
+
+
+def rounds_of(dataset: Dataset, settings: Sequence[Any], devices: Devices) -> Group:
+    cache: dict[Any, Any] = {}
+    members = [
+        member for own in settings for member in Fit(dataset, Opportunistic(), own, cache=cache).members
+    ]
+    return Group(members, 0, settings[0].rounds, devices)
+
+
+def untrained_model(dataset: Dataset, settings: Any) -> Model:
+    fit = Fit(dataset, Opportunistic(), settings)
+    return fit.model_so_far([{"rounds": member.stages[0].constants[1]} for member in fit.members])
 
 
 def tuned_model(net: str) -> tuple[Model, Rows]:
-    """Every member that `tuned` would try, untrained."""
     dataset = random_dataset(net)
-    settings = resolve("tuned", shape_of(dataset), {"checks": 0, "calibrate": False, "planner_updates": 0})
-    return Trainer(dataset, settings).model(), dataset.test
+    return untrained_model(dataset, resolve("tuned", shape_of(dataset))), dataset.test
 
 
 def random_dataset(net: str) -> Dataset:

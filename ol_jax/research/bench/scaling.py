@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import jax
 
+from ol_jax.methods.opportunistic.recipes import TABLE_1, default_precision
 from ol_jax.research.bench.certainty import default_states, our_rate
 from ol_jax.research.bench.machine import Machine, machine, on_cpu
-from ol_jax.research.bench.problems import paper_trainers
+from ol_jax.research.bench.problems import paper_rounds
 from ol_jax.research.bench.timing import Rate
-from ol_jax.research.bench.train import seeds_rate, training_rate
+from ol_jax.research.bench.train import training_rate
 from ol_jax.training.devices import first_devices
-from ol_jax.training.recipes import TABLE_1, default_precision
 
 UNITS = {"envs": "transitions", "samples": "states", "devices": "transitions", "seeds": "transitions"}
 
@@ -43,10 +43,10 @@ def bench_scaling(
     for count in values.get("devices", ()):
         first_devices(count)  # Refuses too many before any time is spent.
     rates: dict[str, Callable[[int], Rate]] = {
-        "envs": lambda envs: training_rate(paper_trainers(net, envs=envs)[0], repeats),
+        "envs": lambda envs: training_rate(paper_rounds(net, envs=envs), repeats),
         "samples": lambda samples: our_rate(TABLE_1[net], default_states(), samples, repeats),
-        "devices": lambda devices: training_rate(paper_trainers(net, devices=devices)[0], repeats),
-        "seeds": lambda seeds: seeds_rate(paper_trainers(net, seeds=seeds), repeats),
+        "devices": lambda devices: training_rate(paper_rounds(net, devices=devices), repeats),
+        "seeds": lambda seeds: training_rate(paper_rounds(net, seeds=seeds), repeats),
     }
 
     def point(quantity: str, value: int) -> Rate:

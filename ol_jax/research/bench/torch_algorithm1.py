@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ol_jax.methods.opportunistic.recipes import PaperNet
 from ol_jax.research.bench.timing import Rate, best, measure
-from ol_jax.training.recipes import PaperNet
 
 BATCH, TARGET_RATE, EPSILON = 128, 0.001, 0.1
 TRANSITIONS_A_CALL = 44

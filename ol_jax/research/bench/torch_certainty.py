@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import torch
 
+from ol_jax.methods.opportunistic.recipes import PaperNet
 from ol_jax.research.bench.timing import Rate, best, measure
 from ol_jax.research.bench.torch_algorithm1 import TorchNetworks, finish
-from ol_jax.training.recipes import PaperNet
 
 
 @torch.no_grad()

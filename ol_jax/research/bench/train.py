@@ -3,17 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-
+from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.methods.opportunistic.settings import Kernel
 from ol_jax.research.bench.flops import training_flops
 from ol_jax.research.bench.machine import Machine, machine, on_cpu, peak_flops_per_s, peak_memory_mb
-from ol_jax.research.bench.problems import paper_trainers
+from ol_jax.research.bench.problems import paper_rounds
 from ol_jax.research.bench.rivals import parted, try_torch
 from ol_jax.research.bench.timing import Rate, measure
-from ol_jax.training.batch import Batch
-from ol_jax.training.recipes import TABLE_1
-from ol_jax.training.trainer import Trainer
+from ol_jax.training.programs import Group
 
 
 @dataclass(frozen=True)
@@ -36,23 +33,23 @@ class TrainSpeed:
     machine: Machine
 
 
-def training_rate(trainer: Trainer, repeats: int) -> Rate:
-    """Transitions a second. What a last update returns is ready only once the whole round is."""
-    return measure(trainer.step, trainer.settings.envs * trainer.settings.horizon, repeats)
+def training_rate(rounds: Group, repeats: int) -> Rate:
+    """Transitions a second, over all the members."""
+    settings = rounds.members[0].problem.settings
 
+    def one() -> Any:
+        rounds.advance(1)
+        return rounds.wait()
 
-def seeds_rate(trainers: list[Trainer], repeats: int) -> Rate:
-    """Transitions a second over all the trainers, side by side on one device."""
-    settings, batch = trainers[0].settings, Batch(trainers, jax.local_devices()[:1])
-    return measure(batch.step, len(trainers) * settings.envs * settings.horizon, repeats)
+    return measure(one, len(rounds.members) * settings.envs * settings.horizon, repeats)
 
 
 def bench_train(
     net: str, repeats: int, devices: int = 1, torch: bool = False, **overrides: Any
 ) -> TrainSpeed:
-    (trainer,) = paper_trainers(net, devices=devices, **overrides)
-    settings = trainer.settings
-    ours, memory = training_rate(trainer, repeats), peak_memory_mb()
+    rounds = paper_rounds(net, devices=devices, **overrides)
+    settings = rounds.members[0].problem.settings
+    ours, memory = training_rate(rounds, repeats), peak_memory_mb()
 
     def sequential(device: str) -> Rate:
         from ol_jax.research.bench.torch_algorithm1 import sequential_rate

@@ -2,27 +2,24 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.names import did_you_mean
 from ol_jax.errors import InputError
 from ol_jax.evaluation.baselines.comparison import Comparison, Traces
 from ol_jax.evaluation.study import learned_traces
 from ol_jax.inference.model import Model
-from ol_jax.inference.user_code import imported, user_code
-from ol_jax.methods.epochs import EpochSettings
-from ol_jax.methods.registry import METHODS, setting_names
+from ol_jax.inference.user_code import user_code
+from ol_jax.methods.protocol import Method
+from ol_jax.methods.registry import JUDGE, METHODS, RECIPES, USUAL_RECIPE, find_method, setting_names
 from ol_jax.research.baselines.registry import BASELINES
 from ol_jax.research.compare.terms import Terms
 from ol_jax.training.clock import Clock
-from ol_jax.training.methods import DEFAULTS, Method, fit
-from ol_jax.training.published.custom import Custom
-from ol_jax.training.published.fitting import masked_predictor
-from ol_jax.training.recipes import RECIPES
+from ol_jax.training.driver import Options
+from ol_jax.training.fitting import Brief, fit, fit_brief
 from ol_jax.training.resolve import checked
 
 ORDERS = ("random", "cheapest", "fixed")
@@ -46,27 +43,21 @@ def entries(names: Sequence[str], settings: Mapping[str, Any], terms: Terms) -> 
     found, unused = [], set(settings)
     for name in dict.fromkeys(names):
         method = _method(name, terms)
-        base = method.method if isinstance(method, Custom) else method
-        kind = METHODS[base] if isinstance(base, str) else Settings
-        keys = setting_names(base) if isinstance(base, str) else {field.name for field in fields(Settings)}
+        keys = setting_names(method or Method())
         own = {key: key for key in settings if key in keys}
         own |= {key.removeprefix(f"{name}."): key for key in settings if key.startswith(f"{name}.")}
         unused -= {*own, *own.values()}
         chosen = {key: settings[given] for key, given in own.items()}
-        checked(kind, chosen)
-        found.append(Entry(name, method, name if name in RECIPES else "tuned", chosen))
+        checked(method or Method(), chosen)
+        found.append(Entry(name, method, name if name in RECIPES else USUAL_RECIPE, chosen))
     if unused:
         raise InputError(f"None of these methods has the setting {min(unused)!r}. Leave it out.")
     return found
 
 
 def _method(name: str, terms: Terms) -> Method | None:
-    if ":" in name:
-        if not isinstance(own := imported("method", name), Custom) and not callable(own):
-            raise InputError(f"{name} is no method. Name a `Custom`, or a function of (key, data, settings).")
-        return own
-    if name in METHODS or name in RECIPES:
-        return name if name in METHODS else "opportunistic"
+    if ":" in name or name in METHODS or name in RECIPES:
+        return find_method(RECIPES.get(name, name))
     if name not in BASELINES:
         known = list(dict.fromkeys([*METHODS, *RECIPES, *BASELINES]))
         hint = did_you_mean(name, known) or f" Choose from {', '.join(known)}, or give module:name."
@@ -112,13 +103,9 @@ class SplitRunner:
             return MethodRun(
                 traces, model if entry.name in ORDERS else None, time.monotonic() - clock.began, 0.0
             )
-        code, grouped = (
-            user_code(overrides.get("reward"), overrides.get("stop")),
-            dataset.train.groups is not None,
-        )
-        model = replace(
-            fit(dataset, entry.method, entry.recipe, overrides, code, grouped, clock), rule=code.stop
-        )
+        code = user_code(overrides.get("reward"), overrides.get("stop"))
+        brief = Brief(entry.method, entry.recipe, overrides, code, dataset.train.groups is not None)
+        model = replace(fit_brief(dataset, brief, Options(clock))[0], rule=code.stop)
         fitted = time.monotonic()
         few = replace(dataset, validation=dataset.validation.sample(THRESHOLD_ROWS))
         traces = learned_traces(self._comparison(model, few))
@@ -130,12 +117,4 @@ class SplitRunner:
         )
 
     def _predictor(self, settings: Mapping[str, Any]) -> Model:
-        """AFABench's: two layers of 128, a dropout of 0.1, and masks that hide up to 0.9 of a row."""
-        given: dict[str, Any] = DEFAULTS | {
-            "seed": self.number,
-            "calibrate": False,
-            "width": 128,
-            "dropout": 0.1,
-            "patience": 5,
-        }
-        return masked_predictor(self.dataset, EpochSettings(**given | dict(settings)), least_density=0.1)
+        return fit(self.dataset, JUDGE, overrides={"seed": self.number, **settings})

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.research.reproduce.problems import PaperProblem
-from ol_jax.training.recipes import TABLE_1
 from ol_jax.training.resolve import resolve, shape_of
 
 BUDGET_SHARES = (25, 50, 75)
@@ -29,7 +29,7 @@ def tuned(problem: PaperProblem) -> OpportunisticSettings:
     if problem.is_reduced:
         full = resolve("tuned", shape, given)
         rounds = math.ceil(full.rounds * problem.effort.updates)
-        given |= {"rounds": rounds, "trials": full.trials[:1], "folds": 1, "checks": 0, "planner_updates": 0}
+        given |= {"rounds": rounds, "checks": 0}
     return resolve("tuned", shape, given)
 
 

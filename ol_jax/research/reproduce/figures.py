@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ol_jax.errors import InputError
+from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.research.baselines.registry import BASELINES
 from ol_jax.research.reproduce import claims, drawing
 from ol_jax.research.reproduce.arms import BUDGET_SHARES
@@ -17,7 +18,6 @@ from ol_jax.research.reproduce.problems import DATASETS, DIABETES, RANKING, Pape
 from ol_jax.research.reproduce.runs import Runs, prepare
 from ol_jax.research.reproduce.training import progress
 from ol_jax.research.sweep.results import write_table
-from ol_jax.training.recipes import TABLE_1
 
 Series = Mapping[str, str]
 """The legend's name for each method."""

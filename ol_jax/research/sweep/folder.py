@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,20 +12,22 @@ from ol_jax.data import roles
 from ol_jax.data.dataset import Dataset
 from ol_jax.files import remove, replacing
 from ol_jax.folders import SWEEP, already_holds, check_folder, work_in
-from ol_jax.inference.user_code import NO_CODE, UserCode
 from ol_jax.io.costs import read_prices
-from ol_jax.methods.opportunistic.settings import OpportunisticSettings
+from ol_jax.methods.protocol import Method
+from ol_jax.methods.registry import stored_method
 from ol_jax.research.sweep.grid import Grid, GridPoint
 from ol_jax.storage.folder import RunFolder
+from ol_jax.storage.packing import Manifest
 from ol_jax.training import runs
-from ol_jax.training.balancing import with_ratio
 from ol_jax.training.config import write_config
+from ol_jax.training.fitting import Brief
 
 
 class Job(NamedTuple):
     point: GridPoint
     run: RunFolder
     dataset: Dataset
+    method: Method
     settings: Settings
 
 
@@ -44,25 +46,28 @@ class SweepFolder:
         if self.holds_sweep and not may_hold_sweep:
             raise already_holds(self.path, SWEEP)
 
-    def jobs(self, grid: Grid, resuming: bool, code: UserCode = NO_CODE) -> list[Job]:
-        """Every setting and price list is checked here, before anything is written."""
-        points = list(grid.points())
-        folders = [RunFolder(self.runs / point.name) for point in points]
-        table = folders[0].dataset() if resuming and runs.holds_run(folders[0]) else points[0].config.load()
-        jobs: list[Job] = []
-        for point, run in zip(points, folders, strict=True):
-            if resuming and runs.holds_run(run):
+    def jobs(self, grid: Grid, resuming: bool, named: Collection[str] = ()) -> list[Job]:
+        """Every setting and price list is checked here. A user's method is imported only if `named`."""
+        points, table, jobs = list(grid.points()), None, list[Job]()
+        methods = {
+            name: stored_method(name, named, "The sweep") for name in {each.config.method for each in points}
+        }
+        for point in points:
+            config, path = point.config, self.runs / point.name
+            brief = Brief(methods[config.method], config.recipe, config.settings)
+            run = RunFolder(path, method := brief.chosen)
+            is_begun = resuming and runs.holds_run(run)
+            table = table or (run.dataset() if is_begun else config.load())
+            if is_begun:
                 prices, settings = run.manifest.prices, run.manifest.settings
             elif point.seed != grid.seeds[0]:  # Not resolved anew: a file or the device may have changed.
                 prices, settings = jobs[-1].dataset.prices, replace(jobs[-1].settings, seed=point.seed)
             else:
                 prices, schema = table.prices, table.schema
-                if point.config.costs and "costs" in point.variant:
-                    prices = read_prices(point.config.costs, schema.names, roles.set_aside(schema.options))
-                priced = replace(table, prices=prices)
-                if isinstance(settings := point.config.resolved(priced), OpportunisticSettings):
-                    settings = with_ratio(priced, settings, code)
-            jobs.append(Job(point, run, replace(table, prices=prices), settings))
+                if config.costs and "costs" in point.variant:
+                    prices = read_prices(config.costs, schema.names, roles.set_aside(schema.options))
+                settings = brief.resolved(replace(table, prices=prices))[1]
+            jobs.append(Job(point, run, replace(table, prices=prices), method, settings))
         return jobs
 
     def start(self, grid: Grid, jobs: Sequence[Job], resuming: bool) -> None:
@@ -73,15 +78,15 @@ class SweepFolder:
         with replacing(self.grid_file) as file:
             file.write(grid.to_json())
         first = jobs[0].run
-        for point, run, dataset, settings in jobs:
+        for point, run, dataset, method, settings in jobs:
             if runs.holds_run(run):
                 continue
             run.path.mkdir(parents=True, exist_ok=True)
             if run is first:
-                runs.start(run, point.config, dataset, settings)
+                runs.start(run, point.config, dataset, method, settings)
                 continue
-            run.write_manifest(settings, dataset.schema, dataset.prices)
-            write_config(run.config_file, point.config.holding(settings))
+            run.write_manifest(Manifest(method, settings, dataset.schema, dataset.prices))
+            write_config(run.config_file, point.config.holding(method, settings))
             for path in first.row_files:
                 _link(path, run.path / path.name)
 

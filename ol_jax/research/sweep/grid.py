@@ -12,14 +12,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from ol_jax.core.settings import Count
 from ol_jax.errors import InputError
+from ol_jax.methods.registry import SWEPT
 from ol_jax.training.config import Config, config_from, read_config, read_fields
 from ol_jax.training.resolve import parse_assignments
 
 FORMAT = 1
 MAX_RUNS = 10_000
 CONFIG_FIELDS = {"costs": Path, "recipe": str, "method": str}
-USUAL_METHOD = "opportunistic"
-"""Its runs train side by side."""
 
 
 class GridPoint(NamedTuple):
@@ -57,6 +56,8 @@ class Grid:
             )
         if "stop" in self.vary or any(":" in str(reward) for reward in self.vary.get("reward", ())):
             raise InputError("A sweep cannot vary functions of your own. Run one for each, named with --set.")
+        if self.base.init:
+            raise InputError("A sweep trains from the start. Leave `init` out of its settings.")
         if "costs" in self.vary and self.base.pruning.select:
             raise InputError("A selection depends on the prices, so they cannot vary. Run a sweep for each.")
         for key, values in (self.vary | {"seeds": self.seeds}).items():
@@ -87,7 +88,6 @@ def read_grid(path: Path) -> Grid:
     """What `train --config` takes, with `seeds` and `vary` beside its keys; or a sweep's own `sweep.json`."""
     if path.is_dir():
         run = read_config(path).overridden({}, {}, {})
-        run = run.overridden({"method": USUAL_METHOD}, {}, {}) if run.method == "auto" else run
         settings = {key: value for key, value in run.settings.items() if key != "seed"}
         return Grid(replace(run, settings=settings))
     fields = read_fields(path)
@@ -100,9 +100,7 @@ def read_grid(path: Path) -> Grid:
         raise InputError(
             f"{path}: `seeds` must be a count or a list, and `vary` must give a list for each key."
         ) from None
-    return Grid(
-        config_from({"method": USUAL_METHOD} | fields.get("base", fields), path), first_seeds(seeds), vary
-    )
+    return Grid(config_from({"method": SWEPT} | fields.get("base", fields), path), first_seeds(seeds), vary)
 
 
 def first_seeds(seeds: int | list[int]) -> list[int]:

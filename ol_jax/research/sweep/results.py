@@ -15,10 +15,11 @@ from scipy import stats
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison, Traces
 from ol_jax.evaluation.baselines.suite import Baseline
-from ol_jax.evaluation.curves import ClassPoint, RegressionPoint, default_budgets, scored
+from ol_jax.evaluation.curves import ClassPoint, RegressionPoint, scored
 from ol_jax.evaluation.metrics import within_range
 from ol_jax.evaluation.study import learned_traces
 from ol_jax.files import replacing
+from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.predictions import as_text
 from ol_jax.inference.user_code import UserCode, with_rule
 from ol_jax.report.plots import save_plot
@@ -44,7 +45,7 @@ def results(
     budgets = budgets or ([] if mean_costs else default_budgets(jobs[0].dataset.prices))
     records, others = list[dict[str, Any]](), list[dict[str, Any]]()
     files = [Path(job.point.variant["costs"]) for job in jobs if "costs" in job.point.variant]
-    for (name, variant, seed, _), run, dataset, _ in (job for job in jobs if job.run.finished):
+    for (name, variant, seed, _), run, dataset, *_ in (job for job in jobs if job.run.finished):
         model = with_rule(run.model(), code.stop)
         shown = {key: _shown(key, value, files) for key, value in variant.items()}
         label = ", ".join(f"{key}={value}" for key, value in shown.items()) or "all"

@@ -1,0 +1,287 @@
+"""The stages that play: what each one tries, and how it chooses from the losses of the one before.
+
+A plan has a place of its own in every table: first the greedy one, then the fixed orders, and last the two
+that look ahead.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ol_jax.core.bins import ordered
+from ol_jax.core.env import state_knowing
+from ol_jax.core.prices import features_of
+from ol_jax.core.settings import static
+from ol_jax.core.stage import Given
+from ol_jax.core.tiles import map_tiles
+from ol_jax.methods.auto.episodes import (
+    GREEDY,
+    MIN_ROWS,
+    NO_PLAN,
+    Arena,
+    Episodes,
+    Losses,
+    Playing,
+    by_shares,
+    picks,
+    unplayed,
+)
+from ol_jax.methods.auto.forest import GAP
+from ol_jax.methods.auto.network import Network
+from ol_jax.methods.auto.planning import ImportanceTree, ranks_of
+from ol_jax.methods.auto.plans import NODES, Plans
+from ol_jax.methods.auto.pooled import Pool, Pooled
+from ol_jax.methods.mixture import Mixture
+
+SCALED = 1
+"""While gains are on trial, the place of the greedy plan that scales them."""
+SCALING_STATES, SCALING_PAIRS = 2048, 200_000
+SCALING_PRIOR = 0.02
+"""Of the largest gain. Gains that are far smaller than this keep their size."""
+MATTERS = 0.1
+"""As a share of the way from the median importance to the greatest."""
+VARIANTS = 7
+"""Of a plan that looks ahead: itself, and six with a second purchase of their own."""
+VARIANT_BUDGETS = 5
+"""The smallest ones, under which a second purchase matters."""
+SECOND = 1.5
+"""The rank between that of the first purchase and that of the other actions that matter."""
+ERRORS, LEAST_LEAD = 2.0, 1e-3
+"""A clear lead is this many standard errors, and this share of the loss."""
+NEAR = 0.05
+"""A plan within this share of the best loss is a near miss."""
+GOLDEN = (5**0.5 - 1) / 2
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Trials(Arena):
+    """What is on trial in a fit."""
+
+    network: Network | None
+    """Untrained."""
+    greedy: Plans | None
+    count: int = static()
+    """How many plans there are. The other places are padding."""
+    looks_ahead: bool = static()
+    scales_gains: bool | None = static()
+    """None leaves it to the validation rows."""
+
+
+def by_mixture(given: Given, mixture: Mixture) -> Playing:
+    """The mixture plays alone, in a model of the shape that the plans will have."""
+    trials: Trials = given.constants
+    pool, rows = Pool.equal(1 + (trials.network is not None), len(mixture.log_weights)), trials.rows
+    if trials.network is not None:
+        pool, rows = (
+            pool._replace(weights=2 * pool.weights * np.array([1, 0], np.float32)),
+            max(rows // 4, MIN_ROWS),
+        )
+    return unplayed(given, Pooled(mixture, pool, trials.network, trials.greedy), min(rows, trials.rows))
+
+
+def with_scales(given: Given, first: Episodes, network: Network) -> Playing:
+    """The greedy plan, with the mixture's gains as they are and scaled to those that the network finds.
+
+    With too few components for all that features share, the mixture values a near copy of a known feature as
+    if it were news. Many such cheap features then crowd out a dear one that is worth more. An action's scale
+    is the mean KL divergence by which it moves the network, over the gain that was expected.
+    """
+    now, setup = _with_network(given, first.state, network), given.constants.setup
+    prices, most = setup.env.prices, min(SCALING_STATES, SCALING_PAIRS // len(now.scales[0]))
+    chosen = picks(given.constants, first.state, most)
+    rows, known = chosen._replace(slot=1 + chosen.slot % len(given.constants.budgets)).states(
+        given, first.state
+    )
+    gains = jax.vmap(lambda *row: now.model._replace(plans=None).gains(state_knowing(prices, *row)))
+
+    def after(action: Int[Array, ""]) -> tuple[Float[Array, "classes states"], Bool[Array, " states"]]:
+        more = known | setup.known(rows.cells, (jnp.arange(prices.actions) == action)[None])
+        return network.log_probs(rows.cells.T, more.T), (more != known).any(1)
+
+    log_probs, is_news = jax.lax.map(after, jnp.arange(-1, prices.actions))
+    found = jnp.sum(jnp.exp(log_probs[1:]) * (log_probs[1:] - log_probs[:1]), 1)
+    expected = map_tiles(lambda tile: gains(*tile), (rows.cells, known), 256).T
+    sums = jnp.stack([found, expected]) * is_news[None, 1:] @ setup.class_weights[rows.labels]
+    found, expected = sums + SCALING_PRIOR * sums.max() + 1e-9
+    both = jnp.arange(len(now.shares)) <= SCALED
+    return now._replace(
+        scales=now.scales.at[SCALED].set(found / expected), shares=jnp.float32(both), plays_rows=both
+    )
+
+
+def with_plans(
+    given: Given,
+    before: Episodes,
+    network: Network,
+    orders: Float[Array, "orders actions"],
+    by_trees: Float[Array, " actions"] | None,
+    tree: ImportanceTree | None,
+) -> Playing:
+    """The greedy plan, the fixed orders, and two that buy what matters in a row's node of the tree.
+
+    One of those buys what the tree splits on all the way down. The last does so only at the root.
+    """
+    trials: Trials = given.constants
+    now, zeros = _settled(given, before, network), jnp.zeros(orders.shape[1])
+    ranks = [zeros, *([] if by_trees is None else [by_trees]), *orders]
+    shares, plans = [zeros] * len(ranks), now.plans
+    if tree is not None:
+        importance, plans = tree.importance, plans._replace(tree=tree.tree)
+        excess = importance - jnp.median(importance, 1, keepdims=True)  # Even noise moves a network.
+        matters = excess >= MATTERS * excess.max(1, keepdims=True)
+        forced = tree.split, tree.split & (jnp.arange(NODES) == 0)[:, None]
+        ranks += [ranks_of(importance[0] / trials.setup.env.prices.full.clip(1))]
+        ranks += [matters + 2.0 * each for each in forced]
+        shares += [
+            importance[0],
+            *(jnp.where(each, importance.max(), matters * importance) for each in forced),
+        ]
+
+    def stacked(tables: list[Array]) -> Float[Array, "plans nodes actions"]:
+        tables = tables + [zeros] * (trials.plans - len(tables))
+        return jnp.stack([jnp.broadcast_to(table, (NODES, len(zeros))) for table in tables])
+
+    places = jnp.arange(trials.plans)
+    return now._replace(
+        model=now.model._replace(plans=plans._replace(ranks=stacked(ranks), shares=stacked(shares))),
+        is_order=(places != GREEDY) & (places < trials.count - 2 * trials.looks_ahead),
+        shares=jnp.float32(places < trials.count),
+        plays_rows=now.plays_rows | (places != GREEDY) & (places < trials.count),
+    )
+
+
+def with_variants(given: Given, tried: Episodes) -> Playing:
+    """If looking ahead does best, the last plan with each of a few second purchases, as a rollout would."""
+    trials: Trials = given.constants
+    now, last = tried.state, trials.count - 1
+    ranks, shares, places = now.plans.ranks[last], now.plans.shares[last], jnp.arange(trials.plans)
+    turns = jax.vmap(ranks_of)(-shares * (ranks[0] < SECOND)[None])[
+        _nodes_around(given, now, *now.plans.tree[:2])
+    ]
+    variants = jnp.maximum(ranks[None], SECOND * (turns[None] == places[:, None, None] - 1))
+    plans = now.plans._replace(ranks=variants, shares=jnp.broadcast_to(shares, variants.shape))
+    is_tried = (places < VARIANTS) & (choose(now, tried.log_losses)[-1] >= last - 1)
+    return now._replace(
+        model=now.model._replace(plans=plans),
+        is_order=jnp.zeros_like(now.is_order),
+        shares=jnp.float32(is_tried),
+        plays_rows=is_tried,
+        budgets=jnp.minimum(now.budgets, VARIANT_BUDGETS),
+    )
+
+
+def by_promise(given: Given, tried: Episodes, variants: Episodes | None) -> Playing:
+    """The training rows, shared among the plans that the predictors are to learn from.
+
+    The predictors do not yet know a new plan's states, so near misses stay in.
+    """
+    trials: Trials = given.constants
+    now, places = tried.state, jnp.arange(trials.plans)
+    means = jnp.where((now.shares > 0)[:, None], jnp.asarray(tried.log_losses).sum(2), jnp.inf)
+    is_near = means <= (1 + NEAR) * means.min(0, keepdims=True)
+    votes = jnp.sum(places[:, None] == choose(now, tried.log_losses)[None], 1)
+    votes += is_near.sum(1) / is_near.sum().clip(1) * means.shape[1] / 2
+    votes += 1.5 * (places == 1)  # If trees found this order, the network may not yet see what they did.
+    votes += 0.5 * ((places == GREEDY) | (places == 1 + means[1:].sum(1).argmin()))
+    now = now._replace(shares=votes / votes.sum(), plays_rows=jnp.zeros_like(now.plays_rows))
+    return _on_training_rows(now if variants is None else _improved(given, now, variants))
+
+
+def by_greedy(given: Given, before: Episodes, network: Network) -> Playing:
+    """The training rows, where there are no plans."""
+    return _on_training_rows(_settled(given, before, network))
+
+
+def choose(now: Playing, losses: Losses | None) -> Int[Array, " budgets+1"]:
+    """A plan for each budget, and last the one that does best over all, which serves for any other limit.
+
+    Each must lead clearly: over all the greedy plan, and under a budget the better of that and the last.
+    """
+    assert losses is not None
+    is_row, is_plan = jnp.arange(losses.shape[2]) < now.rows, now.shares > 0
+    overall = _clear_best(losses.mean(1), jnp.int32(GREEDY), is_plan, is_row)
+    defaults = jnp.where(losses[overall].sum(1) < losses[GREEDY].sum(1), overall, GREEDY)
+    return jnp.append(jax.vmap(_clear_best, (1, 0, None, None))(losses, defaults, is_plan, is_row), overall)
+
+
+def _clear_best(
+    losses: Float[Array, "plans rows"],
+    default: Int[Array, ""],
+    is_plan: Bool[Array, " plans"],
+    is_row: Bool[Array, " rows"],
+) -> Int[Array, ""]:
+    shares = is_row / is_row.sum().clip(1)
+    leads = losses[default][None] - losses
+    lead = leads @ shares
+    error = jnp.sqrt((leads - lead[:, None]) ** 2 @ shares**2)
+    is_clear = is_plan & (lead > ERRORS * error + LEAST_LEAD * losses[default] @ shares)
+    return jnp.where(is_clear.any(), jnp.argmax(lead * is_clear), default)
+
+
+def _with_network(given: Given, now: Playing, network: Network) -> Playing:
+    """From now on the network has its say, and all validation rows are played."""
+    return now._replace(
+        model=now.model._replace(network=network, pool=Pool.equal(2, len(now.model.mixture.log_weights))),
+        rows=jnp.minimum(given.validation.sizes.sum(), given.constants.rows),
+        plan_of_tile=jnp.full_like(now.plan_of_tile, NO_PLAN),
+    )
+
+
+def _settled(given: Given, before: Episodes, network: Network) -> Playing:
+    """The greedy plan, with its gains scaled if that was on trial and did better."""
+    now, scales_gains = _with_network(given, before.state, network), given.constants.scales_gains
+    if scales_gains is False:
+        return now
+    losses = jnp.asarray(before.log_losses).sum((1, 2))
+    best = jnp.where(bool(scales_gains) | (losses[SCALED] < losses[GREEDY]), SCALED, GREEDY)
+    return now._replace(
+        scales=jnp.broadcast_to(now.scales[best], now.scales.shape),
+        ends=now.ends.at[GREEDY].set(now.ends[best]),
+        shares=jnp.float32(jnp.arange(len(now.shares)) == GREEDY),
+        plays_rows=jnp.zeros_like(now.plays_rows),
+    )
+
+
+def _on_training_rows(now: Playing) -> Playing:
+    """The greedy plan keeps the mixture's episodes, unless its gains have been scaled since."""
+    plans = by_shares(now.shares, np.float32((np.arange(len(now.plan_of_tile)) + 0.5) * GOLDEN % 1))
+    return now._replace(plan_of_tile=jnp.where((plans == GREEDY) & jnp.all(now.scales == 1), NO_PLAN, plans))
+
+
+def _improved(given: Given, now: Playing, variants: Episodes) -> Playing:
+    """Each node that the first purchase leads to takes the second purchase that served it best."""
+    trials: Trials = given.constants
+    rows, last, is_tried = jnp.arange(trials.rows), trials.count - 1, variants.state.shares > 0
+    values = jnp.nan_to_num(ordered(trials.setup.bins, given.validation.rows.cells[rows]), nan=GAP)
+    of_row, losses = _nodes_around(given, now, values, values), jnp.asarray(variants.briers).sum(1)
+
+    def best(node: Int[Array, ""]) -> Int[Array, ""]:
+        # A named purchase wins a tie with the greedy one, which may change as the predictors learn more.
+        is_row = (of_row == node) & (rows < now.rows)
+        named = 1 + jnp.argmin((losses @ jnp.float32(is_row))[1:VARIANTS])
+        return jnp.where(is_row.any() & is_tried.any(), _clear_best(losses, named, is_tried, is_row), 0)
+
+    chosen = jax.vmap(best)(_nodes_around(given, now, *now.plans.tree[:2]))
+    ranks = now.plans.ranks.at[last].set(variants.state.plans.ranks[chosen, jnp.arange(NODES)])
+    # It may have had no share, if the other plan that looks ahead did far better.
+    shares = now.shares.at[last].max(is_tried.any() * now.shares[last - 1])
+    return now._replace(
+        model=now.model._replace(plans=now.plans._replace(ranks=ranks)),
+        shares=shares,
+        plays_rows=now.plays_rows.at[last].set(is_tried.any()),
+    )
+
+
+def _nodes_around(
+    given: Given, now: Playing, low: Float[Array, "n features"], high: Float[Array, "n features"]
+) -> Int[Array, " n"]:
+    """The deepest node that holds each box, among those that the last plan's first purchase leads to."""
+    tree, prices = now.plans.tree, given.constants.setup.env.prices
+    first = jnp.argmax(now.plans.ranks[given.constants.count - 1, 0])
+    is_reached = ~jnp.any(tree.reads & ~features_of(prices, jnp.arange(prices.actions) == first)[None], 1)
+    holds = jnp.all((tree.low[None] <= low[:, None]) & (high[:, None] <= tree.high[None]), 2)
+    return jnp.argmax(holds * (is_reached * jnp.arange(NODES))[None], 1)

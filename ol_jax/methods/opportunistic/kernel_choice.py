@@ -1,0 +1,97 @@
+"""Choosing certainty's kernel by trying both on the device at hand."""
+
+import time
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ol_jax.core.backend import Program
+from ol_jax.core.task import Classification
+from ol_jax.errors import InputWarning
+from ol_jax.hosts import anywhere
+from ol_jax.methods.opportunistic.dropout import Bank, draw_bank
+from ol_jax.methods.opportunistic.kernels import can_fuse, dropout_certainty
+from ol_jax.methods.opportunistic.networks import PNetwork
+from ol_jax.methods.opportunistic.settings import Kernel
+
+WIDEST = 1024
+"""A tile of a wider layer does not fit on chip, and the compiler can take minutes to say so."""
+MAX_STATES = 32_768
+TOLERANCE = 0.01
+MARGIN = 1.1
+"""The fused kernel must win by this factor, so that noise seldom decides."""
+REPEATS = 7
+
+Round = Callable[[], Float[Array, "states classes"]]
+
+_draw_bank = Program(draw_bank, static_argnums=(1, 2, 3))
+
+
+class Workload(NamedTuple):
+    """The shape of a round's certainty."""
+
+    widths: tuple[int, ...]
+    classes: int
+    dropout: float
+    samples: int
+    states: int
+    precision: str
+
+
+@cache
+def choose_kernel(work: Workload) -> Kernel:
+    """`fused` if it compiles, agrees with XLA and is faster, in every process. Only a GPU is asked."""
+    if not can_fuse() or work.precision != "bfloat16" or max(*work.widths, work.classes) > WIDEST:
+        return "xla"
+    (lost,) = anywhere(not _fused_wins(work._replace(states=min(work.states, MAX_STATES))))
+    return "xla" if lost else "fused"
+
+
+def random_p_network(inputs: int, widths: tuple[int, ...], classes: int, seed: int = 0) -> PNetwork:
+    """No bias is zero, so that a kernel cannot lose one unseen. NumPy draws them, which compiles nothing."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(
+        lambda leaf: rng.normal(0, leaf.shape[0] ** -0.5, leaf.shape), PNetwork(inputs, widths, classes)
+    )
+
+
+def _fused_wins(work: Workload) -> bool:
+    xla, fused = _round(work, "xla"), _round(work, "fused")
+    try:
+        found = np.asarray(fused())
+    except Exception as error:  # Pallas, Triton and the driver each fail in their own way.
+        cause = str(error).partition("\n")[0][:200]
+        warnings.warn(f"The fused kernel does not run here, so XLA is used: {cause}", InputWarning, 2)
+        return False
+    if not np.allclose(found, xla(), rtol=0, atol=TOLERANCE):
+        warnings.warn("The fused kernel disagrees with XLA here, so XLA is used.", InputWarning, 2)
+        return False
+    return MARGIN * _seconds(fused) < _seconds(xla)
+
+
+def _round(work: Workload, kernel: Kernel) -> Round:
+    """The same random weights, masks and states for either kernel. Gathering the weights is timed too."""
+    p_network = random_p_network(1, work.widths, work.classes)
+    first = np.random.default_rng(0).standard_normal((work.states, work.widths[0]), np.float32)
+    bank = _draw_bank(jax.random.key(0), work.widths, work.dropout, work.samples)
+
+    def estimate(
+        p_network: PNetwork, bank: Bank, first: Float[Array, "states units"]
+    ) -> Float[Array, "states classes"]:
+        return dropout_certainty(Classification(work.classes), p_network, bank, work.precision, kernel)(first)
+
+    return partial(Program(estimate), *jax.device_put((p_network, bank, first)))
+
+
+def _seconds(round: Round) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        round().block_until_ready()
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(REPEATS))

@@ -1,1 +1,0 @@
-"""Fitting the methods `mixture` and `auto`. `fitting.py` has the steps in order."""

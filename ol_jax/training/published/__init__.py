@@ -1,1 +1,0 @@
-"""Fitting GDFS, DIME, SEFA and AACO, and the same training for parts that the user brings."""
