@@ -19,6 +19,7 @@ nav:
   - export.md
   - python.md
   - own.md
+  - new-method.md
   - methods.md
   - published.md
   - research.md
@@ -26,6 +27,7 @@ nav:
   - api.md
   - glossary.md
   - design.md
+  - changelog.md
 not_in_nav: |
   /licence.md
   /ol_jax/

@@ -8,7 +8,12 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parents[1]
-OUTSIDE = {"README.md": "index.md", "BUILD_NOTES.md": "design.md", "LICENSE": "licence.md"}
+OUTSIDE = {
+    "README.md": "index.md",
+    "BUILD_NOTES.md": "design.md",
+    "CHANGELOG.md": "changelog.md",
+    "LICENSE": "licence.md",
+}
 SOURCE_LINK = re.compile(r"\[`(\w+)`\]\(\.\./(ol_jax/[\w/]+\.py)\)")
 
 log = logging.getLogger("mkdocs.hooks")
