@@ -16,6 +16,7 @@ nav:
   - prediction.md
   - hard-data.md
   - live.md
+  - streams.md
   - export.md
   - python.md
   - own.md

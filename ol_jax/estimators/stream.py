@@ -1,4 +1,4 @@
-"""The Python twin of `ol-jax stream`. `docs/live.md` describes its use."""
+"""The Python twin of `ol-jax stream`. `docs/streams.md` describes its use."""
 
 import io
 from collections.abc import Hashable, Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A stream's whole state as one NPZ file of arrays and JSON. `docs/live.md` gives the format."""
+"""A stream's whole state as one NPZ file of arrays and JSON. `docs/streams.md` gives the format."""
 
 import json
 import zipfile
