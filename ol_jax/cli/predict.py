@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from ol_jax.cli import options
-from ol_jax.cli.console import note, text_output
+from ol_jax.cli.console import note
 from ol_jax.cli.options import flag
+from ol_jax.tabular import table_output
 
 Mix = Annotated[bool, flag("Meet --mean-cost by mixing two thresholds, or take the cheaper.")]
 
@@ -60,7 +61,7 @@ def predict(
         trace = batch.run(point, rows, mix)
         return trace, novelty and novelty.unusual(rows.cells, model.known(trace.purchases))
 
-    with text_output(out) as file:
+    with table_output(out) as file:
         write_predictions(file, model, map(run_on, chunks))
 
 

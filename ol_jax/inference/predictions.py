@@ -11,11 +11,12 @@ from jaxtyping import Bool, Shaped
 
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
+from ol_jax.tabular import FORMULA
 
 Columns = Mapping[str, Any]
 """Lists or arrays of one length. `acquired` holds tuples of names."""
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(FORMULA)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
