@@ -1,19 +1,14 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
 import errno
-import io
 import os
 import re
-import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.errors import note as note
-from ol_jax.files import replacing
 
 BAD_INPUT, UNFINISHED, INTERRUPTED = 2, 3, 130
 """Exit statuses."""
@@ -67,13 +62,3 @@ def print_table(rows: Sequence[Sequence[str]], file: TextIO | None = None, names
     for first, *rest in rows:
         cells = [cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)]
         print(first.ljust(widths[0]) if names_first else first.rjust(widths[0]), *cells, sep="  ", file=file)
-
-
-@contextmanager
-def text_output(path: Path | None) -> Iterator[TextIO]:
-    """The file of `--out`, or else standard output."""
-    if path is None:
-        yield sys.stdout
-    else:
-        with replacing(path) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
-            yield text

@@ -69,6 +69,7 @@ class FormatFlags:
     )
     decimal: Annotated[str | None, table_flag("The decimal mark. Default: detected.", "CHAR")] = None
     encoding: Annotated[str | None, table_flag("The text encoding. Default: detected.", "NAME")] = None
+    header_rows: Annotated[int | None, table_flag("How many rows the header has.", "N", min=1)] = None
 
     def table_fields(self) -> dict[str, Any]:
         """The fields of `TableOptions` that were given."""
@@ -95,7 +96,10 @@ class TableFlags(FormatFlags):
     drop: Annotated[list[str] | None, table_flag("Columns to leave out.", "A,B")] = None
     id: Annotated[str | None, table_flag("The column that identifies a row.", "COL")] = None
     categorical: Annotated[list[str] | None, table_flag("Columns of numbers that are codes.", "A,B")] = None
-    missing: Annotated[list[str] | None, table_flag("A code that stands for a gap.", "COL=VALUE")] = None
+    missing: Annotated[list[str] | None, table_flag("Codes that stand for a gap.", "COL=A,B")] = None
+    as_feature: Annotated[list[str] | None, table_flag("Use these although they look like ids.", "A,B")] = (
+        None
+    )
 
 
 @dataclass
@@ -111,6 +115,9 @@ class DatasetFlags(TaskFlags):
     """And its prices, and how it is split."""
 
     split_by: Annotated[str | None, table_flag("Keep rows that share this column together.", "COL")] = None
+    split: Annotated[
+        str | None, table_flag("random, id, time, time=COL or id,time. Default: as the table needs.", "HOW")
+    ] = None
     costs: Annotated[Path | None, flag("The price list. Default: 1 a feature.", "FILE")] = None
     patch: Annotated[int | None, flag("Buy images in squares of this side.", "PIXELS", min=1)] = None
     validation: Annotated[Path | None, flag("Validation rows. Default: 15%.", "FILE")] = None

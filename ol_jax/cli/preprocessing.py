@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Annotated
 
 from ol_jax.cli import options
-from ol_jax.cli.console import note, print_table, text_output
+from ol_jax.cli.console import note, print_table
 from ol_jax.cli.options import flag, table_flag
 from ol_jax.errors import InputError
+from ol_jax.tabular import table_output
 
 SELECTORS = "communities, correlation, mi, lasso, trees, rfe, shap, pca, or all"
 DETECTORS = "iforest, knn, dbscan, gmm, pca, nmf, autoencoder or supervised"
@@ -27,10 +28,10 @@ def select(
     """Rank the features, pick one set for all samples, and show its score against its cost."""
     import pandas as pd
 
+    from ol_jax.inference.predictions import as_text
     from ol_jax.preprocessing.selection.candidates import Candidates
     from ol_jax.preprocessing.selection.ranking import PCA, Selection, method_names, sizes_up_to
     from ol_jax.report.selection import plot_selection, ranking_table
-    from ol_jax.research.sweep.results import write_table
     from ol_jax.training.config import Config
 
     options.check_outputs([data, source.costs, source.validation, source.test], out, plot)
@@ -57,7 +58,10 @@ def select(
     for name, selection in selections.items():
         print(f"\n{name}, best first: {', '.join(selection.features)}")
     if out and selections:
-        write_table(pd.concat(map(ranking_table, selections.values())), out)
+        ranks = pd.concat(map(ranking_table, selections.values()))
+        with table_output(out) as file:
+            text = ranks.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+            text.to_csv(file, index=False, float_format="%.6g", lineterminator="\n")
     elif out:
         note(f"PCA ranks no features, so {out} is not written.")
     if plot:
@@ -118,7 +122,7 @@ def anomalies(
     frame = pd.DataFrame({"score": scores, "anomaly": (scores > threshold).astype(int)})
     if table.id:
         frame.insert(0, "id", [*map(as_text, ids)])
-    with text_output(out) as file:
+    with table_output(out) as file:
         frame.to_csv(file, index=False, float_format="%.7g", lineterminator="\n")
 
     result, log = AnomalyScores(scores, labels, threshold), sys.stdout if out else sys.stderr

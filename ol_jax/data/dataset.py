@@ -29,6 +29,8 @@ class Dataset:
     store: Store | None = None
     """All training rows of a streamed table. The three parts above are then samples."""
     pruned: Pruned = field(default_factory=Pruned)
+    split: str = field(default="", compare=False)
+    """One sentence on how the rows were split."""
 
     @property
     def disjoint(self) -> "Dataset":

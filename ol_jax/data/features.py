@@ -9,32 +9,28 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-from jaxtyping import Float, Float32, Shaped
+from jaxtyping import Float, Float32, Int, Shaped
 
 from ol_jax.data import roles
 from ol_jax.data.cells import GAP, LONG_NUMBER, MAX_NUMBER, MIN_KEPT, UNKNOWN, Column, in_order, leave_out
+from ol_jax.data.identifiers import MIN_VALUES
 from ol_jax.data.labels import read_labels, read_numbers
 from ol_jax.data.names import listing, lookalikes, match
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema, TableOptions
 from ol_jax.data.spelling import TRUTHS, plain_numbers, without_gaps
-from ol_jax.data.table import Table
-from ol_jax.errors import either, warn
+from ol_jax.data.table import Table, cells_of
+from ol_jax.data.times import DATE_LIKE, DATE_NUMBER
+from ol_jax.errors import warn
 
 MAX_CATEGORIES = 100
 NUMBERS = (int, float, np.integer, np.floating)
-MIN_ID_ROWS = 20
-"""With fewer rows than this, all values may well differ by chance."""
-DATE = re.compile(
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?(\b|T)|\d{4}-[01]\d$|\d\d?[-/.]\d\d?[-/.]\d{2,4}\b|\d\d?:\d\d(:\d\d)?\b"
-    r"|\d\d?\.?[- ]?[A-Za-z]{3,9}[- ]?\d\d(\d\d)?\b|[A-Za-z]{3,9}\.? \d\d?,? \d{4}\b"
-)
-DATE_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
+MIN_CATEGORY_ROWS = 3
+"""A rarer value, such as a name or a note, all but is its rows, and a model must not hold those."""
+CLOCK = re.compile(r"\d\d?:\d\d\b")
 DATE_NAME = re.compile(r"(^|[\W_])(?i:date|dob|timestamp)([\W_]|$)|[a-z]Date$")
 SERIAL_DATES = 10_000
 """From here up, the days that a spreadsheet counts from 1900 are told from a day of the month or a year."""
-ID_NAME = re.compile(r"(^|[\W_])(?i:id|qid|index|key|seqn)$|[a-z]I[dD]$")
 AS_DATE = "holds dates, which are read as plain numbers. Write them in the form 2024-02-01, or {}."
-AS_ID = "looks like an identifier, which says nothing of new rows. {}."
 
 
 def find_features(
@@ -44,34 +40,53 @@ def find_features(
     fixed: Mapping[str, tuple[str, ...]] | None = None,
 ) -> tuple[Feature, ...]:
     """`fixed` has the categories of any columns that a code book describes."""
+    people = None
+    if options.id and options.id in training.columns:
+        people, ids = Column(training, options.id).distinct()
+        people = people if MIN_VALUES <= len(ids) < len(people) and "" not in ids else None
     return tuple(
         Feature(name, fixed[name])
         if fixed and name in fixed
-        else find_feature(roles.column(training, name, options), name in options.categorical)
+        else find_feature(
+            roles.column(training, name, options), name in options.categorical, MIN_CATEGORY_ROWS, people
+        )
         for name in names
     )
 
 
-def find_feature(column: Column, categorical: bool) -> Feature:
-    """`column` holds the training rows only."""
-    if not categorical and column.is_numeric():
-        origin, values = column.origin(), column.doubles()
-        if np.isnan(values).all():
-            _warn(column, f"is empty in every training row. {leave_out().capitalize()}.")
-        elif message := _numbers_warning(column, values[~np.isnan(values)], origin):
-            _warn(column, message)
-        return Feature(column.name, origin=origin)
-    if not categorical and (time := column.time()):
-        return Feature(column.name, time=time, origin=column.origin(time))
-    counts = _with_one_spelling_of_truth(column.counts())
-    if message := _categories_warning(counts):
+def find_feature(
+    column: Column, categorical: bool, least: int = 1, people: Int[np.ndarray, " rows"] | None = None
+) -> Feature:
+    """`column` holds the training rows only. A category needs `least` of them, or of the `people`."""
+    if not categorical:
+        is_numeric = column.is_numeric()
+        if not is_numeric and (time := column.time()):
+            return Feature(column.name, time=time, origin=column.origin(time))
+        if is_numeric or column.has_units():
+            column = replace(column, writing=(writing := column.settled()))
+            origin, values = column.origin(), column.doubles()
+            if np.isnan(values).all():
+                _warn(column, f"is empty in every training row. {leave_out().capitalize()}.")
+            elif message := _numbers_warning(column, values[~np.isnan(values)], origin):
+                _warn(column, message)
+            return Feature(column.name, origin=origin, writing=writing)
+    column = replace(column, is_declared=categorical)
+    counts = sharers = _with_one_spelling_of_truth(column.counts())
+    if people is not None:
+        firsts = np.unique(np.stack([people, column.distinct()[0]]), axis=1, return_index=True)[1]
+        alone = replace(column.table, columns={column.name: column.table.columns[column.name]})
+        sharers = replace(column, table=alone.take(firsts)).counts()
+    kept = [value for value in counts if sharers[value] >= least or value.lower() in TRUTHS]
+    if message := _categories_warning(counts, kept):
         _warn(column, message)
-    commonest = sorted(counts, key=lambda value: (-counts[value], value))[:MAX_CATEGORIES]
-    return Feature(column.name, in_order(commonest))
+    return Feature(
+        column.name, in_order(sorted(kept, key=lambda value: (-counts[value], value))[:MAX_CATEGORIES])
+    )
 
 
-def read_rows(table: Table, schema: Schema, *, labelled: bool) -> Rows:
-    return RowReader(schema, labelled)(table)
+def read_rows(table: Table, schema: Schema, *, labelled: bool, is_training: bool = False) -> Rows:
+    """In the table that a schema was found from, a value outside its categories is no surprise."""
+    return RowReader(schema, labelled, warned={*schema.names} if is_training else set())(table)
 
 
 @dataclass
@@ -101,7 +116,7 @@ class RowReader:
         target = roles.column(table, table.find(options.target or "", "the target"), options)
         groups = _read_ids(table, options.split_by, first) if options.split_by in table.columns else None
         if schema.scale:
-            values = read_numbers(target, schema.scale)
+            values = read_numbers(target, schema.scale, schema.target)
             return Rows(cells, schema.scale.labels(values), ids, groups, values, subgroups)
         return Rows(
             cells, read_labels(target, schema.classes, options.positive), ids, groups, None, subgroups
@@ -115,7 +130,7 @@ def read_cells(
         numbers = plain_numbers(column.text(), column.table.decimal).fill_null("")
         column = replace(column, table=replace(column.table, columns={column.name: numbers}, decimal="."))
     if feature.categories is None:
-        return column.numbers(feature.time, feature.origin)
+        return replace(column, writing=feature.writing).numbers(feature.time, feature.origin)
     indices = column.indices(feature.categories)
     warned = set() if warned is None else warned
     if (unseen := indices == UNKNOWN).any() and feature.name not in warned:
@@ -135,14 +150,14 @@ def read_values(
     """Numbers, text, or None and NaN for a gap, as the cells of one feature."""
     described, options = schema.features[feature], schema.options
     has_codes = any(rule.startswith(f"{described.name}=") for rule in options.missing)
-    if not (has_codes or described.time or described.origin):
+    if not (has_codes or described.time or described.origin or described.writing.unit == "%"):
         cells = [_plain(value, described.categories) for value in values]
         if None not in cells:
             return np.array(cells, np.float32)
     import pandas as pd
 
-    table = Table.from_frame(source, pd.DataFrame({described.name: pd.Series(values, dtype=object)}))
-    table = replace(table, unit="value", decimal=options.decimal or table.decimal)
+    given = [cells_of(pd.Series(values, dtype=object))]
+    table = replace(Table.from_typed(source, [described.name], given, options.decimal), unit="value")
     return read_cells(roles.column(table, described.name, options), described)
 
 
@@ -182,21 +197,14 @@ def _with_one_spelling_of_truth(counts: Counter[str]) -> Counter[str]:
 
 
 def _numbers_warning(column: Column, values: Float[np.ndarray, " filled"], origin: int) -> str | None:
-    """Dates as numbers, values that merge, and ids: named so, counting up, or long and all different."""
+    """Dates as numbers, and values that merge."""
     if DATE_NAME.search(column.name) and values.max() >= SERIAL_DATES:
         return AS_DATE.format(leave_out())
-    if not (values == np.round(values)).all():
-        return None
-    is_long = values.min() > LONG_NUMBER and values.max() < 10 * values.min()
-    counts_up = len(values) == len(column.table) and (np.diff(values) > 0).all()
-    is_named = ID_NAME.search(column.name)
-    if not (counts_up or is_named or np.abs(values).max() > LONG_NUMBER):
+    if not (values == np.round(values)).all() or np.abs(values).max() <= LONG_NUMBER:
         return None
     written = without_gaps(column.text().unique()).drop_null()
-    if is_long and pc.all(pc.match_substring_regex(written, DATE_NUMBER)).as_py():
+    if pc.all(pc.match_substring_regex(written, DATE_NUMBER)).as_py():
         return AS_DATE.format(leave_out())
-    if (is_named or counts_up or (is_long and len(written) >= len(values))) and len(written) >= MIN_ID_ROWS:
-        return _as_id()
     if (kept := len(np.unique(column.numbers(origin=origin)))) < MIN_KEPT * len(written):
         return (
             f"has {len(written):,} different values, of which 32-bit floats tell only {kept:,} apart. "
@@ -205,19 +213,15 @@ def _numbers_warning(column: Column, values: Float[np.ndarray, " filled"], origi
     return None
 
 
-def _as_id() -> str:
-    return AS_ID.format(either("Use --id, --split-by or --drop", "Leave it out, or give it as groups="))
-
-
-def _categories_warning(counts: Counter[str]) -> str | None:
-    if 2 * sum(bool(DATE.match(value)) for value in counts) > len(counts):
+def _categories_warning(counts: Counter[str], kept: Sequence[str]) -> str | None:
+    if 2 * sum(bool(DATE_LIKE.match(value) or CLOCK.match(value)) for value in counts) > len(counts):
         return (
             "holds dates or times, which are read as categories. For them to keep their order, write all in "
             "the form 2024-02-01 or 09:30:00."
         )
-    if counts.total() >= MIN_ID_ROWS and len(counts) > 0.9 * counts.total():
-        return _as_id()
-    if len(counts) > MAX_CATEGORIES:
+    if counts and not kept:
+        return f"has no value that {MIN_CATEGORY_ROWS} training rows share, so nothing is learned from it."
+    if len(kept) > MAX_CATEGORIES:
         return f"has {len(counts):,} categories, of which the {MAX_CATEGORIES} commonest are kept."
     if alike := lookalikes(counts):
         return f"has {listing(alike)} as different categories. Spell them alike if they are not."

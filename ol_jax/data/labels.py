@@ -11,6 +11,7 @@ from ol_jax.data.cells import GAP, UNKNOWN, Column, in_order, level
 from ol_jax.data.names import listing, lookalikes, loose, match
 from ol_jax.data.scale import Scale, fit_scale
 from ol_jax.data.schema import NO_LABEL
+from ol_jax.data.spelling import Writing
 from ol_jax.data.table import Table
 from ol_jax.data.times import Time
 from ol_jax.errors import InputError, either, warn
@@ -73,8 +74,11 @@ def find_scale(target: Column) -> Scale:
     return replace(fit_scale(values, target.place), origin=origin, time=time)
 
 
-def read_numbers(target: Column, scale: Scale | None = None) -> Float[np.ndarray, " rows"]:
+def read_numbers(
+    target: Column, scale: Scale | None = None, writing: Writing | None = None
+) -> Float[np.ndarray, " rows"]:
     """As the `scale` takes them or, before there is one, as the column's own would."""
+    target = replace(target, writing=writing)
     time = scale.time if scale else _time_of(target)
     origin = scale.origin if scale else target.origin(time)
     return target.doubles(time) if origin else target.numbers(time)
@@ -85,6 +89,8 @@ def _time_of(target: Column) -> Time | None:
         return None
     if time := target.time():
         return time
+    if target.has_units():
+        return None
     raise InputError(
         f"{target.place} holds text ({listing(target.counts(), 4)}), and regression needs numbers. "
         + either("Check --target, or leave out --task.", "For classes, use OpportunisticClassifier.")

@@ -18,6 +18,11 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_]+", "_", name[1:-1] if len(name) > 2 and name[0] == name[-1] == "'" else name)
 
 
+def words(name: str) -> str:
+    """A name as words in lower case: 'patientID' and 'Patient_id' are both 'patient id'."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
 def match(wanted: Collection[str], among: Collection[str]) -> dict[str, str]:
     """Pair each wanted name with its spelling in `among`: the same one, or else the only loose match."""
     exact = set(wanted) & set(among)

@@ -1,7 +1,7 @@
 """What a model knows of its table, and the table's rows as arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -14,10 +14,11 @@ from ol_jax.core.task import NO_LABEL as NO_LABEL
 from ol_jax.data import times
 from ol_jax.data.names import match
 from ol_jax.data.scale import Scale
+from ol_jax.data.spelling import Writing
 from ol_jax.errors import InputError
 
 UNSEEN = -1
-"""The cell of a category that the training rows did not have."""
+"""The cell of a category that the training rows did not have, or had too seldom to be kept."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Feature:
     """Is taken off each value, so that large ones that lie close together stay apart in float32."""
     unread: bool = False
     """A stream never bought it, so its type is unknown, and whatever is not a number is a gap."""
+    writing: Writing = field(default=Writing(), compare=False, repr=False)
+    """How its numbers were written in training, by which all later text is read. The cells mean the same."""
 
     def spelled(self, cell: np.float32) -> float | str | None:
         """The value that reads as this cell. A gap, and a category that is `UNSEEN`, give None."""
@@ -41,6 +44,8 @@ class Feature:
             return self.categories[int(cell)]
         if self.time:
             return times.written(self.origin + float(cell), self.time)
+        if self.writing.unit == "%":
+            return f"{(self.origin + Decimal(str(cell))) * 100:.10f}".rstrip("0").rstrip(".") + "%"
         if self.origin:  # As text, it keeps digits that a float would lose.
             return f"{(self.origin + Decimal(str(cell))).normalize():f}"
         return float(str(cell))  # By way of text, so that 0.1 does not come back as 0.10000000149.
@@ -68,6 +73,11 @@ class TableOptions:
     task: Literal["classification", "regression"] | None = None
     by: tuple[str, ...] = ()
     """The columns whose subgroups are scored."""
+    split: str | None = None
+    """`random`, `id`, `time`, `time=COL` or `id,time`. By default the table tells."""
+    as_feature: tuple[str, ...] = ()
+    """Columns that are features, although they look like row numbers or identifiers."""
+    header_rows: int | None = None
 
     @property
     def is_regression(self) -> bool:
@@ -83,6 +93,8 @@ class Schema:
     options: TableOptions
     scale: Scale | None = None
     """In regression, the ranges that `classes` name."""
+    target: Writing | None = field(default=None, compare=False)
+    """In regression, how the target was written in training."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -91,6 +103,11 @@ class Schema:
     @property
     def is_category(self) -> Bool[np.ndarray, " features"]:
         return np.array([feature.categories is not None for feature in self.features])
+
+    @property
+    def categories(self) -> frozenset[str]:
+        """Of all features together."""
+        return frozenset(value for feature in self.features for value in feature.categories or ())
 
     @property
     def by_others(self) -> list[str]:
@@ -130,7 +147,7 @@ class Rows:
         return len(self.cells)
 
     def take(self, index: np.ndarray | slice | list[int]) -> Self:
-        fields: list[Any] = [None if field is None else field[index] for field in vars(self).values()]
+        fields: list[Any] = [None if own is None else own[index] for own in vars(self).values()]
         return type(self)(*fields)
 
     def class_sizes(self, classes: int) -> Int[np.ndarray, " classes"]:

@@ -1,6 +1,9 @@
 """How people write numbers and gaps in the cells of a text file."""
 
+import re
 from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +12,8 @@ from jaxtyping import Bool
 
 GAPS = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n"})
 """A gap in any column, in any letter case."""
+BLANKS = GAPS - {"na", "n/a", "n.a.", "null"}
+"""A gap even in a column that is declared to hold categories, where NA may be North America."""
 NUMBER_GAPS = GAPS | {"none", "nil", "missing", "unknown", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 """A gap among numbers. Among words, 'none' is an answer."""
 TRUTHS = {"false": "0", "true": "1"}
@@ -21,11 +26,29 @@ DECIMAL_SAMPLE = 200_000
 CURRENCY = r"(?:US|CA|AU|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|CAD|AUD|JPY|CNY|INR"
 _SPACING = "' \N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _THOUSANDS = {".": ",", ",": "."}
+UNIT = r"(?P<unit>[%‰°\pL][\pL°%/·²³^*.\d]*|10\^\d+/\pL+|/\pL+\d?)"
+_WITH_UNIT = rf"^(?P<number>[-+\x{{2212}}]?[.,]?\d(?:[\d.,{_SPACING}]*\d)??)\pZ*{UNIT}$"
+IN_DOUBT = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+"""Its mark could be either the decimal one or that of thousands."""
+STORED = "e0"
+"""Ends such a number if it was stored as a number, and so is in no doubt."""
+
+
+@dataclass(frozen=True)
+class Writing:
+    """How the numbers of one column are written."""
+
+    decimal: str | None = None
+    """None if no cell has a mark."""
+    thousands: bool = False
+    """Whether the other mark parts the thousands."""
+    unit: str = ""
+    """What follows the numbers. Under '%', a value is the fraction, as in a spreadsheet."""
 
 
 def _number_pattern(decimal: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{_THOUSANDS[decimal]}{_SPACING}]\d{{3}})+"
-    digits = rf"(?:(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{_THOUSANDS[decimal]}{_SPACING}]\d{{3}})+(?:[{decimal}]\d*)?"
+    digits = rf"(?:{grouped}|(?:\d+(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?)"
     currency = rf"\pZ*(?:{CURRENCY})?\pZ*"
     sign = "[-+\N{MINUS SIGN}]?"
     return rf"^(?:{sign}{currency}|{currency}{sign}){digits}{currency}$"
@@ -49,22 +72,89 @@ def without_gaps(cells: pa.Array) -> pa.Array:
 def plain_numbers(cells: pa.Array, decimal: str | None) -> pa.Array:
     """Each number as a program writes it ('1.234,50 €' becomes '1234.50'), and null for anything else.
 
-    With no decimal mark given, only the numbers that read alike under both marks are kept.
+    The `decimal` mark is only for the numbers that are in doubt, such as 1,234. With none, those are null.
     """
+    point, comma = _read_with(cells, "."), _read_with(cells, ",")
     if decimal is None:
-        point, comma = plain_numbers(cells, "."), plain_numbers(cells, ",")
-        return pc.if_else(pc.equal(point, comma), point, None)
-    numbers = pc.if_else(_matches(cells, _number_pattern(decimal)), cells, None)
-    numbers = pc.replace_substring_regex(numbers, rf"{CURRENCY}|[\pZ{_THOUSANDS[decimal]}{_SPACING}]", "")
-    return pc.replace_substring(pc.replace_substring(numbers, "\N{MINUS SIGN}", "-"), ",", ".")
+        return pc.if_else(pc.not_equal(point, comma).fill_null(False), None, pc.coalesce(point, comma))
+    return pc.coalesce(point, comma) if decimal == "." else pc.coalesce(comma, point)
+
+
+def marks_in(cells: pa.Array) -> set[str]:
+    """The decimal marks that some of these cells leave no doubt of."""
+    point, comma = _matches(cells, _number_pattern(".")), _matches(cells, _number_pattern(","))
+    return {mark for mark, own in ((".", point), (",", comma)) if (own & (point != comma)).any()}
+
+
+def settled_mark(cells: pa.Array, known: Writing, hint: str | None) -> str | None:
+    """The mark by which to read those of a column's numbers that are in doubt, or None to refuse them.
+
+    It is the `known` one if training had such numbers, unless this column contradicts it. Or else it is
+    the column's own, and last of all the `hint` of its file.
+    """
+    own = marks_in(cells)
+    if known.decimal:
+        doubtful = cells.filter(_is_in_doubt(cells))
+        if known.thousands or _matches(doubtful, f"[{known.decimal}]").all():
+            return known.decimal if own <= {known.decimal} else None
+    if own:
+        return own.pop() if len(own) == 1 else None
+    # A point is also the hint of a file that shows nothing, which is too little to overrule training.
+    return None if (known.decimal, hint) == (",", ".") else hint
+
+
+def writing_of(cells: pa.Array, decimal: str | None, unit: str) -> Writing:
+    """From the numbers of a training column, without their unit, and the mark that they are read by."""
+    if decimal is None or not _matches(cells, "[.,]").any():
+        return Writing(unit=unit)
+    grouped = _matches(cells, _number_pattern(decimal)) & _matches(cells, f"[{_THOUSANDS[decimal]}]")
+    return Writing(decimal, bool(grouped.any()), unit)
 
 
 def decimal_mark(columns: Collection[pa.Array], default: str | None = ".") -> str | None:
-    """The mark that most numbers call for. With no evidence it is `default`, or None after a '1,234'."""
-    cells = pa.chunked_array(
-        [column[: DECIMAL_SAMPLE // len(columns) + 1] for column in columns], pa.string()
+    """A file's hint: the mark that all its columns agree on, or with no evidence the `default`."""
+    heads = [column[: DECIMAL_SAMPLE // len(columns) + 1] for column in columns]
+    cells = pa.chunked_array(heads, pa.string())
+    if "," in (marks := marks_in(cells)):
+        marks = marks_in(pa.chunked_array([own for own in heads if not are_choices(own)], pa.string()))
+    if marks:
+        return marks.pop() if len(marks) == 1 else None
+    return None if (_is_in_doubt(cells) & _matches(cells, ",")).any() else default
+
+
+def are_choices(cells: pa.Array) -> bool:
+    """Whether these answer 'tick all that apply', as 1,2 and 3 do: short rising lists of the same options."""
+    cells = without_gaps(cells).drop_null().unique()
+    if not (_matches(cells, r"^[1-9]\d?(, ?[1-9]\d?)*$").all() and _matches(cells, ",").any()):
+        return False
+    lists = [[*map(int, text.split(","))] for text in cells.to_pylist()]
+    later = {option for own in lists for option in own[1:]}
+    is_rising = all(low < high for own in lists for low, high in pairwise(own))
+    are_options = later != {5} and max(later) <= max(own[0] for own in lists) + 1
+    return max(map(len, lists)) > 2 or (is_rising and are_options)
+
+
+def split_units(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each cell without the unit after its number, and that unit or else null."""
+    is_plain = _matches(cells, f"{_number_pattern('.')}|{_number_pattern(',')}")
+    number, unit = pc.extract_regex(pc.if_else(is_plain, None, cells), _WITH_UNIT).flatten()
+    return pc.coalesce(number, cells), unit
+
+
+def unit_key(unit: str) -> str:
+    """What stays the same between '1 year' and '2 Years', and between 'mmol/l' and 'mmol/L'."""
+    return re.sub(r"(?<=\w\w)s$", "", unit.lower().rstrip(".")) if len(unit) > 2 else unit
+
+
+def _is_in_doubt(cells: pa.Array) -> Bool[np.ndarray, " rows"]:
+    return (
+        _matches(cells, _number_pattern("."))
+        & _matches(cells, _number_pattern(","))
+        & _matches(cells, "[.,]")
     )
-    point, comma = _matches(cells, _number_pattern(".")), _matches(cells, _number_pattern(","))
-    if (point != comma).any():
-        return "," if comma.sum() > point.sum() else "."
-    return None if (point & _matches(cells, ",")).any() else default
+
+
+def _read_with(cells: pa.Array, decimal: str) -> pa.Array:
+    numbers = pc.if_else(_matches(cells, _number_pattern(decimal)), cells, None)
+    numbers = pc.replace_substring_regex(numbers, rf"{CURRENCY}|[\pZ{_THOUSANDS[decimal]}{_SPACING}]", "")
+    return pc.replace_substring(pc.replace_substring(numbers, "\N{MINUS SIGN}", "-"), ",", ".")

@@ -2,22 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from enum import IntEnum
 from functools import partial
 
 import numpy as np
-from jaxtyping import Float, Int, UInt64
+from jaxtyping import Float, Int
 
 from ol_jax.data import roles
-from ol_jax.data.cells import Column
+from ol_jax.data.chronology import Moments
 from ol_jax.data.chunks import Chunks
 from ol_jax.data.labels import NOT_CLASSES, read_numbers
+from ol_jax.data.names import listing
 from ol_jax.data.schema import NO_LABEL, TableOptions
-from ol_jax.data.spelling import GAPS
 from ol_jax.data.table import Table
+from ol_jax.data.ties import GAP_KEY, NO_GROUP, Keys, Ties, group_keys, keys_of
 from ol_jax.errors import InputError
 
-Keys = UInt64[np.ndarray, " rows"]
 Pass = Iterator[tuple[Table, Int[np.ndarray, " rows"]]]
 
 HELD_OUT_SHARE = 0.15
@@ -27,8 +28,8 @@ MAX_VALUES = 10_000
 """Of the target, which has more values than classes under --positive."""
 MAX_PAIRS = 100_000
 """Up to this many pairs of a group and a label are counted, so as to stratify the groups."""
-GAP_KEY = 0
-NO_GROUP = "names no group. --split-by needs a value in every row."
+ENOUGH_ROWS, WIDER_SHARES = 100, (0.2, 0.25)
+"""Where groups that span all times leave fewer rows in a held-out part, it takes a wider share."""
 
 
 class Part(IntEnum):
@@ -66,42 +67,106 @@ def split(
     part_of_group = np.full(len(group_sizes), Part.TRAIN)
     for rank in range(len(class_sizes)):
         members = shuffled[stratum[shuffled] == rank]
-        sizes = group_sizes[members]
-        midpoints = (np.cumsum(sizes) - sizes / 2) / max(sizes.sum(), 1)
-        part_of_group[members] = _part_at(midpoints, held_out, share)
+        part_of_group[members] = _part_at(_midpoints(group_sizes[members]), held_out, share)
 
-    for label in np.setdiff1d(labels[labelled], labels[part_of_group[groups] == Part.TRAIN]):
-        part_of_group[groups[labels == label][0]] = Part.TRAIN
-    part = part_of_group[groups]
-    return np.where(labelled | (part == Part.TRAIN), part, Part.UNUSED)
+    return _with_every_class(part_of_group[groups], labels, groups)
+
+
+def split_by_time(
+    moments: Moments,
+    labels: Int[np.ndarray, " rows"],
+    groups: Int[np.ndarray, " rows"],
+    held_out: list[Part],
+    seed: int,
+    share: float = HELD_OUT_SHARE,
+) -> Int[np.ndarray, " rows"]:
+    """As `split`, but the parts follow each other in time. Rows of one moment stay together, if they can.
+
+    Each group belongs to one part, the latest groups to the last. Its rows of other periods are unused.
+    """
+    labelled = labels != NO_LABEL
+    sizes = np.bincount(groups, labelled)
+    ranks = np.unique(moments, return_inverse=True)[1]
+    if np.bincount(ranks, labelled).max() > share * labelled.sum():  # A part could be left empty.
+        ranks = np.argsort(np.argsort(moments, kind="stable"))
+    counts = np.bincount(ranks, labelled)
+    position = _midpoints(counts)[ranks]
+    middles = np.bincount(groups, position) / np.maximum(np.bincount(groups), 1)
+    order = np.lexsort([np.random.default_rng(seed).random(len(sizes)), middles])
+    of_group = _midpoints(sizes[order])[np.argsort(order)][groups]
+    # A group within one moment goes with that moment, so that the cut through a day loses no rows.
+    of_group = np.where(
+        np.bincount(groups, np.abs(position - middles[groups]))[groups] < 1e-12, position, of_group
+    )
+    for each in (share, *(wider for wider in WIDER_SHARES if wider > share)):
+        period, side = _part_at(position, held_out, each), _part_at(of_group, held_out, each)
+        parts = np.where(period == side, side, Part.UNUSED)
+        if all(
+            np.sum(labelled & (parts == part)) >= min(ENOUGH_ROWS, labelled.sum() * share / 3)
+            for part in held_out
+        ):
+            break
+    return _with_every_class(parts, labels, groups)
+
+
+def split_rows(
+    ties: Ties,
+    labels: Int[np.ndarray, " rows"],
+    held_out: list[Part],
+    seed: int,
+    share: float = HELD_OUT_SHARE,
+) -> Int[np.ndarray, " rows"]:
+    groups = np.arange(len(labels)) if ties.groups is None else ties.groups
+    if ties.moments is None:
+        return split(labels, groups, held_out, seed, share=share)
+    return split_by_time(ties.moments, labels, groups, held_out, seed, share)
+
+
+def describe(ties: Ties, held_out: list[Part], split_by: str | None = None) -> str:
+    """The split, in one sentence."""
+    if not held_out:
+        return "The table is not split, as its held-out rows are given apart."
+    names = ties.grouped_by or tuple(filter(None, [split_by]))
+    together = f", and rows that share {listing(names)} stay on one side" if names else ""
+    if ties.moments is None:
+        return f"The rows are split at random{together}."
+    lost = ", so those of them that fall in another side's time are not used" if names else ""
+    return f"The rows are split by time: the latest by {ties.ordered_by} are held out{together}{lost}."
 
 
 def split_table(
     table: Table,
+    ties: Ties,
     labels: Int[np.ndarray, " rows"],
     options: TableOptions,
     held_out: list[Part],
     seed: int,
     share: float = HELD_OUT_SHARE,
 ) -> Int[np.ndarray, " rows"]:
-    """`split`, with the groups of --split-by."""
+    """`split_rows`, with the groups of --split-by."""
     if (labels == NO_LABEL).all():
         raise InputError(f"{table.source}: no row has a value of {options.target!r}. Check --target.")
-    groups = np.arange(len(table))
-    if options.split_by:
+    if options.split_by and ties.groups is None:
         column = roles.column(table, options.split_by, options)
         groups = column.indices(list(column.counts()))
         column.refuse(groups < 0, NO_GROUP)
-    return split(labels, groups, held_out, seed, share=share)
+        ties = replace(ties, groups=groups)
+    return split_rows(ties, labels, held_out, seed, share)
 
 
 def split_chunks(
-    chunks: Chunks, options: TableOptions, held_out: list[Part], seed: int
+    chunks: Chunks, ties: Ties, options: TableOptions, held_out: list[Part], seed: int
 ) -> Callable[[], Pass]:
     """Each call is a pass over the chunks with the `Part` of each row, the same every time.
 
     The classes are not known yet, so each value of the target is split apart, a gap like any other.
     """
+    if ties.groups is not None or ties.moments is not None:
+        keys = np.concatenate([_strata(table, options) for table in chunks])
+        values, labels = np.unique(keys, return_inverse=True)
+        _check_values(len(values), chunks.source, options)
+        parts = split_rows(ties, np.where(keys == GAP_KEY, NO_LABEL, labels), held_out, seed)
+        return partial(_as_placed, chunks, parts.astype(np.int8))
     salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     if not options.split_by:
         return partial(_by_class, chunks, options, held_out, salt)
@@ -109,12 +174,37 @@ def split_chunks(
 
     def by_group() -> Pass:
         for table in chunks:
-            groups = _groups(table, options)
+            groups = group_keys(table, options)
             nearest = np.minimum(np.searchsorted(placed, groups), len(placed) - 1)
             by_chance = _part_at(_mixed(groups ^ salt) / 2.0**64, held_out)
             yield table, np.where(placed[nearest] == groups, parts[nearest], by_chance)
 
     return by_group
+
+
+def _as_placed(chunks: Chunks, parts: Int[np.ndarray, " rows"]) -> Pass:
+    for table in chunks:
+        if len(table) > len(parts):
+            raise InputError(
+                f"{table.source} has grown since it was opened. Train once the file is complete."
+            )
+        yield table, parts[: len(table)]
+        parts = parts[len(table) :]
+
+
+def _with_every_class(
+    parts: Int[np.ndarray, " rows"], labels: Int[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"]
+) -> Int[np.ndarray, " rows"]:
+    """A class with no training row gives its first group to training. No row is held out without a label."""
+    labelled = labels != NO_LABEL
+    for label in np.setdiff1d(labels[labelled], labels[parts == Part.TRAIN]):
+        parts[groups == groups[labels == label][0]] = Part.TRAIN
+    return np.where(labelled | (parts == Part.TRAIN), parts, Part.UNUSED)
+
+
+def _midpoints(sizes: Float[np.ndarray, " items"]) -> Float[np.ndarray, " items"]:
+    """Of items of these sizes, laid end to end from 0 to 1."""
+    return (np.cumsum(sizes) - sizes / 2) / max(sizes.sum(), 1)
 
 
 def _part_at(
@@ -132,7 +222,7 @@ def _by_class(chunks: Chunks, options: TableOptions, held_out: list[Part], salt:
         values, sizes = np.unique(labels, return_counts=True)
         before = np.array([seen[value] for value in values.tolist()])
         seen.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
-        _check_values(len(seen), table, options)
+        _check_values(len(seen), table.source, options)
         places = np.empty(len(table), np.uint64)
         first_places = np.repeat(before - (np.cumsum(sizes) - sizes), sizes)
         places[np.argsort(labels, kind="stable")] = first_places + np.arange(len(table))
@@ -148,12 +238,12 @@ def _placed_groups(
     pairs: Counter[tuple[int, int]] = Counter()
     firsts: dict[int, int] = {}
     for table in chunks:
-        groups, labels = _groups(table, options), _strata(table, options)
+        groups, labels = group_keys(table, options), _strata(table, options)
         if len(pairs) <= MAX_PAIRS:
             pairs.update(zip(groups.tolist(), labels.tolist(), strict=True))
         values, rows = np.unique(labels, return_index=True)
         firsts = dict(zip(values.tolist(), groups[rows].tolist(), strict=True)) | firsts
-        _check_values(len(firsts), table, options)
+        _check_values(len(firsts), table.source, options)
     if len(pairs) > MAX_PAIRS:
         placed = np.unique(np.array(list(firsts.values()), np.uint64))
         return placed, np.full(len(placed), Part.TRAIN)
@@ -168,23 +258,7 @@ def _placed_groups(
 def _strata(table: Table, options: TableOptions) -> Keys:
     """A number is not stratified, beyond telling it from a gap."""
     target = roles.target(table, options)
-    return (~np.isnan(read_numbers(target))).astype(np.uint64) if options.is_regression else _keys(target)
-
-
-def _groups(table: Table, options: TableOptions) -> Keys:
-    keys = _keys(column := roles.column(table, options.split_by or "", options))
-    column.refuse(keys == GAP_KEY, NO_GROUP)
-    return keys
-
-
-def _keys(column: Column) -> Keys:
-    """A hash of each cell's level."""
-    from pandas.util import hash_array
-
-    codes, levels = column.distinct()
-    keys = hash_array(np.array(levels, object), categorize=False)
-    keys[[level.lower() in GAPS for level in levels]] = GAP_KEY
-    return keys[codes]
+    return (~np.isnan(read_numbers(target))).astype(np.uint64) if options.is_regression else keys_of(target)
 
 
 def _mixed(keys: Keys) -> Keys:
@@ -194,7 +268,7 @@ def _mixed(keys: Keys) -> Keys:
     return keys ^ keys >> 31
 
 
-def _check_values(count: int, table: Table, options: TableOptions) -> None:
+def _check_values(count: int, source: str, options: TableOptions) -> None:
     if count > MAX_VALUES:
-        place = f"{table.source}, column {options.target!r}"
+        place = f"{source}, column {options.target!r}"
         raise InputError(f"{place}: over {MAX_VALUES:,} different values {NOT_CLASSES}")

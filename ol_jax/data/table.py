@@ -3,6 +3,7 @@
 A typed cell that is not a number becomes the text that a CSV file would hold, so that all formats read alike.
 """
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ import pyarrow.compute as pc
 from jaxtyping import Int
 
 from ol_jax.data.names import did_you_mean, listing, match, tidy
-from ol_jax.data.spelling import DECIMAL_SAMPLE, decimal_mark
+from ol_jax.data.spelling import DECIMAL_SAMPLE, IN_DOUBT, STORED, decimal_mark
 from ol_jax.errors import InputError, either
 
 if TYPE_CHECKING:
@@ -42,13 +43,17 @@ class Table:
     lines: Int[np.ndarray, " rows"]
     """The line of the file on which each row starts or, where there are no lines, its number."""
     decimal: str | None = "."
-    """The decimal mark of numbers written as text; None where the file does not settle it."""
+    """The decimal mark for a number such as 1,234, if neither training nor its own column settles that."""
     unit: str = "line"
     """What messages call one of `lines`."""
     categorical: tuple[str, ...] = ()
     """The columns whose type says that they hold categories, even if those are numbers."""
     label: str | None = None
     """The column that its format keeps apart from the features, if the format does."""
+    is_decimal_given: bool = False
+    """Whether the user named the `decimal` mark, which then outranks that of training."""
+    index: pa.Array | None = None
+    """The row labels that pandas keeps beside the columns. They may be the rows' dates."""
 
     @classmethod
     def from_arrays(cls, source: str, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -57,11 +62,17 @@ class Table:
 
     @classmethod
     def from_frame(cls, source: str, frame: "pd.DataFrame") -> Self:
-        """The columns of a data frame, in order. Its index is ignored."""
+        """The columns of a data frame, in order. Its index is no column."""
         names = [str(name) for name in frame.columns]
         table = cls.from_typed(source, names, [cells_of(series) for _, series in frame.items()])
         kinds = zip(table.columns, frame.dtypes, strict=True)
-        return replace(table, categorical=tuple(name for name, kind in kinds if kind.name == "category"))
+        categorical = tuple(name for name, kind in kinds if kind.name == "category")
+        is_dated = frame.index.inferred_type in ("datetime64", "datetime", "date", "period")
+        return replace(
+            table,
+            categorical=categorical,
+            index=pa.array([*frame.index.astype(str)], from_pandas=True) if is_dated else None,
+        )
 
     @classmethod
     def from_arrow(cls, source: str, stored: pa.Table, decimal: str | None = None) -> Self:
@@ -76,9 +87,9 @@ class Table:
         if not columns or not len(columns[0]):
             raise InputError(f"{source} is empty. It needs named columns and a row for each sample.")
         check_names(source, names := [tidy(name) for name in names])
-        decimal = decimal or decimal_mark(list(_written(columns)))
+        hint = decimal or decimal_mark(list(_written(columns)))
         cells = {name: _normalised(column, decimal) for name, column in zip(names, columns, strict=True)}
-        return cls(source, cells, np.arange(len(columns[0])) + 1, decimal, unit="row")
+        return cls(source, cells, np.arange(len(columns[0])) + 1, hint, "row", is_decimal_given=bool(decimal))
 
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
@@ -88,18 +99,19 @@ class Table:
             parts = [table.columns[name] for table in tables]
             kind = next((part.type for part in parts if pa.types.is_floating(part.type)), parts[0].type)
             columns[name] = pa.concat_arrays([part.cast(kind, safe=False) for part in parts])
-        return replace(tables[0], columns=columns, lines=np.concatenate([table.lines for table in tables]))
+        lines = np.concatenate([table.lines for table in tables])
+        return replace(tables[0], columns=columns, lines=lines, index=None)
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def take(self, rows: Int[np.ndarray, " taken"]) -> Self:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[rows])
+        return replace(self, columns=columns, lines=self.lines[rows], index=None)
 
     def part(self, start: int, stop: int) -> Self:
         columns = {name: column[start:stop] for name, column in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[start:stop])
+        return replace(self, columns=columns, lines=self.lines[start:stop], index=None)
 
     def respelled(self, names: Collection[str]) -> Self:
         """The same table, with any column that loosely matches one of `names` spelled as there."""
@@ -187,10 +199,9 @@ def text_of(cell: Any, decimal: str | None = ".") -> str:
         cell = pd.Series([cell])[0]
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")
-    if isinstance(cell, Decimal):
-        return f"{cell:f}".replace(".", decimal or ".")
-    if isinstance(cell, float | np.floating):
-        return str(cell).removesuffix(".0").replace(".", decimal or ".")
+    if isinstance(cell, Decimal | float | np.floating):
+        text = f"{cell:f}" if isinstance(cell, Decimal) else str(cell).removesuffix(".0")
+        return text.replace(".", decimal or ".") + STORED * bool(re.fullmatch(IN_DOUBT, text))
     return str(cell)
 
 

@@ -17,6 +17,17 @@ PLAIN_DATE = re.compile(rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|{_NAMED}){_CLOCK}|\d{{4
 YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}})({_CLOCK})", re.IGNORECASE)
 _HOURS = r"\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
 DURATION = re.compile(rf"-?\d+ days?(?:,? \+?{_HOURS})?|{_HOURS}")
+DATE_LIKE = re.compile(
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?(\b|T)|\d{4}[-/][01]\d$|\d{4}-?Q[1-4]$|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}\b"
+    rf"|([a-z]+, )?(\d\d?\.?[- ]?)?{_MONTH}[- ]?(\d\d?,? )?(\d\d){{1,2}}\b",
+    re.IGNORECASE,
+)
+"""How any date starts, also one that does not settle its day, month and year."""
+DATE_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
+TIME_NAME = re.compile(
+    r"(.* )?(date|datetime|timestamp|year)( .*)?|time|ts|epoch|day|week|month|quarter|period"
+)
+"""Of a column whose numbers may tell the time, as `words` spells it."""
 
 
 def time_in(texts: Sequence[str]) -> Time | None:

@@ -13,20 +13,22 @@ from ol_jax.data.cells import GAP, UNKNOWN, Column
 from ol_jax.data.chunks import Chunks, Reservoir, chunks_of, prefetched
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.features import RowReader, find_features, read_rows
+from ol_jax.data.identifiers import without_identifiers
 from ol_jax.data.images import in_patches
 from ol_jax.data.labels import Unlabelled, find_classes, find_scale, read_labels, read_numbers
 from ol_jax.data.leaks import warn_if_gaps_predict_label
 from ol_jax.data.prices import PriceList
 from ol_jax.data.scale import strata
 from ol_jax.data.schema import NO_LABEL, Rows, Schema, TableOptions
-from ol_jax.data.split import HELD_OUT_SHARE, Part, Pass, split_chunks, split_table
+from ol_jax.data.split import HELD_OUT_SHARE, Part, Pass, describe, split_chunks, split_table
 from ol_jax.data.store import Store
 from ol_jax.data.table import Table
+from ol_jax.data.ties import find_ties
 from ol_jax.datasets.named import is_named, named_set, open_source
 from ol_jax.datasets.source import Source
 from ol_jax.datasets.tfds import SPLIT_MARK
 from ol_jax.errors import InputError, warn
-from ol_jax.io.costs import read_prices
+from ol_jax.io.costs import listed_prices, priced
 from ol_jax.io.formats import open_table
 
 NO_FLAGS = TableOptions()
@@ -69,24 +71,31 @@ def load_dataset(
     """
     if split_seed < 0:
         raise InputError(f"--split-seed is {split_seed}. Give a whole number from 0 up.")
-    known = like and like[0]
+    known, flags = like and like[0], options
     if known and not is_named(source):
         given_options = {
             name: value for name, value in vars(options).items() if value != getattr(NO_FLAGS, name)
         }
         options = replace(known.options, **given_options)
-        origin = Source(open_table(Path(source), options, known.names), options)
+        origin = Source(open_table(Path(source), options, known.names, categories=known.categories), options)
     else:
         origin = open_source(source, options, data_dir)
     if held_out_share is not None:
         pooled = Table.concatenate([chunk for each in origin.tables for chunk in chunks_of(each)])
         origin = replace(origin, table=pooled, validation=None, test=None)
     table, head = origin.table, next(chunks_of(origin.table))
-    options = origin.options if known and not is_named(source) else roles.resolve(origin.options, head)
+    listed = listed_prices(costs) if costs else origin.prices
+    if known and not is_named(source):
+        options = replace(options, missing=roles.missing_rules(flags.missing, head) or options.missing)
+    else:
+        options = roles.resolve(origin.options, head)
+    roles.warn_of_unused_codes(flags.missing, head, chunks_of(table))
+    if not known:
+        options = without_identifiers(table, options, [price.feature for price in listed])
     names = list(known.names) if known else roles.feature_names(options, head)
     ignored = roles.set_aside(options) + (roles.set_aside(known.options) if known else ())
     if costs:
-        prices = read_prices(costs, names, ignored)
+        prices = priced(listed, costs, names, ignored)
     elif like:
         prices = like[1]
     else:
@@ -99,6 +108,8 @@ def load_dataset(
         Part.TEST: open_table(test, options, names) if test else origin.test,
     }
     held_out = [part for part, own in given.items() if own is None]
+    ties = find_ties(chunks_of(table), options, options.drop)
+    options = replace(options, header_rows=None)  # Later files would lose a row, unless they say so too.
 
     def schema_of(training: Table, classes: tuple[str, ...]) -> Schema:
         if known:
@@ -106,15 +117,16 @@ def load_dataset(
         features = find_features(training, names, options, origin.categories)
         if not options.is_regression:
             return Schema(features, classes, options)
-        scale = find_scale(roles.target(training, options))
-        return Schema(features, scale.names, options, scale)
+        scale = find_scale(target := roles.target(training, options))
+        return Schema(features, scale.names, options, scale, target.settled())
 
     if isinstance(table, Chunks):
-        passes = split_chunks(table, options, held_out, split_seed)
+        passes = split_chunks(table, ties, options, held_out, split_seed)
         training, classes, label_of = _survey(
             passes(), options, len(head.columns), known.classes if known else None
         )
-        store, rows = _store_rows(passes(), schema := schema_of(training, classes), label_of)
+        is_tied = bool(options.split_by or ties.grouped_by or ties.ordered_by)
+        store, rows = _store_rows(passes(), schema := schema_of(training, classes), label_of, is_tied)
     else:
         target = roles.target(table, options)
         classes = (
@@ -124,21 +136,29 @@ def load_dataset(
             if known
             else find_classes(target, options.positive)
         )
-        labels = read_labels(target, classes, options.positive) if classes else strata(read_numbers(target))
-        parts = split_table(table, labels, options, held_out, split_seed, held_out_share or HELD_OUT_SHARE)
+        labels = (
+            read_labels(target, classes, options.positive)
+            if classes
+            else strata(read_numbers(target, writing=known.target if known else None))
+        )
+        parts = split_table(
+            table, ties, labels, options, held_out, split_seed, held_out_share or HELD_OUT_SHARE
+        )
         Unlabelled().add(table, labels).warn(ONLY_FOR_POLICY)
         schema = schema_of(table.take(np.flatnonzero(parts == Part.TRAIN)), classes)
-        whole = read_rows(table, schema, labelled=True)
+        whole = read_rows(table, schema, labelled=True, is_training=not known)
         store, rows = None, {part: whole.take(parts == part) for part in (Part.TRAIN, *held_out)}
     if empty := next((part.name.lower() for part in held_out if not len(rows[part])), None):
-        units = f"groups in {options.split_by!r}" if options.split_by else "labelled rows of each class"
+        grouped_by = options.split_by or next(iter(ties.grouped_by), None)
+        units = f"groups in {grouped_by!r}" if grouped_by else "labelled rows of each class"
         raise InputError(
             f"{table.source} has too few {units} to set any aside for {empty}. "
-            f"Add more, or give a file with --{empty}."
+            f"Add more, give a file with --{empty}, or choose another --split."
         )
     warn_if_gaps_predict_label(rows[Part.TRAIN], schema, table.source)
     rows |= {part: _labelled_rows(own, schema) for part, own in given.items() if own is not None}
-    return Dataset(schema, prices, rows[Part.TRAIN], rows[Part.VALIDATION], rows[Part.TEST], store)
+    how = describe(ties, held_out, options.split_by)
+    return Dataset(schema, prices, rows[Part.TRAIN], rows[Part.VALIDATION], rows[Part.TEST], store, split=how)
 
 
 def load_rows(
@@ -175,15 +195,24 @@ def open_tables(
     """New rows for a trained model. Only those of the `flags` that describe a file's format are used."""
     if named := named_set(source, data_dir):
         return named.tables
-    given = {name: getattr(flags, name) for name in ("names", "separator", "decimal", "encoding")}
+    given = {
+        name: getattr(flags, name) for name in ("names", "separator", "decimal", "encoding", "header_rows")
+    }
     options = replace(schema.options, **{name: value for name, value in given.items() if value})
-    return [open_table(Path(source), options, schema.names, needs_target=labelled)]
+    return [open_table(Path(source), options, schema.names, labelled, not labelled, schema.categories)]
 
 
-def read_tables(tables: Iterable[Table | Chunks], schema: Schema, *, labelled: bool) -> Iterator[Rows]:
+def read_tables(
+    tables: Iterable[Table | Chunks], schema: Schema, *, labelled: bool, is_training: bool = False
+) -> Iterator[Rows]:
     """The rows of each chunk, read while those before them are in use."""
     return prefetched(
-        chain.from_iterable(map(RowReader(schema, labelled), chunks_of(each)) for each in tables)
+        chain.from_iterable(
+            map(
+                RowReader(schema, labelled, warned={*schema.names} if is_training else set()), chunks_of(each)
+            )
+            for each in tables
+        )
     )
 
 
@@ -203,18 +232,27 @@ def _survey(
     if options.is_regression:
         return training.sample(), (), {}
     name = options.target or ""
-    target = Column(Table.from_arrays(table.source, {name: np.array(list(counts), object)}), name)
+    target = Column(
+        Table.from_arrays(table.source, {name: np.array(list(counts), object)}),
+        name,
+        is_declared=name in options.categorical,
+    )
     values = Counter({value: counts[value] for value in target.counts()})
     classes = classes or find_classes(target, options.positive, values)
     labels = zip(counts, read_labels(target, classes, options.positive).tolist(), strict=True)
     return training.sample(), classes, {value: label for value, label in labels if value in values}
 
 
-def _store_rows(chunks: Pass, schema: Schema, label_of: dict[str, int]) -> tuple[Store, dict[Part, Rows]]:
+def _store_rows(
+    chunks: Pass, schema: Schema, label_of: dict[str, int], is_tied: bool
+) -> tuple[Store, dict[Part, Rows]]:
     """The second pass: all training rows on disk, and a sample of each part."""
     options, features = schema.options, len(schema.features)
     samples = {part: Reservoir[Rows](features) for part in Part if part != Part.UNUSED}
-    unlabelled, reader = Unlabelled(), RowReader(schema, labelled=options.is_regression, grouped=True)
+    unlabelled, reader = (
+        Unlabelled(),
+        RowReader(schema, labelled=options.is_regression, grouped=True, warned={*schema.names}),
+    )
 
     def training() -> Iterator[Rows]:
         for table, parts in prefetched(chunks):
@@ -227,7 +265,7 @@ def _store_rows(chunks: Pass, schema: Schema, label_of: dict[str, int]) -> tuple
                 labels = np.array(list(label_of.values()), np.int32)
                 rows = replace(rows, labels=np.where(indices == GAP, NO_LABEL, labels[indices]))
             unlabelled.add(table, rows.labels)
-            fate = np.where(parts == Part.TRAIN, Part.TRAIN, Part.UNUSED) if options.split_by else Part.TRAIN
+            fate = np.where(parts == Part.TRAIN, Part.TRAIN, Part.UNUSED) if is_tied else Part.TRAIN
             parts = np.where(rows.labels == NO_LABEL, fate, parts)
             for part, sample in samples.items():
                 sample.add(rows, np.flatnonzero(parts == part), rows.labels)

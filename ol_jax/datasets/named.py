@@ -71,10 +71,10 @@ def named_set(name: str, data_dir: Path | None) -> Source | None:
     return None
 
 
-def open_source(name: str, flags: TableOptions, data_dir: Path | None) -> Source:
+def open_source(name: str, flags: TableOptions, data_dir: Path | None, every_row: bool = False) -> Source:
     """A file, or a named set as the `flags` amend it. On the latter, those for a format have no bearing."""
     if not (source := named_set(name, data_dir)):
-        return Source(open_table(Path(name), flags), flags)
+        return Source(open_table(Path(name), flags, every_row=every_row), flags)
     own = source.options
     same_target = flags.target in (None, own.target)
     options = replace(
@@ -87,6 +87,8 @@ def open_source(name: str, flags: TableOptions, data_dir: Path | None) -> Source
         drop=own.drop + flags.drop,
         categorical=own.categorical + flags.categorical,
         missing=own.missing + flags.missing,
+        split=flags.split,
+        as_feature=flags.as_feature,
     )
     return replace(source, options=options)
 

@@ -11,6 +11,7 @@ import numpy as np
 from ol_jax.data import roles
 from ol_jax.data.chunks import Chunks, Reservoir, chunks_of
 from ol_jax.data.features import find_features, read_rows
+from ol_jax.data.identifiers import without_identifiers
 from ol_jax.data.labels import find_classes
 from ol_jax.data.names import match
 from ol_jax.data.schema import Rows, Schema, TableOptions
@@ -29,11 +30,13 @@ class Unsplit:
     """The first of them or, if that is large, some of its rows."""
     base: Schema
     """Its classes, if it has any, hold for this table too."""
+    is_fitted: bool = True
+    """Whether the schema was found from this table."""
 
     @classmethod
     def open(cls, source: str, flags: TableOptions, data_dir: Path | None = None) -> Self:
         """A named set's own target, or a label that a format keeps apart, is read only if a flag asks."""
-        origin = open_source(source, flags, data_dir)
+        origin = open_source(source, flags, data_dir, every_row=True)
         head, options = _sample(origin.table), replace(origin.options, task=None)
         if not (flags.target or flags.positive):
             label = options.target or (head.label if head.label in head.columns else None)
@@ -44,7 +47,9 @@ class Unsplit:
         found = options.target if match([options.target or ""], head.columns) else None
         needs_target = bool(options.positive and not options.target)
         resolved = roles.resolve(replace(options, target=found), head, needs_target)
-        options = replace(resolved, target=resolved.target or options.target)
+        options = replace(resolved, target=resolved.target or options.target, header_rows=None)
+        roles.warn_of_unused_codes(flags.missing, head, chunks_of(origin.table))
+        options = without_identifiers(origin.table, options)
         features = find_features(head, roles.feature_names(options, head), options, origin.categories)
         return cls(origin.tables, head, Schema(features, (), options))
 
@@ -53,7 +58,7 @@ class Unsplit:
         tables = open_tables(source, self.base, NO_FLAGS, data_dir)
         # With no labels to look for, a large table need not be passed over for a sample.
         head = _sample(tables[0]) if self.base.options.target else next(chunks_of(tables[0]))
-        return type(self)(tables, head, self.schema)
+        return type(self)(tables, head, self.schema, False)
 
     @cached_property
     def schema(self) -> Schema:
@@ -73,10 +78,12 @@ class Unsplit:
     @cached_property
     def sample(self) -> Rows:
         """All rows, or a sample of a large table. A set's test rows are left out."""
-        return read_rows(self.head, self.schema, labelled=bool(self.schema.classes))
+        return read_rows(self.head, self.schema, labelled=bool(self.schema.classes), is_training=True)
 
     def chunks(self) -> Iterator[Rows]:
-        return read_tables(self.tables, self.schema, labelled=bool(self.schema.classes))
+        return read_tables(
+            self.tables, self.schema, labelled=bool(self.schema.classes), is_training=self.is_fitted
+        )
 
 
 def _sample(table: Table | Chunks) -> Table:

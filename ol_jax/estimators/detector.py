@@ -9,7 +9,9 @@ from pydantic import TypeAdapter
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ol_jax.data import roles
 from ol_jax.data.features import find_features
+from ol_jax.data.identifiers import without_identifiers
 from ol_jax.data.schema import NO_LABEL, Rows, Schema
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
@@ -34,20 +36,22 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
         *,
         share: float | None = None,
         categorical: Columns = None,
+        as_feature: Columns = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.method = method
         self.share = share
         self.categorical = categorical
+        self.as_feature = as_feature
         self.random_state = random_state
 
     @atomic
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Only `supervised` reads `y`: 1 for an anomaly, 0 for a normal row, or a gap."""
         table = self._first_table(X)
-        options = self._options(table, None)
-        self._schema = Schema(find_features(table, self._columns, options), (), options)
-        rows = inputs.rows_of(table, self._schema)
+        options = without_identifiers(table, self._options(table, None))
+        self._schema = Schema(find_features(table, roles.feature_names(options, table), options), (), options)
+        rows = inputs.rows_of(table, self._schema, is_training=True)
         if self.method == "supervised":
             column = label_column(y, len(rows))
             if not {*column[~pd.isna(column)].tolist()} <= {0, 1}:

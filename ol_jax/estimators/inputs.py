@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_array
 
+from ol_jax.data import roles
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.features import find_features, read_rows
+from ol_jax.data.identifiers import without_identifiers
 from ol_jax.data.labels import find_scale, read_numbers
 from ol_jax.data.leaks import warn_if_gaps_predict_label
 from ol_jax.data.prices import PriceList
 from ol_jax.data.scale import strata
 from ol_jax.data.schema import NO_LABEL, Rows, Schema, TableOptions
-from ol_jax.data.split import Part, split
-from ol_jax.data.table import Table
+from ol_jax.data.split import Part, describe, split_rows
+from ol_jax.data.table import Table, check_shape
+from ol_jax.data.ties import find_ties, joined
 from ol_jax.errors import InputError, warn
 from ol_jax.estimators.weights import checked_weights, drawn_rows
 from ol_jax.io.frames import Frame, column_of, frame_of, unmasked
@@ -27,6 +31,9 @@ def checked(X: Any) -> Frame | np.ndarray:
     """A data frame, or else an array of rows or of images, checked by scikit-learn."""
     if (frame := frame_of(X)) is not None:
         return frame
+    if issparse(X):
+        check_shape("X", X.shape[0], X.shape[-1])
+        X = X.toarray()
     if isinstance(X, list | tuple) and np.array(X[:1]).dtype.kind in "USO":
         X = np.array(X, object)  # Or numbers and gaps beside text would become text.
     array = check_array(
@@ -48,14 +55,14 @@ def table_options(table: Table, y: Any, categorical: Sequence[str], regression: 
     return TableOptions(target=target, categorical=categories, task="regression" if regression else None)
 
 
-def rows_of(table: Table, schema: Schema, y: Any = None) -> Rows:
-    rows = read_rows(table, schema, labelled=False)
+def rows_of(table: Table, schema: Schema, y: Any = None, is_training: bool = False) -> Rows:
+    rows = read_rows(table, schema, labelled=False, is_training=is_training)
     if y is None:
         return rows
     column = label_column(y, len(rows))
     if not schema.scale:
         return replace(rows, labels=read_labels(column, schema.classes))
-    values = read_numbers(number_column(column), schema.scale)
+    values = read_numbers(number_column(column), schema.scale, schema.target)
     return replace(rows, labels=schema.scale.labels(values), values=values)
 
 
@@ -74,25 +81,38 @@ def dataset_of(
 
     The rows are read by the `known` schema of a trained model, or else by one that is found from them.
     """
-    y, names, scale = label_column(y, len(table)), list(table.columns), None
+    y, scale, writing = label_column(y, len(table)), None, None
+    if not known:
+        options = without_identifiers(table, options)
+        names = roles.feature_names(options, table)
+        prices = PriceList.for_features(names, prices.listed, options.drop) if options.drop else prices
     drawn = drawn_rows(table, y, checked_weights(sample_weight, len(y)), seed, merge=groups is None)
     originals, copies = pd.factorize(drawn)
     units = originals if groups is None else _group_numbers(groups, len(y))[drawn]
+    ties = find_ties([table], options, (known.options if known else options).drop)
+    ties = replace(
+        ties,
+        groups=units if ties.groups is None else joined([units, ties.groups[drawn]]),
+        grouped_by=ties.grouped_by + ("groups",) * (groups is not None),
+        moments=None if ties.moments is None else ties.moments[drawn],
+    )
     if options.is_regression:
         labels = strata(read_numbers(number_column(y[drawn])))
     else:
         classes = np.array(known.classes, object) if known else classes_in(y[drawn])
         labels = read_labels(y[drawn], class_names(classes))
-    parts = split(labels, units, [Part.VALIDATION] if validation is None else [], seed)
+    held_out = [Part.VALIDATION] if validation is None else []
+    parts = split_rows(ties, labels, held_out, seed)
     if options.is_regression:
-        scale = (known and known.scale) or find_scale(number_column(y[drawn[parts == Part.TRAIN]]))
+        target = number_column(y[drawn[parts == Part.TRAIN]])
+        scale, writing = (known and known.scale) or find_scale(target), target.settled()
         classes = np.array(scale.names, object)
     training = pd.unique(drawn[parts == Part.TRAIN])
     schema = known or Schema(
-        find_features(table.take(training), names, options), class_names(classes), options, scale
+        find_features(table.take(training), names, options), class_names(classes), options, scale, writing
     )
     is_whole = np.array_equal(drawn, np.arange(len(table)))
-    rows = rows_of(table if is_whole else table.take(copies), schema, y[copies])
+    rows = rows_of(table if is_whole else table.take(copies), schema, y[copies], not known)
     rows = rows if is_whole else replace(rows, ids=(copies + 1).astype(str)).take(originals)
     train, judge = rows.take(parts == Part.TRAIN), rows.take(parts == Part.VALIDATION)
     warn_if_gaps_predict_label(train, schema, "X")
@@ -102,7 +122,7 @@ def dataset_of(
         warn("No labelled row could be held out, so the training rows serve to validate too.")
         judge = train
     judge = judge.take(judge.labels != NO_LABEL)
-    return Dataset(schema, prices, train, judge, rows.take([])), classes
+    return Dataset(schema, prices, train, judge, rows.take([]), split=describe(ties, held_out)), classes
 
 
 def _group_numbers(groups: Any, rows: int) -> Labels:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -14,7 +15,7 @@ from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
 from ol_jax.estimators.pickling import Attributes, public
 from ol_jax.estimators.tables import Columns, TableEstimator, atomic
-from ol_jax.io.frames import Costs, as_prices, labels_of, with_columns
+from ol_jax.io.frames import Costs, labels_of, with_columns
 from ol_jax.preprocessing.selection.candidates import Candidates
 from ol_jax.preprocessing.selection.ranking import Selection
 from ol_jax.report.selection import ranking_table
@@ -39,6 +40,8 @@ class FeatureSelector(SelectorMixin, TableEstimator):
         price_weight: float = 0.0,
         task: Literal["classification", "regression"] = "classification",
         categorical: Columns = None,
+        as_feature: Columns = None,
+        split: str | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.method = method
@@ -48,6 +51,8 @@ class FeatureSelector(SelectorMixin, TableEstimator):
         self.price_weight = price_weight
         self.task = task
         self.categorical = categorical
+        self.as_feature = as_feature
+        self.split = split
         self.random_state = random_state
 
     @atomic
@@ -56,11 +61,12 @@ class FeatureSelector(SelectorMixin, TableEstimator):
             raise InputError(f"There is no task {self.task!r}. Choose 'classification' or 'regression'.")
         table = self._first_table(X)
         options = self._options(table, y, self.task == "regression")
-        prices = as_prices(self._by_name(self.costs), self._columns)
+        prices = self._price_list(self.costs, table, options)
         dataset, _ = inputs.dataset_of(table, y, options, prices, self._seed(), groups, None, sample_weight)
         choice = Selection(Candidates(dataset, self.price_weight), self.method, self.keep, self.budget)
         self.ranking_: pd.DataFrame = ranking_table(choice).drop(columns="method")
-        self.support_ = choice.kept[choice.candidates.action_of]
+        kept = compress(dataset.schema.names, choice.kept[choice.candidates.action_of])
+        self.support_ = np.isin(self._columns, [*kept])
         self.cost_ = choice.candidates.cost(choice.kept)
         return self
 
@@ -68,6 +74,8 @@ class FeatureSelector(SelectorMixin, TableEstimator):
         """The columns that are kept, in the same kind of container, so that names and types are kept too."""
         support, given = self.get_support(), inputs.checked(X)
         table = self._table(given)
+        if issparse(X):
+            return X.tocsr()[:, np.flatnonzero(support)]
         if isinstance(given, np.ndarray):
             return (flattened(given)[0] if given.ndim > 2 else given)[:, support]
         place_of, labels = {name: place for place, name in enumerate(table.columns)}, labels_of(given)

@@ -1,7 +1,8 @@
 """How every estimator takes its `X`, and the arguments that speak of its columns."""
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -12,13 +13,15 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from ol_jax.core.settings import MAX_SEED
-from ol_jax.data.names import listing
+from ol_jax.data.identifiers import find_identifiers
+from ol_jax.data.names import listing, match
+from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError, warn
 from ol_jax.estimators import inputs
 from ol_jax.estimators.pickling import Attributes, in_present_format, with_format
-from ol_jax.io.frames import Costs, Frame, as_table, has_names, labels_of, unnamed
+from ol_jax.io.frames import Costs, Frame, as_prices, as_table, has_names, labels_of, priced_names, unnamed
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 Columns = Sequence[str | int | bool] | np.ndarray | str | None
@@ -43,13 +46,15 @@ def atomic(fit: Fit) -> Fit:
 
 class TableEstimator(BaseEstimator):
     categorical: Columns
+    as_feature: Columns = None
+    split: str | None = None
     random_state: int | np.random.RandomState | None
     _labels: tuple[str, ...] | None = None
     """Of a data frame whose labels are not text. The model calls those columns x0, x1..."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     def __getstate__(self) -> Attributes:
@@ -97,7 +102,25 @@ class TableEstimator(BaseEstimator):
         return as_table(X, self._columns)
 
     def _options(self, table: Table, y: Any, regression: bool = False) -> TableOptions:
-        return inputs.table_options(table, y, named(self.categorical, table, self._labels), regression)
+        options = inputs.table_options(table, y, named(self.categorical, table, self._labels), regression)
+        wanted = named(self.as_feature, table, self._labels, "as_feature")
+        if doubtful := find_identifiers(table, options):
+            wanted += match(doubtful, priced_names(self._by_name(getattr(self, "costs", None))))
+        return replace(options, split=self.split, as_feature=tuple(dict.fromkeys(wanted)))
+
+    def _price_list(self, costs: Costs, table: Table, options: TableOptions) -> PriceList:
+        """Of the columns that are features. An identifier needs no price, but a list may have one for it."""
+        left_out, costs = find_identifiers(table, options), self._by_name(costs)
+        names = [name for name in self._columns if name not in left_out]
+        if (
+            left_out
+            and isinstance(costs, Sized)
+            and len(costs) != len(names)
+            and not isinstance(costs, str)
+            and not priced_names(costs)
+        ):
+            costs = as_prices(costs, self._columns)
+        return as_prices(costs, names, left_out)
 
     def _by_name(self, costs: Costs) -> Costs:
         """Prices by the labels of a data frame, as prices by the model's names."""
@@ -142,13 +165,15 @@ def names_for(
     raise InputError(f"X has no column {absent}, which fit was given. To go by position, pass an array.")
 
 
-def named(columns: Columns, table: Table, labels: Sequence[str] | None = None) -> list[str]:
-    """The columns of `categorical`. A whole number is a position or, past the last one, a label."""
+def named(
+    columns: Columns, table: Table, labels: Sequence[str] | None = None, argument: str = "categorical"
+) -> list[str]:
+    """The columns that an `argument` names. A whole number is a position or, past the last one, a label."""
     names = list(table.columns)
     wanted: list[Any] = [] if columns is None else [columns] if np.isscalar(columns) else list(columns)
     if wanted and all(isinstance(each, bool | np.bool_) for each in wanted):
         if len(wanted) != len(names):
-            raise InputError(f"categorical is a mask of {len(wanted)} columns, but X has {len(names)}.")
+            raise InputError(f"{argument} is a mask of {len(wanted)} columns, but X has {len(names)}.")
         if isinstance(columns, pd.Series) and has_names(columns.to_frame().T):
             wanted = columns.index[columns].tolist()
         else:
@@ -158,14 +183,14 @@ def named(columns: Columns, table: Table, labels: Sequence[str] | None = None) -
         if isinstance(each, int | np.integer) and -len(names) <= each < len(names):
             if labels and str(each) in labels and (found := labels[int(each)]) != str(each):
                 warn(
-                    f"categorical takes {each} as a position, which is the column labelled {found}. "
+                    f"{argument} takes {each} as a position, which is the column labelled {found}. "
                     f"For the one labelled {each}, give '{each}'."
                 )
             return names[each]
         if labels and str(each) in labels:
             return names[labels.index(str(each))]
         if isinstance(each, str):
-            return table.find(each, "named by categorical")
-        raise InputError(f"categorical names column {each}, but X has {len(names)}. Count from 0.")
+            return table.find(each, f"named by {argument}")
+        raise InputError(f"{argument} names column {each}, but X has {len(names)}. Count from 0.")
 
     return [*map(name, wanted)]

@@ -22,6 +22,11 @@ def read_arrays(content: bytes, request: Request) -> Table:
     with unless_damaged(request.source, "a NumPy file"):
         try:
             stored = np.load(io.BytesIO(content), allow_pickle=False)
+            if not isinstance(stored, np.ndarray) and {"format", "shape", "data"} <= stored.keys():
+                from scipy.sparse import load_npz
+
+                check_shape(request.source, *stored["shape"].tolist())
+                stored = load_npz(io.BytesIO(content)).toarray()
             return _table({"X": stored} if isinstance(stored, np.ndarray) else dict(stored), request)
         except ValueError as error:
             if "allow_pickle" not in str(error):
@@ -109,6 +114,6 @@ def _cells(array: np.ndarray) -> Cells:
 def _misfit(arrays: Mapping[str, np.ndarray], source: str) -> InputError:
     shapes = listing(f"{name} {array.shape}" for name, array in arrays.items())
     return InputError(
-        f"{source}: its arrays ({shapes}) do not make one table. Save one dense array X of rows by features, "
+        f"{source}: its arrays ({shapes}) do not make one table. Save one array X of rows by features, "
         "or of images, with its labels y, or an array of one length for each column."
     )

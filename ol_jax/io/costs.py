@@ -20,7 +20,17 @@ from ol_jax.data.cells import essence
 from ol_jax.data.names import listing, lookalikes, loose, match
 from ol_jax.data.prices import MAX_PRICE, Price, PriceList, exact
 from ol_jax.data.schema import TableOptions
-from ol_jax.data.spelling import CURRENCY, NUMBER_GAPS, looks_numeric, plain_numbers, without_gaps
+from ol_jax.data.spelling import (
+    CURRENCY,
+    IN_DOUBT,
+    NUMBER_GAPS,
+    STORED,
+    Writing,
+    looks_numeric,
+    plain_numbers,
+    settled_mark,
+    without_gaps,
+)
 from ol_jax.data.table import Table, is_readable
 from ol_jax.errors import InputError, warn
 from ol_jax.io import turney
@@ -39,6 +49,17 @@ NO = {"no", "n", "false", "0", "0.0", "immediate"}
 
 def read_prices(path: Path, feature_names: Sequence[str], ignored: Collection[str] = ()) -> PriceList:
     """The prices of `feature_names`. The file may also price the `ignored` columns, but nothing else."""
+    return priced(listed_prices(path), path, feature_names, ignored)
+
+
+def priced(
+    prices: Sequence[Price], path: Path, feature_names: Sequence[str], ignored: Collection[str]
+) -> PriceList:
+    with _located(str(path)):
+        return PriceList.for_features(feature_names, prices, ignored)
+
+
+def listed_prices(path: Path) -> list[Price]:
     if path.suffix.lower() in turney.FORMS:
         prices = turney.read_turney(path)
     elif isinstance(found := _read(path, PRICE_COLUMNS), Table):
@@ -48,8 +69,7 @@ def read_prices(path: Path, feature_names: Sequence[str], ignored: Collection[st
             prices = [Price(name.strip(), exact(cost, f"The price of {name!r}")) for name, cost in found]
     else:
         prices = prices_in_frame(_json_table(found, path))
-    with _located(str(path)):
-        return PriceList.for_features(feature_names, prices, ignored)
+    return prices
 
 
 def prices_in_frame(table: Table) -> list[Price]:
@@ -225,10 +245,10 @@ def _amounts(table: Table, name: str) -> list[Decimal | None]:
     if len(signs := sorted(found.field("sign").unique().to_pylist())) > 1:
         raise InputError(f"{table.source} has prices in {listing(signs)}. Convert them to one currency.")
     cells = without_gaps(table.columns[name])
-    amounts = plain_numbers(cells, table.decimal).to_pylist()
+    amounts = plain_numbers(cells, settled_mark(money, Writing(), table.decimal)).to_pylist()
     for row, (text, amount) in enumerate(zip(cells.to_pylist(), amounts, strict=True)):
         if text is not None and amount is None:
-            is_unclear = any(plain_numbers(cells[row : row + 1], mark)[0].is_valid for mark in ".,")
+            is_unclear = plain_numbers(cells[row : row + 1], ".")[0].is_valid
             problem = "has an unclear decimal mark" if is_unclear else "is not a number"
             raise table.fault(row, name, f"{text!r} {problem}. Write every price in the form 1234.50.")
     return [None if amount is None else Decimal(amount) for amount in amounts]
@@ -274,7 +294,9 @@ def _as_text(table: Table) -> Table:
             raise table.fault(0, name, "this is neither a number nor text. Give one value in each cell.")
         if pa.types.is_string(cells.type):
             return cells
-        return pc.replace_substring(cells.cast(pa.string()), ".", table.decimal or ".").fill_null("")
+        return pc.replace_substring_regex(cells.cast(pa.string()), f"^{IN_DOUBT}$", rf"\0{STORED}").fill_null(
+            ""
+        )
 
     return replace(table, columns={name: text(name, cells) for name, cells in table.columns.items()})
 

@@ -8,7 +8,7 @@ import lzma
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -18,8 +18,10 @@ from typing import Any
 import chardet
 
 from ol_jax.data import roles
-from ol_jax.data.names import loose
+from ol_jax.data.names import loose, match
 from ol_jax.data.schema import TableOptions
+from ol_jax.data.spelling import decimal_mark
+from ol_jax.data.table import Table
 from ol_jax.errors import InputError, InputWarning, warn
 
 MAX_BYTES = 4 * 10**9
@@ -27,8 +29,8 @@ MAX_EXPANSION, ALWAYS_UNPACKED = 500, 10**8
 """How many times larger a file may grow when unpacked, once it is past that many bytes."""
 BLOCK_BYTES = 2**24
 DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
-ENCODINGS = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
-"""Those that are recognised beside UTF-8. Given a free choice, a detector misreads short files."""
+ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252"
+"""Those that are recognised. Given a free choice, the detector misreads short files."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Request:
     features: Sequence[str] = ()
     """The columns of a model that is already trained."""
     needs_target: bool = True
+    every_row: bool = False
+    """Whether a row with nothing in it counts, as it must where the answers are to line up with the rows."""
+    categories: Collection[str] = ()
+    """Those of a trained model. A row that has one is a sample."""
 
     def __post_init__(self) -> None:
         if self.options.decimal not in (None, ".", ","):
@@ -50,6 +56,13 @@ class Request:
     def expected(self) -> list[str]:
         """Every column that is known by name. They tell the header from any titles above it."""
         return [*roles.set_aside(self.options), *self.options.categorical, *self.features]
+
+    def decimal_hint(self, table: Table, default: str | None) -> str | None:
+        """From the columns that are read as values. An id, or a column that is left out, has no say."""
+        unused = match([*self.options.drop, *filter(None, [self.options.id])], table.columns).values()
+        used = match([*self.features, self.options.target or ""], table.columns).values()
+        names = {*(used if self.features and used else table.columns)} - {*unused}
+        return decimal_mark([table.columns[name] for name in names], default)
 
     @property
     def trained_indices(self) -> list[int]:
@@ -127,15 +140,23 @@ def decode(content: bytes, source: str, encoding: str | None = None) -> str:
 def decode_blocks(blocks: Iterator[bytes], source: str, encoding: str | None) -> Iterator[str]:
     """The text of each block, with every line end as a line feed. The first block tells the encoding."""
     head = next(blocks, b"")
-    if (codec := encoding or detect_encoding(head)) == "cp1252" and not encoding:
+    codec = (
+        encoding
+        or chardet.detect(head, max_bytes=MAX_BYTES, include_encodings=ENCODINGS.split(), compat_names=False)[
+            "encoding"
+        ]
+    )
+    if codec is None:
+        raise InputError(f"{source} is not text, nor in any format that can be read. Save it as CSV.")
+    if codec == "cp1252" and not encoding:
         warn(
             f"{source} is not UTF-8, so it is read as Windows-1252. "
             "If its letters look wrong, save it as UTF-8 or set --encoding."
         )
-    errors = "backslashreplace" if codec == "cp1252" else "strict"  # Five of its bytes have no letter.
+    codec = "utf-8" if codec == "ascii" else codec  # Later blocks may have other letters.
     try:
         "".encode(codec)  # Raises for a codec that is not of text, such as bz2.
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec)(errors), translate=True)
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec)(), translate=True)
         for block in chain([head], blocks, [b""]):
             if "\0" in (text := decoder.decode(block, final=not block)):
                 raise InputError(f"{source} holds NUL characters, so it is not plain text. Save it as CSV.")
@@ -146,12 +167,6 @@ def decode_blocks(blocks: Iterator[bytes], source: str, encoding: str | None) ->
         raise InputError(
             f"{source} is not text in the expected encoding ({error}). Save it as UTF-8, or set --encoding."
         ) from None
-
-
-def detect_encoding(content: bytes) -> str:
-    candidates = ("ascii", "utf-8", *ENCODINGS)
-    found = chardet.detect(content, max_bytes=MAX_BYTES, include_encodings=candidates, compat_names=False)
-    return found["encoding"] if found["encoding"] in ENCODINGS else "utf-8"
 
 
 def clean_text(text: str) -> str:

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from zipfile import ZipFile
@@ -15,7 +15,7 @@ from ol_jax.data.chunks import Chunks
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
-from ol_jax.io import arrays, files, parquet, svmlight, xport
+from ol_jax.io import arrays, files, parquet, stata, svmlight, xport
 from ol_jax.io.csv import cut_at_rows, read_csv
 from ol_jax.io.files import Request
 
@@ -30,7 +30,12 @@ UNREADABLE = {
     rb"\x80[\x02-\x05]": "a Python pickle",
     rb"\x00{12}\xc2\xea\x81\x60": "a sas7bdat file",
     rb"\*\*COMPRESSED\*\*": "a SAS CPORT file",
-    rb"ARROW1\x00": "an Arrow file",
+    rb"\$FL[23]@": "an SPSS file",
+    rb"(?s).{40}ASCII SPSS PORT FILE": "an SPSS portable file",
+    rb"RD[ABX][23]\n|[BX]\n[\x00\x02\x03]\x00\x00|A\n[23]\n\d{6}\n": "an R data file (rds or RData)",
+    rb"MATLAB \d\.\d MAT-file": "a MATLAB file",
+    rb"\xff\xff\x00\x00[\x03\x07]\x00\x00\x00": "a JMP file",
+    rb"ARROW1\x00|FEA1\x00": "an Arrow or Feather file",
     rb"\xd0\xcf\x11\xe0": "an xls or password-protected workbook",
     rb"\x89HDF": "an HDF5 file",
     rb"SQLite format": "an SQLite database",
@@ -46,10 +51,15 @@ def read_table(path: Path, options: TableOptions) -> Table:
 
 
 def open_table(
-    path: Path, options: TableOptions, features: Sequence[str] = (), needs_target: bool = True
+    path: Path,
+    options: TableOptions,
+    features: Sequence[str] = (),
+    needs_target: bool = True,
+    every_row: bool = False,
+    categories: Collection[str] = (),
 ) -> Table | Chunks:
     """As `read_table`, but a large file of Parquet or delimited text is left on disk. See `Request`."""
-    request = Request(str(path), options, features, needs_target)
+    request = Request(str(path), options, features, needs_target, every_row, categories)
     if path.is_file() and os.access(path, os.R_OK):  # A pipe can be read only once.
         with path.open("rb") as file:
             is_parquet = binary_reader(file.read(8), request.source) is parquet.read_parquet
@@ -88,12 +98,13 @@ def binary_reader(content: bytes, source: str) -> Reader | None:
         if re.match(start, content[:4096]):
             raise InputError(f"{source} is {kind}, which cannot be read. Save it as CSV.")
     readers = {
-        b"PAR1\x15": parquet.read_parquet,
-        b"PK\x03\x04": _read_zip,
-        b"\x93NUMPY": arrays.read_arrays,
-        b"HEADER RECORD*": xport.read_xport,
+        rb"PAR1\x15": parquet.read_parquet,
+        rb"PK\x03\x04": _read_zip,
+        rb"\x93NUMPY": arrays.read_arrays,
+        rb"HEADER RECORD\*": xport.read_xport,
+        rb"<stata_dta>|[\x66-\x73][\x00-\x02]\x01\x00": stata.read_stata,
     }
-    return next((reader for start, reader in readers.items() if content.startswith(start)), None)
+    return next((reader for start, reader in readers.items() if re.match(start, content)), None)
 
 
 def _read_zip(content: bytes, request: Request) -> Table:

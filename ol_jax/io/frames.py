@@ -14,7 +14,7 @@ from ol_jax.data.images import flattened, pixel_names
 from ol_jax.data.prices import Price, PriceList
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
-from ol_jax.io.costs import prices_in_frame, read_prices
+from ol_jax.io.costs import listed_prices, prices_in_frame, read_prices
 
 Frame: TypeAlias = pd.DataFrame | pa.Table
 Costs = Mapping[Any, Any] | Sequence[Any] | PriceList | pd.DataFrame | Path | str | None
@@ -144,6 +144,8 @@ def _price_frame(costs: Any) -> Frame | None:
 
 def priced_names(costs: Costs) -> list[str]:
     """The features that `costs` names, if it does."""
+    if isinstance(costs, str | os.PathLike):
+        costs = listed_prices(Path(costs))
     if isinstance(costs, Mapping | pd.Series):
         return [str(name) for name, _ in costs.items()]
     frame = _price_frame(costs)

@@ -2,46 +2,56 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from ol_jax.data.names import listing, loose, tidy
-from ol_jax.data.spelling import ERRORS, NUMBER_GAPS, TRUTHS, looks_numeric
+from ol_jax.data.spelling import looks_numeric
 from ol_jax.data.table import Table, check_names, check_shape
 from ol_jax.errors import InputError, warn
 from ol_jax.io.files import Request
+from ol_jax.io.headers import Record, further_rows
 
 HEAD_RECORDS = 100
 """The header is sought among this many records."""
-BATCH_ROWS = 512
-"""Cells are Python strings only for a batch at a time, which bounds memory and the collector's work."""
-
-BRACKETED = r"\s*(\(.*\)|\[.*\])\s*"
-MEASURED = r"[^\w\[]*([A-Z]{1,3}\W*)?\d[\d.,' ]*([eE][-+]?\d+)?(\W*|\s*[A-Za-z]+)|(?i:[-+]?inf(inity)?)"
-"""A number, perhaps with signs or a unit, as in '<5' or '12 kg', and unlike '10^9/L'."""
 
 
-class Record(NamedTuple):
-    """A line of text or a row of a sheet, split into cells."""
+class Block(NamedTuple):
+    """Rows that have the same number of cells, as columns of text."""
 
-    line: int
-    cells: list[str]
+    lines: Int[np.ndarray, " rows"]
+    columns: list[pa.Array]
+
+    def where(self, kept: Bool[np.ndarray, " rows"]) -> "Block":
+        return self if kept.all() else Block(self.lines[kept], [cells.filter(kept) for cells in self.columns])
+
+    def equals(self, row: Sequence[str]) -> Bool[np.ndarray, " rows"]:
+        """Which rows start with these cells."""
+        alike = np.ones(len(self.lines), bool)
+        for cells, value in zip(self.columns, row, strict=False):
+            if alike.any():
+                alike &= np.asarray(pc.equal(cells, value))
+        return alike
 
     @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+    def is_empty(self) -> Bool[np.ndarray, " rows"]:
+        return self.equals([""] * len(self.columns))
 
-    @property
-    def has_numbers(self) -> bool:
-        return any(re.fullmatch(r"[-+]?[.,]?\d[\d.,]*", cell.strip()) for cell in self.cells)
+
+def head_of(blocks: Iterable[Block]) -> list[Record]:
+    """The first records that hold anything."""
+    records = []
+    for lines, columns in (block.where(~block.is_empty) for block in blocks):
+        rows = zip(*(cells[:HEAD_RECORDS].to_pylist() for cells in columns), strict=True)
+        records += [Record(int(line), [*cells]) for line, cells in zip(lines, rows, strict=False)]
+    return sorted(records)[:HEAD_RECORDS]
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,21 @@ class Layout:
     separator: str = ""
     letters: Sequence[str] = ()
     """What a sheet calls its columns. A text file has none."""
-    units: Record | None = None
-    """A row of units under the header, which is no sample."""
+    below: Sequence[Record] = ()
+    """The first records under the header."""
+
+    @cached_property
+    def further(self) -> Sequence[Record]:
+        """The header's other rows."""
+        sure, unclear = further_rows(self.first.cells, self.below, self.request)
+        if unclear:
+            rows = len(sure) + 1
+            raise self.fault(
+                unclear.line,
+                f"{_shown(unclear)} could be another row of the header. If it is, remove it or give "
+                f"--header-rows {rows + 1}. If it is a sample, give --header-rows {rows}.",
+            )
+        return sure
 
     @property
     def unit(self) -> str:
@@ -67,7 +90,7 @@ class Layout:
     @property
     def start(self) -> int:
         """The first line that may hold a row."""
-        return self.units.line + 1 if self.units else self.first.line + self.has_header
+        return self.further[-1].line + 1 if self.further else self.first.line + self.has_header
 
     @cached_property
     def names(self) -> list[str]:
@@ -92,55 +115,61 @@ class Layout:
         source, line = self.request.source, self.first.line
         return InputError(f"{source} has no rows below its header on {self.unit} {line}.")
 
-    def tabulate(self, records: Iterable[Record]) -> Table | None:
-        """The table of those `records` that lie below the header, or None if none does."""
-        rows, batches = self._rows(records), []
-        lines: list[int] = []
-        while batch := list(islice(rows, BATCH_ROWS)):
-            lines += (record.line for record in batch)
-            check_shape(self.request.source, len(lines), len(self.names))
-            columns = zip(*(record.cells for record in batch), strict=True)
-            batches.append([pa.array(cells, pa.string()) for cells in columns])
-        cells = [pc.utf8_trim_whitespace(pa.concat_arrays(parts)) for parts in zip(*batches, strict=True)]
-        return self.table(np.array(lines), cells) if lines else None
+    def tabulate(self, blocks: Iterable[Block]) -> Table | None:
+        """The table of the rows that lie below the header, or None if none does."""
+        rows = [own for own in map(self._rows, blocks) if len(own.lines)]
+        if faults := [fault for own in rows for fault in self._faults(own)]:
+            raise self.fault(*min(faults))
+        if not rows:
+            return None
+        width, lines = len(self.names), np.concatenate([own.lines for own in rows])
+        padded = [[*own.columns, *[pa.repeat("", len(own.lines))] * width][:width] for own in rows]
+        if len(rows) == 1:
+            return self._table(lines, padded[0])
+        order = np.argsort(lines)
+        return self._table(
+            lines[order], [pa.concat_arrays(parts).take(order) for parts in zip(*padded, strict=True)]
+        )
 
-    def table(self, lines: Int[np.ndarray, " rows"], cells: Sequence[pa.Array]) -> Table:
-        """The table of these columns of text, unless their last rows are not samples."""
+    def _table(self, lines: Int[np.ndarray, " rows"], cells: list[pa.Array]) -> Table:
         source = self.request.source
         check_shape(source, len(lines), len(cells))
-        self._refuse_totals(lines, cells)
-        self._refuse_notes(lines, cells)
+        if len((filled := (whole := Block(lines, cells)).where(~whole.is_empty)).lines):
+            self._refuse_totals(*filled)
+            self._refuse_notes(*filled)
         if not self.has_header and not self.request.needs_target:
             self._refuse_unclear_target(cells[-1])
         for index, (name, column) in enumerate(zip(self.names, cells, strict=True)):
             if not name and not _is_blank(column):
                 position = self.letters[index] if self.letters else index + 1
                 warn(f"{source}: column {position} has no name, so it is left out. Name it to use it.")
-        if self.units:
-            units = listing(filter(None, map(str.strip, self.units.cells)), 4)
-            warn(
-                f"{source}, {self.unit} {self.units.line}: {units} look like units, so this is not a sample."
-            )
+        for row in () if self.request.options.header_rows else self.further:
+            warn(f"{source}, {self.unit} {row.line}: {_shown(row)} belong to the header, and are no sample.")
         named = {name: column for name, column in zip(self.names, cells, strict=True) if name}
-        return Table(source, named, lines, unit=self.unit)
+        given, labels = self.request.options.decimal, None if self.names[0] else cells[0]
+        return Table(source, named, lines, given, self.unit, is_decimal_given=bool(given), index=labels)
 
-    def _rows(self, records: Iterable[Record]) -> Iterator[Record]:
-        """The records below the header, each with a cell for each column."""
-        header, width, start = self.first.cells if self.has_header else None, len(self.names), self.start
-        # A separator at the end of a line makes a cell that other lines need not have.
-        needed = max(i + 1 for i, name in enumerate(header) if name.strip()) if header else width
-        for line, cells in (record for record in records if record.line >= start):
-            if len(cells) != width and (len(cells) < needed or any(map(str.strip, cells[width:]))):
-                authority = f"the header on line {self.first.line}" if header else "--names"
-                raise self.fault(
-                    line,
-                    f"{len(cells)} cells separated by {self.separator!r}, where {authority} has {needed}. "
-                    "Give each row a cell for each column, quote any cell that holds the separator, and "
-                    "remove notes.",
-                )
-            if cells == header:
-                raise self.fault(line, f"the header appears again. Remove this {self.unit}.")
-            yield Record(line, cells if len(cells) == width else (cells + [""] * width)[:width])
+    @cached_property
+    def _needed(self) -> int:
+        """A separator at the end of a line makes a cell that other lines need not have."""
+        return max(place + 1 for place, name in enumerate(self.names) if name)
+
+    def _rows(self, block: Block) -> Block:
+        counts_empty = self.request.every_row and len(block.columns) >= self._needed
+        return block.where((block.lines >= self.start) & (counts_empty | ~block.is_empty))
+
+    def _faults(self, block: Block) -> list[tuple[int, str]]:
+        """The first row that has too few or too many cells, and the first that repeats the header."""
+        count = len(block.columns)
+        misfits = ~Block(block.lines, block.columns[len(self.names) :]).is_empty | (count < self._needed)
+        authority = f"the header on line {self.first.line}" if self.has_header else "--names"
+        misfit = (
+            f"{count} cells separated by {self.separator!r}, where {authority} has {self._needed}. Give each "
+            "row a cell for each column, quote any cell that holds the separator, and remove notes."
+        )
+        repeats = block.equals(self.first.cells) & self.has_header & ~misfits
+        found = (misfits, misfit), (repeats, f"the header appears again. Remove this {self.unit}.")
+        return [(int(block.lines[rows.argmax()]), problem) for rows, problem in found if rows.any()]
 
     def _refuse_totals(self, lines: Int[np.ndarray, " rows"], cells: Sequence[pa.Array]) -> None:
         caption = cells[0][-1]
@@ -154,7 +183,9 @@ class Layout:
         breaks = np.flatnonzero(np.diff(lines) > 1) + 1
         if 0 < len(breaks) < len(lines) - 1:
             filled = count_filled(cells)
-            if (filled[breaks[-1] :] == 1).all() and np.median(filled) > 1:
+            text = "".join(column[breaks[-1]].as_py() for column in cells)
+            is_value = text in self.request.categories or looks_numeric(pa.array([text]))[0]
+            if (filled[breaks[-1] :] == 1).all() and np.median(filled) > 1 and not is_value:
                 remedy = "Remove it or, if it is a sample, the empty row above it."
                 raise self.fault(lines[breaks[-1]], f"this looks like a note below the table. {remedy}")
 
@@ -190,34 +221,14 @@ def find_layout(head: Sequence[Record], request: Request, separator: str = "") -
     header = max(head, key=lambda record: (named(record), record.filled > 1, is_full(record)))
     evenness = widths[width] / len(head)
     if not names or named(header) > min(header.filled, len(names)) / 2:
-        units = _units([record for record in head if record.line > header.line], request)
-        return Layout(request, header, True, (named(header), width > 1, evenness), separator, units=units)
+        below = [record for record in head if record.line > header.line]
+        return Layout(request, header, True, (named(header), width > 1, evenness), separator, below=below)
     first = next(r for r in head if len(r.cells) == width or r.filled > width / 2 or r.has_numbers)
     return Layout(request, first, False, (0, abs(width - len(names)) <= 1, width > 1, evenness), separator)
 
 
-def _units(below: Sequence[Record], request: Request) -> Record | None:
-    """The first of the records `below` a header, if it holds units and nothing that a sample would."""
-    if len(below) < 2:
-        return None
-    first, *rows = below
-    if re.fullmatch(r"[-\s\N{EN DASH}\N{EM DASH}]+", "".join(first.cells)):  # For columns that have none.
-        return first
-    codes = {rule.partition("=")[2].strip() for rule in request.options.missing}
-    over_numbers, others = [], []
-    for place, cell in enumerate(map(str.strip, first.cells)):
-        if cell.lower() in NUMBER_GAPS or cell in codes:
-            continue
-        column = {row.cells[place].strip() for row in rows if place < len(row.cells)}
-        if cell in column or cell in ERRORS or cell.lower() in TRUTHS or re.fullmatch(MEASURED, cell):
-            return None
-        values = [value for value in column if value.lower() not in NUMBER_GAPS]
-        if values and looks_numeric(pa.array(values)).all():
-            over_numbers.append(cell)
-        elif not re.fullmatch(BRACKETED, cell) or any(re.fullmatch(BRACKETED, value) for value in values):
-            others.append(cell)
-    is_described = first.filled > len(others) and any(re.fullmatch(BRACKETED, cell) for cell in first.cells)
-    return first if len(over_numbers) > 1 or (not others and (over_numbers or is_described)) else None
+def _shown(row: Record) -> str:
+    return listing(filter(None, row.cells), 4)
 
 
 def count_filled(columns: Iterable[pa.Array]) -> Int[np.ndarray, " rows"]:

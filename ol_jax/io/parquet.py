@@ -25,7 +25,7 @@ def read_parquet(content: bytes, request: Request) -> Table:
         check_size(request.source, _unpacked_bytes(file))
         check_growth(request.source, _unpacked_bytes(file), len(content))
         stored = pq.ParquetFile(pa.BufferReader(content), read_dictionary=_coded_texts(file)).read()
-        return _table(stored, 0, file, request, request.options.decimal)
+        return _table(stored, 0, file, request)
 
 
 def is_large(path: Path, source: str) -> bool:
@@ -36,7 +36,7 @@ def is_large(path: Path, source: str) -> bool:
 
 
 def read_chunks(path: Path, request: Request) -> Iterator[Table]:
-    start, decimal = 0, request.options.decimal
+    start = 0
     with (
         unless_damaged(request.source, KIND),
         pq.ParquetFile(path) as head,
@@ -45,27 +45,28 @@ def read_chunks(path: Path, request: Request) -> Iterator[Table]:
         ) as file,
     ):
         for batch in file.iter_batches(chunk_rows(file.metadata.num_columns), use_threads=False):
-            table = _table(pa.Table.from_batches([batch]), start, head, request, decimal)
-            start, decimal = start + len(table), table.decimal
+            table = _table(pa.Table.from_batches([batch]), start, head, request)
+            start += len(table)
             yield table
 
 
-def _table(
-    stored: pa.Table, start: int, file: pq.ParquetFile, request: Request, decimal: str | None
-) -> Table:
+def _table(stored: pa.Table, start: int, file: pq.ParquetFile, request: Request) -> Table:
     """`stored` holds some of the file's rows, from `start` on."""
     rows = file.metadata.num_rows
     check_size(request.source, sum(map(_text_bytes, stored.columns)))
     columns = [(name, pa.array(span[start : start + len(stored)])) for name, span in _ranges(stored, rows)]
+    index = None
     for name, cells in zip(stored.column_names, stored.columns, strict=True):
         if not re.fullmatch(r"__index_level_\d+__", name):  # An index of pandas that had no name.
             columns.append((name, decoded(cells)))
+        elif pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+            index = decoded(cells)
     names = [name for name, _ in columns]
     if names == [str(position) for position in range(len(request.options.names))]:
         names = list(request.options.names)
-    table = Table.from_typed(request.source, names, [cells for _, cells in columns], decimal)
+    table = Table.from_typed(request.source, names, [cells for _, cells in columns], request.options.decimal)
     categorical = tuple(name for name in categorical_in(file.schema_arrow) if name in table.columns)
-    return replace(table, lines=table.lines + start, categorical=categorical)
+    return replace(table, lines=table.lines + start, categorical=categorical, index=index)
 
 
 def _unpacked_bytes(file: pq.ParquetFile) -> int:

@@ -55,7 +55,7 @@ def test_a_table_becomes_a_schema_flat_prices_and_three_parts(frame, load):
 
 
 def test_a_schema_survives_json(frame, load):
-    schema, adapter = load(frame, missing=("dose=0",)).schema, TypeAdapter(Schema)
+    schema, adapter = load(frame, missing=("ward=None",)).schema, TypeAdapter(Schema)
     assert adapter.validate_json(adapter.dump_json(schema)) == schema
 
 
@@ -69,8 +69,7 @@ def test_a_part_with_its_own_file_leaves_85_to_15(frame, load, write, given, oth
 def test_held_out_rows_do_not_change_the_schema(frame, load):
     before = load(frame)
     frame.loc[positions(before.test), "ward"] = "east"
-    with pytest.warns(InputWarning, match="'east'"):
-        after = load(frame)
+    after = load(frame)
     assert after.schema == before.schema
     np.testing.assert_array_equal(after.train.cells, before.train.cells)
     assert (after.test.cells[:, 1] == UNSEEN).all()

@@ -63,9 +63,7 @@ def test_a_row_is_given_before_the_next_is_read():
 
 
 def test_whole_numbers_do_not_settle_the_decimal_mark():
-    assert [table.decimal for table in feed(b"a\tb\ty\n1\t2\tx\n", b"1,234\t2,5\tx\n", b"1\t2\tx\n")] == [
-        *".,,"
-    ]
+    assert [table.decimal for table in feed(b"a;b;y\n1;2;x\n", b"1,234;2,5;x\n", b"1;2;x\n")] == [None, *",,"]
 
 
 def test_a_quote_inside_a_cell_holds_no_row_back():

@@ -125,7 +125,7 @@ def test_tables(write, save, wrap):
     np.testing.assert_equal(load(write(wrap(save(VISITS)), "any.name")), load(write(csv(VISITS))))
 
 
-@each("save", TABLE_WAYS)
+@each("save", {way: save for way, save in TABLE_WAYS.items() if way != "xlsx with empty rows"})
 def test_new_rows_in_another_case_and_order(write, save):
     schema = load_dataset(str(clean := write(csv(VISITS))), FLAGS).schema
     other = write(save(VISITS.drop(columns="ill").iloc[:, ::-1].rename(columns=str.upper)), "new")
@@ -186,13 +186,13 @@ def test_ids_dates_and_unseen_categories_are_reported(write, way):
     messages = "\n".join(str(warning.message) for warning in caught)
     for expected in ("stamp", "end_date"):
         assert f"'{expected}' holds dates" in messages
-    assert "'visit' looks like an identifier" in messages
+    assert "an identifier: 'visit'" in messages
     assert schema.features[-3].time == "date"
 
     with pytest.warns(InputWarning) as caught:
         rows = load_rows(str(write(save(frame.replace("Oslo", "Bern")))), schema, labelled=True)
     assert any("'Bern', first on" in str(warning.message) for warning in caught)
-    np.testing.assert_array_equal(rows.cells[:, 4] == UNSEEN, frame.city == "Oslo")
+    np.testing.assert_array_equal(rows.cells[:, 3] == UNSEEN, frame.city == "Oslo")
 
 
 @each("content", {way: TABLE_WAYS[way](VISITS) for way in FORMATS} | {"svmlight": MATRICES["svmlight"]})

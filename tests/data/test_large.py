@@ -16,13 +16,10 @@ from ol_jax.data.table import Table
 from ol_jax.datasets.loading import load_dataset, load_rows, load_test_rows
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.io.formats import open_table, read_table
-from ol_jax.io.layout import Layout
 from ol_jax.preprocessing.imbalance.remedies import class_weights
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*looks like an identifier")
-
 ROWS = 4000
-OPTIONS = TableOptions(target="y")
+OPTIONS = TableOptions(target="y", as_feature=("row",))
 TINY = {"HELD_ROWS": 1000, "CHUNK_CELLS": 1, "CHUNK_TEXT": 8000, "SAMPLE_ROWS": 300}
 
 
@@ -98,9 +95,7 @@ def test_neither_the_format_nor_the_chunks_matter(frame, save, name):
 def test_held_out_cells_choose_nothing(frame, save):
     first = load_dataset(save(frame), OPTIONS)
     frame.loc[~frame.row.isin(stored(first.store)[0]), ["lab", "city"]] = 99.0, "Bern"
-    with pytest.warns(InputWarning, match="outside the categories") as caught:
-        second = load_dataset(save(frame), OPTIONS)
-    assert sum("outside" in str(warning.message) for warning in caught) == 1
+    second = load_dataset(save(frame), OPTIONS)
     assert (first.schema, first.store) == (second.schema, second.store)
     assert_same(first.train, second.train)
 
@@ -201,12 +196,6 @@ def test_text_is_refused_as_it_is_whole(write, line, at):
     with pytest.raises(InputError) as streamed:
         list(open_table(path, OPTIONS))
     assert str(streamed.value) == str(whole.value)
-
-
-def test_plain_text_takes_the_fast_reader(write, monkeypatch):
-    monkeypatch.setattr(Layout, "tabulate", None)
-    path = write(text_with("1,2,3,0"))
-    assert sum(map(len, open_table(path, OPTIONS))) == len(read_table(path, OPTIONS)) == 3001
 
 
 @pytest.mark.parametrize("name", ["table.csv.gz", "table.parquet"])

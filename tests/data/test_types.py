@@ -167,7 +167,7 @@ BODY = "54,5.1,m,well\n61,7.9,f,ill\n47,4.4,m,well\n"
     "units", ["years,mmol/L,,", "years,10^9/L,m/f,class", ",%,-,-", "-,-,,", "[a],,(m/f),"]
 )
 def test_a_row_of_units_is_no_sample(write, units):
-    with pytest.warns(InputWarning, match="line 2: .* look like units"):
+    with pytest.warns(InputWarning, match="line 2: .* belong to the header"):
         assert rows_of(write(f"age,sugar,sex,y\n{units}\n{BODY}")) == rows_of(
             write(f"age,sugar,sex,y\n{BODY}")
         )

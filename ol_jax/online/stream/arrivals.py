@@ -13,7 +13,7 @@ from ol_jax.data.cells import GAP, Column, level
 from ol_jax.data.features import read_cells
 from ol_jax.data.names import loose
 from ol_jax.data.schema import UNSEEN, Schema
-from ol_jax.data.spelling import GAPS
+from ol_jax.data.spelling import BLANKS, GAPS
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Cells
@@ -50,7 +50,7 @@ class StreamRows:
 
         def label(text: str) -> str | None:
             value = level(text, table.decimal)
-            if value in gaps or value.lower() in GAPS:
+            if value in gaps or value.lower() in (BLANKS if target.is_declared else GAPS):
                 return None
             return terms.classes[loose(value) in positive] if positive else value
 
@@ -125,7 +125,10 @@ class StreamRows:
 
     @cached_property
     def _gaps(self) -> Cells:
-        gaps = np.stack([column.indices([]) == GAP for column in self._columns], axis=1)
+        levels = ([*column.counts()] if column.is_declared else [] for column in self._columns)
+        gaps = np.stack(
+            [column.indices(own) == GAP for column, own in zip(self._columns, levels, strict=True)], axis=1
+        )
         return np.where(gaps, np.nan, 0).astype(np.float32)
 
 
