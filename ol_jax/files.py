@@ -1,5 +1,6 @@
 """Writing a file so that a failure or a kill leaves the old one whole."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +43,28 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def appending(path: Path) -> Iterator[BinaryIO]:
     with naming(path), path.open("ab") as file:
         yield file
+
+
+def link(source: Path | str, target: Path | str) -> None:
+    """Give a file a second name or, where the disk cannot, copy it."""
+    try:
+        os.link(source, target)
+    except OSError:
+        with Path(source).open("rb") as file, replacing(Path(target)) as copy:
+            shutil.copyfileobj(file, copy)
+
+
+def move_in(draft: Path, folder: Path, last: str) -> None:
+    """Move the entries of `draft` into `folder`, `last` at the end. Until then, `draft` stays whole."""
+    for source in sorted(draft.iterdir(), key=lambda path: path.name == last):
+        remove(second := folder / f".{source.name}{PARTIAL}")
+        if source.is_dir():
+            shutil.copytree(source, second, copy_function=link)
+            remove(folder / source.name)
+        else:
+            link(source, second)
+        second.replace(folder / source.name)
+    discard(draft)
 
 
 def discard(folder: Path) -> None:

@@ -8,6 +8,8 @@ from ol_jax.errors import InputError, either
 from ol_jax.files import PARTIAL
 
 LOCK = ".lock"
+NEXT = f"next{PARTIAL}"
+"""Inside a run or a sweep: the work that is to replace it, until that is whole."""
 
 
 class Work(NamedTuple):
@@ -23,6 +25,7 @@ class Work(NamedTuple):
 _MODEL = ("run.json", "config.json", "model")
 _OF_TRAINING = (
     "rows.*",
+    "table.json",
     "checkpoints",
     "checkpoints.json",
     "init",
@@ -39,13 +42,13 @@ COMPARISON = Work("comparison", "compare.json", {"format", "methods"}, ("compare
 
 
 def work_in(folder: Path) -> Work | None:
-    """A stream's folder holds a model too. With training rows, it is a run that was written over a stream.
+    """A stream's folder holds a model too. With a table, it is a run that was written over a stream.
 
     With neither a model nor a journal beside it, a stream's file is one that `Stream.save` wrote.
     """
     if (folder / STREAM.marker).is_file():
         if _is_marked(folder, RUN):
-            return RUN if (folder / "rows.npz").exists() else STREAM
+            return RUN if any((folder / name).exists() for name in ("rows.npz", "table.json")) else STREAM
         if any(folder.glob("journal-*.jsonl")):
             return STREAM
     return next((work for work in (RUN, SWEEP, COMPARISON) if _is_marked(folder, work)), None)

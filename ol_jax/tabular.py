@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO, TextIO
@@ -76,7 +77,7 @@ def _workbook(text: TextIO, file: BinaryIO) -> None:
         own.data_type = "s"  # Or text that begins with = would be a formula.
         return own
 
-    for row in (table.columns, *table.itertuples(index=False)):
+    for row in chain([tuple(table.columns)], table.itertuples(index=False, name=None)):
         sheet.append([*map(cell, row)])
     book.save(file)
 

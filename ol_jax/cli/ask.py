@@ -3,7 +3,7 @@
 import sys
 import warnings
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -50,14 +50,14 @@ def ask(
 
     @cache
     def past() -> np.ndarray:
-        return folder.rows("train").past
+        return model.past(partial(folder.rows, "train"))
 
     if case_file and case_file.exists():
         case = Case.from_json(case_file.read_bytes(), model, past=past, source=str(case_file))
         if constraints != Constraints():
             note(f"{case_file} goes on under the limits that it began with.")
     else:
-        point = operating_point(model, constraints, lambda: folder.rows("validation"))
+        point = operating_point(model, constraints, partial(folder.rows, "validation"))
         min_gain_per_cost = point.threshold.for_rows(np.array([id]), mix=id is not None)[0]
         case = Case(point.model, budget, policy.confidence, min_gain_per_cost, id, past=past)
     for assignment in known or ():
@@ -118,7 +118,8 @@ def _answer(case: "Case", asked: str, text: str) -> None:
 
 def _observe(case: "Case", name: str, text: str) -> None:
     """In a table, an unseen category is a fact. Typed, it is more likely a slip."""
-    with warnings.catch_warnings(action="error", category=InputWarning):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*categories", InputWarning)
         try:
             case.observe(name, text.strip())
         except InputWarning:
@@ -165,5 +166,5 @@ def _print_result(case: "Case", unusual: bool) -> None:
         print(f"prediction: {case.prediction}", f"certainty: {case.certainty:.3f}", sep="\n")
     print(f"cost: {case.cost:g}")
     print(f"acquired: {', '.join(case.acquired)}")
-    if unusual:
+    if unusual or case.far_out:
         print(f"unusual: {'yes' if case.unusual else 'no'}")

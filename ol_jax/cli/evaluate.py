@@ -9,7 +9,7 @@ from typer import Argument
 
 from ol_jax.cli import options
 from ol_jax.cli.console import note
-from ol_jax.cli.options import flag, switch
+from ol_jax.cli.options import flag
 from ol_jax.errors import InputError
 
 
@@ -29,12 +29,16 @@ def evaluate(
     ndcg: Annotated[int | None, flag("Rank within the groups of --split-by: NDCG@K.", "K", min=1)] = None,
     plot: options.Plot = None,
     report: Annotated[Path | None, flag("Write the evaluation as a web page.", "FILE")] = None,
-    no_cases: Annotated[bool, switch("--no-cases", "Show no real rows on the page.")] = False,
+    cases: Annotated[bool, flag("Show some rows on the page, with their ids and labels.")] = False,
     as_json: options.Json = False,
     data_dir: options.DataDir = None,
 ) -> None:
     """Accuracy against cost, AUACC and calibration."""
+    import numpy as np
+
     from ol_jax.cli.tables import print_evaluation
+    from ol_jax.data.dataset import Dataset
+    from ol_jax.data.schema import Rows
     from ol_jax.datasets.loading import load_test_rows
     from ol_jax.evaluation.metrics import find_metrics
     from ol_jax.evaluation.study import run_study
@@ -42,6 +46,7 @@ def evaluate(
     from ol_jax.report.page import check_page_path, write_page
     from ol_jax.report.plots import plot_evaluation
     from ol_jax.research.baselines.registry import find_baselines
+    from ol_jax.storage.table_link import NoRows
 
     options.check_outputs((), None, plot)
     if ndcg and (report or policy.error_costs or policy.min_recall):
@@ -59,10 +64,19 @@ def evaluate(
             report = report or folder.report_file
     if report:
         check_page_path(report)
-    elif no_cases:
-        raise InputError("--no-cases applies to a page, and none is being written. Add --report FILE.")
+    elif cases:
+        raise InputError("--cases applies to a page, and none is being written. Add --report FILE.")
 
-    (model, constraints), dataset = policy.load(folder), folder.dataset()
+    model, constraints = policy.load(folder)
+    try:
+        dataset = folder.dataset()
+    except NoRows as error:
+        needs_thresholds = mean_cost or policy.error_costs or policy.min_recall
+        if compared or not data or (needs_thresholds and not model.summary):
+            raise
+        note(f"The best fixed order is left out. {error}")
+        none = Rows(np.empty((0, len(model.schema.features)), np.float32), np.empty(0, np.int32), np.empty(0))
+        dataset = Dataset(model.schema, model.prices, none, none, none)
     schema = dataset.schema
     columns = options.listed(by) or [own for own in schema.options.by if not data or own in schema.names]
     if data:
@@ -83,5 +97,5 @@ def evaluate(
         plot_evaluation(study.evaluation, run.resolve().name, plot)
         note(f"The plot is {plot}.")
     if report:
-        write_page(study, report, run.resolve().name, source=data and Path(data).name, cases=not no_cases)
+        write_page(study, report, run.resolve().name, source=data and Path(data).name, cases=cases)
         note(f"The report is {report}.")

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from ol_jax.cli import options
 from ol_jax.cli.console import note
@@ -28,11 +28,11 @@ def predict(
     plot: Annotated[Path | None, flag("Draw what is bought of the first images.", "FILE")] = None,
     data_dir: options.DataDir = None,
 ) -> None:
-    """Buy features for each row, and write the predictions as CSV."""
+    """Buy features for each row, and write the predictions as a table."""
     from ol_jax.data.schema import Rows
     from ol_jax.datasets.loading import stream_rows
     from ol_jax.inference.operating import operating_point
-    from ol_jax.inference.predictions import write_predictions
+    from ol_jax.inference.predictions import warn_if_far_out, write_predictions
     from ol_jax.inference.trace import Trace
     from ol_jax.online import batch
     from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
@@ -47,7 +47,7 @@ def predict(
             iter([Rows.concatenate([*chunks])]),
         )
     point = operating_point(model, constraints, partial(folder.rows, "validation"))
-    novelty = NoveltyDetector(model.schema, folder.rows("train").past) if unusual else None
+    novelty = unusual and NoveltyDetector(model.schema, model.past(partial(folder.rows, "train")))
 
     if plot:
         from ol_jax.report.images import SHOWN, plot_bought
@@ -57,9 +57,10 @@ def predict(
         plot_bought(point.model, shown.cells, batch.run(point, shown, mix), plot)
         chunks = chain([first], chunks)
 
-    def run_on(rows: Rows) -> tuple[Trace, Any]:
+    def run_on(rows: Rows) -> Trace:
         trace = batch.run(point, rows, mix)
-        return trace, novelty and novelty.unusual(rows.cells, model.known(trace.purchases))
+        warn_if_far_out(model, rows.cells, known := model.known(trace.purchases))
+        return trace.flagged(novelty.unusual(rows.cells, known)) if novelty else trace
 
     with table_output(out) as file:
         write_predictions(file, model, map(run_on, chunks))
@@ -98,14 +99,16 @@ def share(
     overwrite: Annotated[bool, options.switch("--overwrite", "Replace the run that is there.")] = False,
     method: options.OwnMethod = None,
 ) -> None:
-    """Copy a run's model without the rows that it was trained on, its report or its logs."""
+    """Copy a run's model without its report, its logs, the path of its table or any rows."""
     from ol_jax.errors import InputError
     from ol_jax.estimators.loading import load
     from ol_jax.storage.folder import RunFolder
     from ol_jax.training import runs
 
     if out.resolve() == run.resolve():
-        raise InputError(f"--out {out} is the run itself, whose rows would be lost. Choose another folder.")
+        raise InputError(
+            f"--out {out} is the run itself, whose other files would be lost. Choose another folder."
+        )
     runs.check_free(RunFolder(out), overwrite)
-    load(run, method=method).save(out, rows=False)
+    load(run, method=method).without_rows().save(out, overwrite=overwrite)
     note(f"The model is in {out}, with no rows.")

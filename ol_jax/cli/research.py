@@ -140,7 +140,11 @@ def live(
     from ol_jax.research.bench.problems import tuned_model
     from ol_jax.storage.folder import RunFolder
 
-    model, rows = (RunFolder(run).model(), RunFolder(run).rows("validation")) if run else tuned_model(net)
+    if run is None:
+        model, rows = tuned_model(net)
+    else:
+        model = (folder := RunFolder(run)).model()
+        rows = model.validation(lambda: folder.rows("validation"))
     with _cold():
         _print(bench_live(str(run or net), model, rows, cases), as_json)
 

@@ -11,8 +11,9 @@ import typer
 from ol_jax.cli import options
 from ol_jax.cli.console import INTERRUPTED, note, print_table
 from ol_jax.cli.options import flag, given, switch
-from ol_jax.cli.train import Balance, Data, DeviceFlags, claimed
+from ol_jax.cli.train import Balance, Data, DeviceFlags, KeepRows, claimed
 from ol_jax.errors import InputError
+from ol_jax.folders import NEXT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +42,7 @@ def sweep(
     memory: Annotated[float | None, flag("The most for a batch on a device.", "GB", min=1e-6)] = None,
     checkpoint_every: options.CheckpointEvery = 60,
     keep_checkpoints: options.KeepCheckpoints = 0,
+    keep_rows: KeepRows = False,
     profile: Annotated[bool, switch("--profile", "Trace each batch into its first run's folder.")] = False,
 ) -> None:
     """Train many runs at once, over seeds, settings and prices, and compare them."""
@@ -54,6 +56,7 @@ def sweep(
     from ol_jax.research.sweep.grid import Grid, first_seeds, parse_variations, read_grid
     from ol_jax.research.sweep.results import results
     from ol_jax.research.sweep.training import train_all
+    from ol_jax.storage.folder import RunFolder
     from ol_jax.training.config import Config
     from ol_jax.training.devices import free_bytes
     from ol_jax.training.driver import Options
@@ -67,8 +70,10 @@ def sweep(
     code = user_code(overrides.get("reward"), overrides.get("stop"))
 
     grid = read_grid(config) if config else Grid(Config(method=SWEPT))
-    folder = SweepFolder(out or options.default_folder(data or grid.base.data, "-sweep"))
-    folder.check_free(resume or overwrite)
+    home = SweepFolder(out or options.default_folder(data or grid.base.data, "-sweep"))
+    home.check_free(resume or overwrite)
+    successor = SweepFolder(home.path / NEXT)  # The old runs stay until the new ones are trained.
+    folder = successor if (successor.holds_sweep if resume else home.holds_sweep) else home
     stored = read_grid(folder.grid_file) if resume and folder.holds_sweep else None
     grid = stored if stored and not config else grid
     fields = source.config_fields(data) | given(method=method, recipe=recipe)
@@ -78,7 +83,7 @@ def sweep(
         replace(grid, seeds=stored.seeds).to_json() != stored.to_json()
         or grid.seeds[: len(stored.seeds)] != stored.seeds
     ):
-        raise InputError(f"{folder.path} began as another sweep, and only seeds can be added. Change --out.")
+        raise InputError(f"{home.path} began as another sweep, and only seeds can be added. Change --out.")
     jobs = folder.jobs(
         grid, bool(stored), [method or "", *map(str, parse_variations(vary or ()).get("method", ()))]
     )
@@ -91,9 +96,9 @@ def sweep(
     waiting = [job for job in share if not (stored and job.run.finished)]
     fits = [Fit(job.dataset, job.method, job.settings, code, None, job.run, cache) for job in waiting]
 
-    with claimed(folder.path):
+    with claimed(home.path):
         if hosts.is_leader():
-            folder.start(grid, jobs, resuming=bool(stored))
+            folder.start(grid, jobs, bool(stored), keep_rows)
         hosts.wait_for_all()
         note(f"{len(share):,} runs, of which {len(share) - len(fits):,} are finished.")
         how = Options(
@@ -105,13 +110,16 @@ def sweep(
         )
         finished = train_all(fits, how, math.ceil(memory * 1e9) if memory else free_bytes(devices))
         if hosts.anywhere(not finished)[0]:
-            note(f"Stopped. Go on with `ol-jax sweep --out {folder.path} --resume`.")
+            note(f"Stopped. Go on with `ol-jax sweep --out {home.path} --resume`.")
             raise typer.Exit(INTERRUPTED)
         if hosts.is_leader():
             if not any(job.run.finished for job in jobs):
                 raise InputError("Every run diverged. Sweep again with a lower --set learning_rate.")
+            if folder is not home:
+                home.replace_by(folder)
+                jobs = [job._replace(run=RunFolder(home.runs / job.point.name, job.method)) for job in jobs]
             note("Evaluating.")
-            _report(folder, jobs, results(jobs, at or [], code, mean_cost or [], compared))
+            _report(home, jobs, results(jobs, at or [], code, mean_cost or [], compared))
 
 
 def _report(folder: "SweepFolder", jobs: list["Job"], table: "pd.DataFrame") -> None:

@@ -24,6 +24,7 @@ Data = Annotated[str | None, typer.Argument(metavar="DATA", help="A table, or a 
 Balance = Annotated[
     Literal["none", "weights", "undersample", "smote"] | None, flag("A remedy for rare classes or values.")
 ]
+KeepRows = Annotated[bool, switch("--keep-rows", "Keep a copy of the table, with its ids, in the run.")]
 
 
 @dataclass
@@ -41,7 +42,7 @@ class PruningFlags:
 class DeviceFlags:
     devices: Annotated[int | None, device_flag("Use only this many on each host. Default: all.", "N")] = None
     distributed: Annotated[
-        bool, device_flag("Join the other hosts of a SLURM brief or a TPU pod.", None, "--distributed")
+        bool, device_flag("Join the other hosts of a SLURM job or a TPU pod.", None, "--distributed")
     ] = False
     coordinator: Annotated[str | None, device_flag("Or join by hand, at process 0.", "HOST:PORT")] = None
     processes: Annotated[int | None, device_flag("How many processes join.", "N")] = None
@@ -80,6 +81,7 @@ def train(
     overwrite: Annotated[bool, switch("--overwrite", "Replace the run that is there.")] = False,
     checkpoint_every: options.CheckpointEvery = 30,
     keep_checkpoints: options.KeepCheckpoints = 0,
+    keep_rows: KeepRows = False,
     profile: Annotated[
         bool, switch("--profile", "Trace a few steps of each stage into the run's folder.")
     ] = False,
@@ -108,15 +110,19 @@ def train(
     )
 
     base = read_config(config) if config else Config()
-    run = options.open_run(out or options.default_folder(data or base.data), own)
-    hosts.from_leader(lambda: check_folder(run.path, RUN, replaces=False))
+    home = options.open_run(out or options.default_folder(data or base.data), own)
+    hosts.from_leader(lambda: check_folder(home.path, RUN, replaces=False))
+    is_next = hosts.from_leader(
+        lambda: runs.holds_run(runs.successor(home)) if resume else overwrite and runs.holds_run(home)
+    )
+    run = runs.successor(home) if is_next else home
     resuming = hosts.from_leader(lambda: resume and runs.holds_run(run))
     if resuming and not config:
         base = read_config(run.config_file)
     if resume and not resuming and not (data or base.data):
         raise InputError(f"{run.path} holds no run to resume. Give its folder with --out, or give DATA.")
     if not resuming:
-        hosts.from_leader(lambda: runs.check_free(run, overwrite))
+        hosts.from_leader(lambda: runs.check_free(home, overwrite))
     fields = sources | given(
         method=method, recipe=recipe, init=init, pruning=replace(base.pruning, **pruning)
     )
@@ -131,9 +137,8 @@ def train(
     brief = Brief(asked, wanted.recipe, wanted.settings, code, start=start)
     if hosts.is_leader():
         note(f"Training by the method {brief.chosen.name}.")
-    dataset = (
-        wanted.load(start=start) if not resuming or config or table or pruning or sources else run.dataset()
-    )
+    is_as_stored = resuming and not (config or table or pruning or sources)
+    dataset = run.dataset() if is_as_stored else wanted.load(start=start)
     chosen, settings = brief.resolved(dataset, time_limit)
     _describe(dataset)
     settings = runs.resumed(run, dataset, settings) if resuming else settings
@@ -143,19 +148,21 @@ def train(
         if resuming:
             runs.resume(run, settings)
         else:
-            runs.check_free(run, overwrite)  # Another process may have begun while the data was read.
-            runs.start(run, wanted.anchored(), dataset, chosen, settings, start)
+            runs.check_free(home, overwrite)  # Another process may have begun while the data was read.
+            runs.start(run, wanted.anchored(), dataset, chosen, settings, start, keep_rows)
         return run.finished
 
     how = driver.Options(
         Clock(time_limit, began), devices, 0, True, checkpoint_every, keep_checkpoints, profile
     )
-    with claimed(run.path):
+    with claimed(home.path):
         if not hosts.from_leader(begin):
-            with stoppable(f"ol-jax train --out {run.path} --resume" + f" --method {own}" * bool(own)):
+            with stoppable(f"ol-jax train --out {home.path} --resume" + f" --method {own}" * bool(own)):
                 driver.train([fit], how)
         if hosts.is_leader():
-            _report(run, dataset, max_rounds)
+            if is_next:
+                runs.replace_by(home, run)
+            _report(options.open_run(home.path, own), dataset, max_rounds)
 
 
 @contextmanager
@@ -190,6 +197,8 @@ def _describe(dataset: "Dataset") -> None:
     target = f"{len(schema.classes):,} classes"
     if schema.scale:
         target = f"a number from {schema.scale.lowest:g} to {schema.scale.highest:g}"
+    if dataset.split:
+        note(dataset.split)
     if dataset.store:
         note(f"All {len(dataset.store):,} training rows are streamed from disk. In memory are samples:")
     note(
@@ -201,10 +210,10 @@ def _describe(dataset: "Dataset") -> None:
 
 def _report(run: "RunFolder", dataset: "Dataset", max_rounds: int | None) -> None:
     from ol_jax.cli.tables import print_evaluation
-    from ol_jax.evaluation.study import LEARNED, run_study
+    from ol_jax.evaluation.study import run_study
     from ol_jax.evaluation.subgroups import grouped
     from ol_jax.files import replacing
-    from ol_jax.report.images import is_image, plot_bought
+    from ol_jax.report.images import SHOWN, is_image, plot_bought
     from ol_jax.report.page import write_page
     from ol_jax.report.plots import plot_evaluation
 
@@ -215,11 +224,13 @@ def _report(run: "RunFolder", dataset: "Dataset", max_rounds: int | None) -> Non
     with replacing(run.evaluation_file) as file:
         file.write(evaluation.to_json())
     plot_evaluation(evaluation, title, run.plot_file)
-    write_page(study, run.report_file, title)
+    write_page(study, run.report_file, title, cases=run.rows_file.exists())
     print_evaluation(evaluation)
     if is_image(dataset.schema):
         # The middle budget shows a choice: the first buys nothing, and the last most of the image.
-        traces, cells = study.traces[LEARNED].by_budget, dataset.test.cells
-        plot_bought(study.comparison.model, cells, traces[len(traces) // 2], run.picture_file)
-        note(f"What it buys of some images is drawn in {run.picture_file}.")
+        model, budgets = study.comparison.model, study.comparison.budgets
+        is_real = run.rows_file.exists() or not model.summary
+        cells = (dataset.test.cells if is_real else model.past(lambda: dataset.train))[:SHOWN]
+        plot_bought(model, cells, model.run(cells, budget=budgets[len(budgets) // 2]), run.picture_file)
+        note(f"What it buys of some {'' if is_real else 'made-up '}images is drawn in {run.picture_file}.")
     note(f"The run is in {run.path}. Its plot is {run.plot_file}, and its report is {run.report_file}.")

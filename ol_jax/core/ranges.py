@@ -3,11 +3,14 @@
 These functions take NumPy's arrays as well as JAX's, with any leading axes.
 """
 
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
 COVERAGE = 0.9
+DOUBT = 0.3
+"""The standard deviation of a `Trend`'s shift, as a share of it: no row shows that the trend goes on."""
 
 
 class Ranges(NamedTuple):
@@ -32,8 +35,13 @@ def forecast(
     weights: Float[Any, " ranges"],
     probs: Float[Any, "*rows ranges"],
     coverage: float = COVERAGE,
+    shift: Float[Any, "*rows"] | None = None,
 ) -> Forecast:
-    """The value has the least squared error when each range counts by its weight. At equal ones, the mean."""
+    """The value has the least squared error when each range counts by its weight. At equal ones, the mean.
+
+    Args:
+        shift: what a `Trend` adds for cells beyond the training range.
+    """
     xp = probs.__array_namespace__()
     span = ranges.highest - ranges.lowest  # Squares of the values themselves could overflow.
     places = (ranges.means - ranges.lowest) / span
@@ -46,7 +54,16 @@ def forecast(
 
     squares = (along(places) - mean(along(places), probs)[..., None]) ** 2 + along(ranges.spreads / span) ** 2
     value = ranges.lowest + span * mean(along(places), probs * along(weights))
-    return Forecast(value, span * xp.sqrt(mean(squares, probs)), *interval(ranges, probs, coverage))
+    variance, (low, high) = mean(squares, probs), interval(ranges, probs, coverage)
+    if shift is None:
+        return Forecast(value, span * xp.sqrt(variance), low, high)
+    spread, wider = span * xp.sqrt(variance + (DOUBT * shift / span) ** 2), margin(shift, coverage)
+    return Forecast(value + shift, spread, low + shift - wider, high + shift + wider)
+
+
+def margin(shift: Float[Any, "*rows"], coverage: float = COVERAGE) -> Float[Any, "*rows"]:
+    """How much an interval grows at each end, when it is shifted."""
+    return NormalDist(sigma=DOUBT).inv_cdf((1 + coverage) / 2) * abs(shift)
 
 
 def interval(

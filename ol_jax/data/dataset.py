@@ -31,6 +31,8 @@ class Dataset:
     pruned: Pruned = field(default_factory=Pruned)
     split: str = field(default="", compare=False)
     """One sentence on how the rows were split."""
+    dropped: tuple[int, ...] = ()
+    """The places that the outliers had among the training rows."""
 
     @property
     def disjoint(self) -> "Dataset":

@@ -16,14 +16,12 @@ from ol_jax.data.prices import Price
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs, storage
 from ol_jax.estimators.live import Live
-from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds, with_ids
+from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds, Serving, with_ids
 from ol_jax.estimators.tables import atomic
-from ol_jax.inference.operating import Constraints
 from ol_jax.inference.predictions import as_frame, prediction_columns
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices
 from ol_jax.methods.registry import DEFAULT, MethodLike
-from ol_jax.online import batch
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training.clock import Clock
 from ol_jax.training.driver import Options
@@ -38,10 +36,8 @@ if TYPE_CHECKING:
 class BaseOpportunistic(Live):
     """Buys features for each sample, one after another, and predicts from those alone."""
 
-    costs: Costs
     method: MethodLike
     time_limit: float | None
-    patch: int | None
     verbose: bool
     warm_start: bool
     recipe: str
@@ -53,7 +49,6 @@ class BaseOpportunistic(Live):
     drop_outliers: float
     outlier_method: str
     reward: Named
-    stop: Named
     settings: Mapping[str, Any] | None
     _prices: tuple[Price, ...] | None = None
     """Of all the columns that `fit` was given."""
@@ -90,7 +85,7 @@ class BaseOpportunistic(Live):
         """
         clock = Clock.start(self.time_limit)
         before = self._to_go_on_from(init)
-        start = before and before.model_
+        start = before and before._trained.model
         table, overrides, code = (
             self._first_table(X) if before is None else self._table(X),
             self._overrides(),
@@ -120,8 +115,9 @@ class BaseOpportunistic(Live):
         grouped = groups is not None or len(np.unique(dataset.train.ids)) < len(dataset.train)
         pruning = Pruning(**{field.name: getattr(self, field.name) for field in fields(Pruning)})
         if before is None:
-            self._prices = dataset.prices.listed
+            self._prices, self._runs = dataset.prices.listed, frozenset()
         else:  # Its selection stands.
+            self._runs = before._runs
             classes, pruning = before._classes, replace(pruning, select=None, keep=None, price_weight=0.0)
         dataset = prune(dataset, pruning)
         run = None if checkpoint is None else RunFolder(checkpoint)
@@ -131,9 +127,11 @@ class BaseOpportunistic(Live):
             Options(clock, verbose=self.verbose, keep_checkpoints=keep_checkpoints),
             run,
         )
-        self._adopt(replace(model, rule=code.stop), dataset, classes)
+        model = replace(model, rule=code.stop)
+        self._adopt(Serving(model, dataset, is_fresh=not model.summary, pruned=dataset.pruned), classes)
         if run is not None:
             storage.write_info(run, storage.EstimatorInfo.of(self))
+            self._runs |= {str(run.identity())}
         return self
 
     # Stored rows
@@ -159,7 +157,7 @@ class BaseOpportunistic(Live):
         Args:
             X: a data frame, or an array with the columns that `fit` was given.
             ids: a name for each row. Only a mean cost makes use of them.
-            unusual: add a column that flags the rows unlike those of training.
+            unusual: flag also the rows whose values, though in range, are together unlike those of training.
             budget: the most to spend on a row, or that for each row.
             total_budget: the most to spend on all these rows together.
             mean_cost: what to spend on average.
@@ -172,8 +170,8 @@ class BaseOpportunistic(Live):
             costs: new prices.
 
         Returns:
-            The columns of `ol-jax predict`: `prediction`, `certainty`, `cost`, `acquired`, and then each
-            class's probability or a number's interval.
+            The columns of `ol-jax predict`: `prediction`, `certainty`, `cost`, `acquired`, each
+            class's probability or a number's interval, and `unusual`.
 
         Example:
             >>> model.trace(X, budget=5)[["prediction", "cost", "acquired"]]
@@ -183,11 +181,10 @@ class BaseOpportunistic(Live):
             budget, mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds, total_budget
         )
         rows = with_ids(self._rows(X), ids)
-        trace, index = batch.run(point, rows), X.index if isinstance(X, pd.DataFrame) else ids
-        frame = as_frame(prediction_columns(point.model, trace, self._classes), index)
+        trace, index = self._play(point, rows), X.index if isinstance(X, pd.DataFrame) else ids
         if unusual:
-            frame["unusual"] = self._served.metric.unusual(rows.cells, point.model.known(trace.purchases))
-        return frame
+            trace = trace.flagged(self._served.metric.unusual(rows.cells, point.model.known(trace.purchases)))
+        return as_frame(prediction_columns(point.model, trace, self._classes), index)
 
     def evaluate(
         self,
@@ -223,25 +220,23 @@ class BaseOpportunistic(Live):
 
     # Files
 
-    def save(self, path: Path | str, *, rows: bool = True) -> None:
-        """Write a run folder, in place of any run that is there. `ol_jax.load` and the commands read it.
+    def save(self, path: Path | str, *, rows: bool | None = None, overwrite: bool = False) -> None:
+        """Write a run folder, which `ol_jax.load` and the commands read.
 
         Args:
-            rows: keep a copy of the table in it. See `without_rows`.
+            path: a new folder, or a run that this model came from or was saved as.
+            rows: keep a copy of the table in it. By default there is none, unless the model is saved where it
+                came from, and that run has one.
+            overwrite: replace another model's run.
         """
-        saved = self if rows else self.without_rows()
-        storage.save(Path(path), saved._served, storage.EstimatorInfo.of(saved))
+        info = storage.EstimatorInfo.of(self)
+        self._runs |= {storage.save(Path(path), self._served, info, rows, self._runs, overwrite)}
 
     def without_rows(self) -> Self:
-        """A copy that holds no row of the table, to be saved, pickled or shared.
-
-        It keeps the threshold for its own `mean_cost`. Another mean cost, error costs, a floor on recall,
-        panels and `unusual` need the rows.
-        """
-        limits = Constraints(**{name: getattr(self, name) for name in self.LIMITS})
-        served, bare = self._served.without_rows(limits), object.__new__(type(self))
-        bare.__dict__ = dict(vars(self))
-        bare._adopt(served.model, None, self._classes, served.paced)
+        """A copy that has no row of the table even in memory, and does not name its file."""
+        served, bare = self._served, object.__new__(type(self))
+        bare.__dict__ = vars(self) | {"_runs": frozenset()}
+        bare._adopt(Serving(served.summarised, None, served.paced, pruned=served.pruned), self._classes)
         return bare
 
     def export(
@@ -266,12 +261,17 @@ class BaseOpportunistic(Live):
             raise InputError("A manifest holds one budget. Give the file each row's as its input.")
         export(point, format, Path(path))
 
-    def report(self, path: Path | str, X: Any = None, y: Any = None, *, baselines: bool = False) -> None:
-        """Write the HTML report on rows that were not trained on. Default: the test rows of a loaded run."""
+    def report(
+        self, path: Path | str, X: Any = None, y: Any = None, *, baselines: bool = False, cases: bool = False
+    ) -> None:
+        """Write the HTML report on rows that were not trained on. Default: the test rows of a loaded run.
+
+        With `cases`, the page shows some of the rows, with their ids, values and labels.
+        """
         from ol_jax.report.page import check_page_path
 
         check_page_path(Path(path))
-        self.evaluate(X, y, baselines=baselines).report(path)
+        self.evaluate(X, y, baselines=baselines).report(path, cases=cases)
 
     def picture(
         self,

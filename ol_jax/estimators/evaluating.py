@@ -1,6 +1,7 @@
 """From the arguments of an estimator's `evaluate` to a study."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from ol_jax.inference.model import Model
 from ol_jax.io.frames import column_of
 from ol_jax.io.labels import label_column
 from ol_jax.report.results import Results
+from ol_jax.storage.table_link import NoRows
 
 
 def evaluate(
@@ -40,8 +42,13 @@ def evaluate(
         raise InputError("There are no labelled test rows to report on. Give rows that were not trained on.")
     groups = _subgroups(model.schema, rows, table, by, labelled)
     rows, none = rows.take(labelled), rows.take([])
-    dataset = served.dataset or Dataset(model.schema, model.prices, none, none, rows)
-    dataset = served.rows() if baselines or mean_costs else dataset
+    model = replace(model, summary=served.stored.summary) if baselines or mean_costs else model
+    try:
+        dataset = served.rows()
+    except NoRows:
+        if baselines or (mean_costs and not model.summary):
+            raise
+        dataset = Dataset(model.schema, model.prices, none, none, rows)
     compared = DEFAULT_BASELINES.values() if baselines else ()
     return Results(run_study(model, dataset, rows, budgets, mean_costs, compared, by=groups))
 

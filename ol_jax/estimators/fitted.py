@@ -1,5 +1,6 @@
 """A fitted estimator's model, and the operating point that the limits of a call lead to."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -8,15 +9,18 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ol_jax.data.dataset import Dataset, Pruned
+from ol_jax.data import roles
+from ol_jax.data.dataset import Pruned
+from ol_jax.data.images import in_patches
 from ol_jax.data.schema import Rows
 from ol_jax.estimators import inputs
 from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds, Serving, with_ids
 from ol_jax.estimators.tables import TableEstimator
-from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
 from ol_jax.inference.operating import Constraints, OperatingPoint
+from ol_jax.inference.predictions import warn_if_far_out
 from ol_jax.inference.trace import Trace
+from ol_jax.inference.user_code import Named, with_rule
 from ol_jax.io.frames import Costs, as_prices, column_of, in_order
 from ol_jax.online import batch
 from ol_jax.online.stream.process import StreamLoop
@@ -26,12 +30,19 @@ class Fitted(TableEstimator):
     LIMITS: ClassVar[tuple[str, ...]]
     """The parameters that hold in every call that does not give its own."""
 
+    costs: Costs
+    patch: int | None
+    stop: Named
     budget: float | None
     mean_cost: float | None
     max_rounds: int | None
     _serving: Serving | None
     _process: StreamLoop | None
     """The stream behind `partial_fit`. While it has news, `_serving` is None."""
+    _fitted_to: tuple[Costs, Named] | None = None
+    """`costs` and `stop`, as they were when the model was made."""
+    _runs: frozenset[str] = frozenset()
+    """The identities of the runs that this model came from or was saved as, which `save` may replace."""
 
     @property
     def model_(self) -> Model:
@@ -41,25 +52,38 @@ class Fitted(TableEstimator):
     @property
     def pruned_(self) -> Pruned:
         """The features that `select` left out, and the rows that were dropped as outliers, counted from 1."""
-        return self._served.rows().pruned
+        return self._trained.pruned
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_classes")
 
     @property
     def _served(self) -> Serving:
+        """Under any prices and stopping rule that `set_params` has given since the model was made."""
+        trained, terms = self._trained, (self.costs, self.stop)
+        if self._fitted_to is None or all(map(operator.is_, terms, self._fitted_to)):
+            return trained
+        return trained.changed(terms, self._under_own_terms)
+
+    @property
+    def _trained(self) -> Serving:
         check_is_fitted(self)
         if self._serving is None:
             assert self._process is not None
             self._serving = Serving(self._process.model, self._dataset, self._process.paced)
         return self._serving
 
-    def _adopt(
-        self, model: Model, dataset: Dataset | None, classes: np.ndarray, paced: Paced | None = None
-    ) -> None:
-        self._serving = Serving(model, dataset, paced)
-        self._process = None
-        self._dataset, self._classes = dataset, classes
+    def _under_own_terms(self, model: Model) -> Model:
+        assert self._fitted_to is not None
+        if self.costs is not self._fitted_to[0]:
+            schema = model.schema
+            prices = as_prices(self._new_prices(self.costs), schema.names, roles.set_aside(schema.options))
+            model = model.with_prices(in_patches(prices, self.patch, self.costs is not None))
+        return model if self.stop is self._fitted_to[1] else with_rule(replace(model, rule=None), self.stop)
+
+    def _adopt(self, serving: Serving, classes: np.ndarray) -> None:
+        self._serving, self._process, self._fitted_to = serving, None, (self.costs, self.stop)
+        self._dataset, self._classes = serving.dataset, classes
 
     def _point(
         self,
@@ -102,11 +126,18 @@ class Fitted(TableEstimator):
     def _new_prices(self, costs: Costs) -> Costs:
         """Prices by position may be for all the columns that `fit` was given, though it selected some."""
         is_positional = isinstance(costs, list | tuple | np.ndarray) and len(costs) == len(self._columns)
-        was_selected = len(self._columns) > len(self.model_.schema.names)
+        was_selected = len(self._columns) > len(self._trained.model.schema.names)
         return as_prices(costs, self._columns) if is_positional and was_selected else self._by_name(costs)
 
     def _run(self, point: OperatingPoint, X: Any, ids: Sequence[Any] | None) -> Trace:
-        return batch.run(point, with_ids(self._rows(X), ids))
+        return self._play(point, with_ids(self._rows(X), ids))
+
+    @staticmethod
+    def _play(point: OperatingPoint, rows: Rows) -> Trace:
+        trace = batch.run(point, rows)
+        if np.any(trace.unusual):
+            warn_if_far_out(point.model, rows.cells, point.model.known(trace.purchases))
+        return trace
 
     def _rows(self, X: Any) -> Rows:
         schema = self.model_.schema

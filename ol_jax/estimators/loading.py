@@ -1,6 +1,7 @@
 """Estimators around models that are trained already."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.estimators import storage
 from ol_jax.estimators.classifier import OpportunisticClassifier
 from ol_jax.estimators.regressor import OpportunisticRegressor
+from ol_jax.estimators.serving import Serving
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import Named, with_rule
 from ol_jax.methods.registry import MethodLike, find_method
@@ -32,15 +34,21 @@ def load(
     Example:
         >>> load("runs/digits").predict(X, budget=10)
     """
-    model, dataset, info = storage.read(Path(path), step, None if method is None else find_method(method))
-    estimator = around(with_rule(model, stop), dataset, info)
-    estimator.method = method or estimator.method
+    run = RunFolder(path, None if method is None else find_method(method))
+    serving, info = storage.read(run, step)
+    estimator = serving_as_estimator(replace(serving, model=with_rule(serving.model, stop)), info)
+    estimator.method, estimator._runs = method or estimator.method, frozenset(filter(None, [run.identity()]))
     with suppress(ValueError):  # A damaged log must not keep the model from use.
-        estimator._history = read_log(RunFolder(path))
+        estimator._history = read_log(run)
     return estimator
 
 
 def around(model: Model, dataset: Dataset | None, info: storage.EstimatorInfo) -> Any:
+    return serving_as_estimator(Serving(model, dataset, info.paced), info)
+
+
+def serving_as_estimator(serving: Serving, info: storage.EstimatorInfo) -> Any:
+    model = serving.model
     settings, schema, columns = model.settings, model.schema, info.columns or model.schema.names
     estimator = (OpportunisticRegressor if schema.scale else OpportunisticClassifier)(
         info.prices or model.prices.listed,
@@ -51,7 +59,7 @@ def around(model: Model, dataset: Dataset | None, info: storage.EstimatorInfo) -
         random_state=settings.seed,
         **info.parameters,
     )
-    estimator._adopt(model, dataset, info.classes(schema), info.paced)
+    estimator._adopt(serving, info.classes(schema))
     estimator._prices, estimator._labels = info.prices, info.column_labels
     estimator._expect(columns, columns if info.named else None)
     return estimator

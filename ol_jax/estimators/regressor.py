@@ -109,7 +109,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         trace = self._run(
             self._own_point(budget, mean_cost, width, costs, max_rounds, total_budget, **for_classes), X, ids
         )
-        value, spread, _, _ = self.model_.forecast(trace.probs)
+        value, spread, _, _ = self.model_.forecast_of(trace)
         return (value, spread) if return_std else value
 
     def predict_interval(
@@ -133,7 +133,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         trace = self._run(
             self._own_point(budget, mean_cost, width, costs, max_rounds, total_budget, **for_classes), X, ids
         )
-        _, _, low, high = self.model_.forecast(trace.probs, coverage)
+        _, _, low, high = self.model_.forecast_of(trace, coverage)
         return np.stack([low, high], axis=1)
 
     def score(
@@ -154,7 +154,7 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         """The R² of `predict`, on the rows that have a value."""
         budget = self._each(budget, X, ids)
         point = self._own_point(budget, mean_cost, width, costs, max_rounds, total_budget, **for_classes)
-        predictions = self.model_.forecast(self._run(point, X, ids).probs).value
+        predictions = self.model_.forecast_of(self._run(point, X, ids)).value
         scale = self.model_.schema.scale
         truth = number_column(label_column(y, len(predictions))).doubles(scale.time if scale else None)
         weights, has_value = checked_weights(sample_weight, len(truth)), ~np.isnan(truth)

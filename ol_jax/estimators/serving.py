@@ -1,8 +1,9 @@
 """A trained model at work on arrays, data frames and live samples, under whatever limits are asked for."""
 
 import enum
+import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,17 +13,19 @@ import numpy as np
 import pandas as pd
 
 from ol_jax.data import roles
-from ol_jax.data.dataset import Dataset
+from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.inference.mean_cost import Paced, Threshold
 from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
+from ol_jax.inference.raking import with_summary
+from ol_jax.inference.summary import Summary, draw_summary
 from ol_jax.io.costs import find_class, read_error_costs
 from ol_jax.io.frames import Costs, as_prices
 from ol_jax.io.labels import label_text
-from ol_jax.methods.registry import method_of
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
+from ol_jax.storage.table_link import NoRows, TableLink
 
 MAX_POINTS = 32
 
@@ -44,9 +47,24 @@ Recalls = Mapping[Any, float] | None
 class Serving:
     model: Model
     dataset: Dataset | None
-    """The rows that the model was fitted on, if it came from a table."""
+    """The rows that the model was fitted on, while they are in memory."""
     paced: Paced | None = None
+    is_fresh: bool = False
+    """Whether it was just fitted. Its stand-ins are then drawn when first needed, which spares `fit`."""
+    link: TableLink | None = None
+    pruned: Pruned = field(default_factory=Pruned)
+    _trained: "Serving | None" = None
+    """The one that this was made from, by `changed`."""
+    _changed: "tuple[tuple[Any, ...], Serving] | None" = None
     _points: dict[Any, OperatingPoint] = field(default_factory=dict)
+
+    def changed(self, terms: tuple[Any, ...], change: Callable[[Model], Model]) -> "Serving":
+        """With its model as `change` leaves it. That is called once for each new set of `terms`."""
+        if self._changed is None or not all(map(operator.is_, terms, self._changed[0])):
+            model = change(self.model)
+            paced = self.paced if model.prices == self.model.prices else None
+            self._changed = terms, replace(self, model=model, paced=paced, _trained=self, _points={})
+        return self._changed[1]
 
     def point(
         self,
@@ -67,7 +85,7 @@ class Serving:
             for label, floor in (min_recall or {}).items()
         }
         constraints = replace(constraints, min_recall=floors)
-        is_paced = self.dataset is None and prices is None and errors is None and not floors
+        is_paced = prices is None and errors is None and not floors
         if is_paced and self.paced and self.paced.mean_cost == constraints.mean_cost:
             return OperatingPoint(
                 model.with_rounds(constraints.max_rounds), constraints, self.paced.threshold
@@ -78,39 +96,50 @@ class Serving:
             model = model if errors is None else model.with_error_costs(errors)
             if len(self._points) >= MAX_POINTS:
                 self._points.clear()
-            self._points[key] = operating_point(model, constraints, lambda: self.rows().validation)
+            self._points[key] = operating_point(model, constraints, self._validation)
         return self._points[key]
 
     def threshold(self, constraints: Constraints, costs: Costs = None) -> Threshold | None:
         """The one that meets the mean cost, if there is one to meet and a way to find it."""
         if constraints.mean_cost is None:
             return None
-        if self.dataset is None:
+        if not (self.dataset or self.model.summary or self.link):
             return self.paced.threshold if self.paced else None
         return self.point(constraints, costs=costs).threshold
 
     def rows(self) -> Dataset:
+        if self.dataset is None and self.link is not None:
+            self.dataset = replace(self.link.dataset(self.model), pruned=self.pruned)
         if self.dataset is None:
-            raise InputError(
-                "This needs rows that the model was fitted on. One that was saved without them, or learned "
-                "by partial_fit or from a stream, has none. Use a budget or a confidence, or call fit."
+            raise NoRows(
+                "This needs the rows that the model was fitted on. It has none, as it was learned from a "
+                "stream, pickled, or saved without rows=True."
             )
         return self.dataset
 
-    def without_rows(self, constraints: Constraints) -> "Serving":
-        """With the threshold that meets the mean cost, which only the rows can give."""
-        if (method := method_of(self.model)).is_its_rows:
-            raise InputError(
-                f"The method {method.name} looks up training rows to choose, so it cannot do without. "
-                "Use another method."
-            )
-        threshold = self.threshold(constraints)
-        if threshold is None or constraints.mean_cost is None:
-            return Serving(self.model, None)
-        return Serving(self.model, None, Paced(constraints.mean_cost, threshold.finite))
+    @cached_property
+    def summarised(self) -> Model:
+        """The model with stand-ins for its rows, if it has either."""
+        if self._trained is not None:
+            return replace(self.model, summary=self._trained.summarised.summary)
+        if self.model.summary or self.dataset is None:
+            return self.model
+        return with_summary(self.model, self.dataset, self._drawn)
+
+    @property
+    def stored(self) -> Model:
+        """The model to keep beside its rows. One that has always set its thresholds on those goes on so."""
+        return self.summarised if self.is_fresh else self.model
 
     def past(self) -> Cells:
-        return self.rows().train.past
+        return self._drawn.past if self.is_fresh else self.model.past(lambda: self.rows().train)
+
+    def _validation(self) -> Rows:
+        return self.stored.validation(lambda: self.rows().validation)
+
+    @cached_property
+    def _drawn(self) -> Summary:
+        return draw_summary(self.rows())
 
     @cached_property
     def metric(self) -> NoveltyDetector:

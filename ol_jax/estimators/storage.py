@@ -12,6 +12,8 @@ from pydantic import TypeAdapter
 from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows, Schema
+from ol_jax.data.table import text_of
+from ol_jax.errors import InputError
 from ol_jax.estimators.serving import Serving
 from ol_jax.files import replacing
 from ol_jax.inference.mean_cost import Paced
@@ -20,13 +22,13 @@ from ol_jax.inference.user_code import user_code
 from ol_jax.io.labels import LabelKind, kind_of_text, label_kind, typed_label
 from ol_jax.methods.custom import Custom
 from ol_jax.methods.function import FunctionMethod
-from ol_jax.methods.protocol import Method, Shape
+from ol_jax.methods.protocol import Shape
 from ol_jax.methods.registry import USUAL_RECIPE, find_method, method_of
 from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
-from ol_jax.storage.folder import PARTS, RunFolder
+from ol_jax.storage.folder import RunFolder, shareable
 from ol_jax.storage.packing import pack, unpack
 from ol_jax.training import runs
-from ol_jax.training.config import read_config
+from ol_jax.training.config import Config, read_config
 from ol_jax.training.pruning import Pruning
 from ol_jax.training.resolve import settings_for, shape_of
 
@@ -45,6 +47,10 @@ class EstimatorInfo:
     paced: Paced | None = None
     column_labels: tuple[str, ...] | None = None
     """Of a data frame whose labels were not text."""
+    spellings: tuple[str, ...] | None = None
+    """The labels, if some of them had spaces around them, which the model's classes lack."""
+    dtype: str | None = None
+    """Of the array of labels."""
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
@@ -60,27 +66,51 @@ class EstimatorInfo:
         }
         info = cls(label_kind(estimator._classes), named, parameters | {"recipe": estimator.recipe})
         info = replace(info, columns=estimator._columns, column_labels=estimator._labels)
-        return replace(info, prices=estimator._prices, paced=estimator._served.paced)
+        served, prices, labels = estimator._served, estimator._prices, estimator._classes.tolist()
+        if prices and served is not estimator._trained:  # Those of features that were not selected stand.
+            new, names = served.model.prices.listed, estimator._columns
+            prices = (*new, *(old for old in prices if old.feature not in served.model.schema.names))
+            prices = tuple(sorted(prices, key=lambda price: names.index(price.feature)))
+        if all(isinstance(label, str | bytes) for label in labels):
+            spellings = tuple(map(text_of, labels))
+            info = replace(info, spellings=None if spellings == served.model.schema.classes else spellings)
+        return replace(info, prices=prices, paced=served.paced, dtype=estimator._classes.dtype.str)
 
     def to_json(self) -> bytes:
         return TypeAdapter(EstimatorInfo).dump_json(self, indent=1)
 
     def classes(self, schema: Schema) -> np.ndarray:
-        labels = [typed_label(text, self.labels) for text in schema.classes]
-        return np.array(labels, object if self.labels == "text" else None)
+        labels = [typed_label(text, self.labels) for text in self.spellings or schema.classes]
+        return np.array(labels, self.dtype or (object if self.labels == "text" else None))
 
 
-def save(path: Path, serving: Serving, info: EstimatorInfo) -> None:
+def save(
+    path: Path, serving: Serving, info: EstimatorInfo, rows: bool | None, own: frozenset[str], overwrite: bool
+) -> str:
+    """Write a run, and give its identity. One that is there must be among the `own`, or the very same."""
     run = RunFolder(path)
     runs.check_free(run, overwrite=True)
     with runs.claimed(run.path):
-        runs.save(
-            run,
-            serving.model,
-            serving.dataset,
-            info.parameters["recipe"],
-            info.to_json(),
-        )
+        there = run.identity() if runs.holds_run(run) else ""
+        if rows is None:
+            rows = there in own and run.rows_file.exists() and not serving.is_fresh and bool(serving.dataset)
+        model, link = serving.stored if rows else serving.summarised, serving.link
+        with runs.saving(run, model, info.parameters["recipe"]) as draft:
+            write_info(draft, info)
+            if rows and (serving.dataset or link):
+                dataset = replace(serving.rows(), store=None)
+                draft.write_table(dataset, link or Config().link(dataset), keep_rows=True)
+            else:
+                draft.write_pruned(shareable(serving.pruned, model.schema))
+                if link is not None:
+                    draft.write_link(link)
+            identity = str(draft.identity())
+            if there not in {"", identity, *own} and not overwrite:
+                raise InputError(
+                    f"{path} holds another model's run, which would be lost. Choose another folder, or give "
+                    "overwrite=True."
+                )
+    return identity
 
 
 def write_info(run: RunFolder, info: EstimatorInfo) -> None:
@@ -88,8 +118,7 @@ def write_info(run: RunFolder, info: EstimatorInfo) -> None:
         file.write(info.to_json())
 
 
-def read(path: Path, step: int | None, own: Method | None) -> tuple[Model, Dataset | None, EstimatorInfo]:
-    run = RunFolder(path, own)
+def read(run: RunFolder, step: int | None) -> tuple[Serving, EstimatorInfo]:
     model = run.model(step)
     info = EstimatorInfo(kind_of_text(model.schema.classes))
     if run.estimator_file.exists():
@@ -104,7 +133,11 @@ def read(path: Path, step: int | None, own: Method | None) -> tuple[Model, Datas
         "recipe": recipe,
         "settings": _overrides(model, dataset, recipe) or None,
     }
-    return model, dataset, replace(info, parameters=info.parameters | found)
+    link = run.link if run.table_file.exists() else None
+    serving = Serving(
+        model, dataset, info.paced, link=link if link and link.data else None, pruned=run.pruned
+    )
+    return serving, replace(info, parameters=info.parameters | found)
 
 
 def _overrides(model: Model, dataset: Dataset | None, recipe: str) -> dict[str, Any]:
@@ -124,25 +157,26 @@ def _overrides(model: Model, dataset: Dataset | None, recipe: str) -> dict[str, 
 
 
 def pickled(state: dict[str, Any]) -> dict[str, Any]:
-    """An estimator's attributes, with arrays and bytes in place of our own classes.
+    """An estimator's attributes without any rows, and with arrays and bytes in place of our own classes.
 
     A value model of the user's is left for pickle itself.
     """
-    model = None
-    if (process := state.get("_process")) is not None:
+    if "_classes" not in state:
+        return state
+    model: Model | None = None
+    if (process := state["_process"]) is not None:
         model = process.learner and process.learner.model
         write_snapshot(file := io.BytesIO(), process, {})
         state |= {"_process": file.getvalue(), "_serving": None}
-    elif (serving := state.get("_serving")) is not None:
-        model, state["_paced"] = serving.model, serving.paced and asdict(serving.paced)
+    else:
+        trained = state["_serving"]
+        model, state["_paced"] = trained.summarised, trained.paced and asdict(trained.paced)
         state["_serving"] = pack(model)
+        state["_pruned"] = vars(shareable(trained.pruned, model.schema))
     if model and (own := model.own_method) is not None:
         state["_own_method"] = own.fit if isinstance(own, FunctionMethod) else own
         state["_value_model"] = None if isinstance(own, Custom) else jax.device_get(model.value_model)
-    if (dataset := state.get("_dataset")) is not None:
-        state["_dataset"] = [vars(getattr(dataset, part)) for part in PARTS]
-        state["_pruned"] = vars(dataset.pruned)
-    return state
+    return state | {"_dataset": None}
 
 
 def unpickled(state: dict[str, Any]) -> dict[str, Any]:
@@ -160,15 +194,17 @@ def unpickled(state: dict[str, Any]) -> dict[str, Any]:
     elif model is not None:  # Before pickles had a format, a model of the user's stood in them as it was.
         model = replace(model, own_method=find_method(state["method"]))
     paced = TypeAdapter(Paced | None).validate_python(state.pop("_paced", None))
-    dataset = None
-    if state["_dataset"] is not None:
+    dataset, pruned = None, Pruned(**state.pop("_pruned", {}))
+    if state["_dataset"] is not None:  # The pickles of earlier releases hold rows.
         trained = model or process.model  # type: ignore[union-attr]
         train, validation, test = (Rows(**part) for part in state["_dataset"])
-        dataset = Dataset(
-            trained.schema, trained.prices, train, validation, test, None, Pruned(**state.pop("_pruned"))
-        )
-    return state | {
-        "_process": process,
-        "_serving": model and Serving(model, dataset, paced),
-        "_dataset": dataset,
-    }
+        dataset = Dataset(trained.schema, trained.prices, train, validation, test, None, pruned)
+    return (
+        {"_fitted_to": (state["costs"], state["stop"])}
+        | state
+        | {
+            "_process": process,
+            "_serving": model and Serving(model, dataset, paced, pruned=pruned),
+            "_dataset": dataset,
+        }
+    )

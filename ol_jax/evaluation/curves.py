@@ -123,7 +123,7 @@ def point(
 def regression_point(limit: float, trace: Trace, rows: Rows, model: Model) -> RegressionPoint:
     scale = model.schema.scale
     assert scale is not None
-    truth, forecast = np.asarray(rows.values, np.float64), model.forecast(trace.probs)
+    truth, forecast = np.asarray(rows.values, np.float64), model.forecast_of(trace)
     residuals, is_rare = forecast.value - truth, scale.is_rare[rows.labels]
 
     def covered(level: float) -> Bool[np.ndarray, " rows"]:

@@ -37,6 +37,7 @@ class OperatingScores:
     """Of the operating point that error costs or a floor on recall led to."""
 
     validation: ClassPoint
+    """On the rows that chose it: the stand-ins for the validation rows, if the model has them."""
     test: ClassPoint
 
 
@@ -200,7 +201,8 @@ def run_study(
 def learned_traces(comparison: Comparison, player: Model | None = None) -> Traces:
     """A `player` takes the model's place, under the model's thresholds."""
     rows, confidence, player = comparison.rows, comparison.confidence, player or comparison.model
-    spending = CostCurve(comparison.model, comparison.dataset.validation, confidence=confidence)
+    validation = comparison.model.validation(lambda: comparison.dataset.validation)
+    spending = CostCurve(comparison.model, validation, confidence=confidence)
     thresholds = (spending.threshold(mean_cost).for_rows(rows.ids) for mean_cost in comparison.mean_costs)
     by_mean_cost = [player.run(rows.cells, confidence=confidence, min_gain_per_cost=at) for at in thresholds]
     return Traces(run_budgets(player, rows, comparison.budgets, confidence), by_mean_cost)
@@ -246,7 +248,7 @@ def _operating_scores(
     def scores(rows: Rows) -> ClassPoint:
         return curves.point(limit, point.run(rows), rows.labels, model.schema.classes, model.own_error_costs)
 
-    return OperatingScores(scores(validation), scores(test))
+    return OperatingScores(scores(model.validation(lambda: validation)), scores(test))
 
 
 def _curves(

@@ -42,7 +42,10 @@ def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes
         "format": format,
         "jax": jax.__version__,
         **({"edges": scale.edges, "origin": scale.origin} if scale else {"classes": model.schema.classes}),
-        "features": [_feature(feature, model.schema.options) for feature in model.schema.features],
+        "features": [
+            _feature(feature, model.schema.options) | _usual(model, place)
+            for place, feature in enumerate(model.schema.features)
+        ],
         "actions": _actions(model),
         "unit": model.prices.money(1),
         "gaps": model.settings.gaps,
@@ -69,6 +72,11 @@ def _feature(feature: Feature, options: TableOptions) -> Json:
         **({"time": "duration" if feature.time == "duration" else "date"} if feature.time else {}),
         **({"origin": feature.origin} if feature.origin else {}),
     }
+
+
+def _usual(model: Model, feature: int) -> Json:
+    bounds = [float(each[feature]) for each in model.extent or ()]
+    return {"usual": bounds} if bounds and np.isfinite(bounds).all() else {}
 
 
 def _as_number(code: str) -> float | str:

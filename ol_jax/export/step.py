@@ -67,16 +67,19 @@ def step(params: PolicyParams, arrays: Arrays) -> Arrays:
     return {
         "action": advised.action,
         "asking": state.asking,
-        **_answer(params, advised.probs),
+        **_answer(params, state, advised.probs),
         "probabilities": advised.probs,
         "scores": advised.scores,
         "values": advised.gains,
     }
 
 
-def _answer(params: PolicyParams, probs: Probs) -> Arrays:
+def _answer(params: PolicyParams, state: State, probs: Probs) -> Arrays:
     if params.ranges is not None:
-        value, spread, low, high = forecast(params.ranges, params.calibration.class_weights, probs)
+        shift = params.trend.shift(state.cells, state.known) if params.trend else None
+        value, spread, low, high = forecast(
+            params.ranges, params.calibration.class_weights, probs, shift=shift
+        )
         return {"certainty": spread, "prediction": value, "low": low, "high": high}
     prediction = jnp.argmin(probs @ params.error_costs)
     return {"certainty": probs[prediction], "prediction": prediction}

@@ -17,6 +17,7 @@ from ol_jax.core.arrays import flatten
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import EnvParams
+from ol_jax.core.extent import Extent, Trend
 from ol_jax.core.overlap import ByParts
 from ol_jax.core.ranges import COVERAGE, Forecast, forecast
 from ol_jax.core.rollout import NO_ACTION
@@ -30,6 +31,7 @@ from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference import policy
 from ol_jax.inference.planner import Planner
 from ol_jax.inference.policy import PolicyParams
+from ol_jax.inference.summary import Summary
 from ol_jax.inference.trace import Purchases, Trace
 
 Cells = Float[np.ndarray, "rows features"]
@@ -70,6 +72,11 @@ class Model:
     """Order in sets, and wait for results at most this often."""
     own_method: Any = None
     """The `Method` that trained it, if that is the user's."""
+    extent: Extent | None = None
+    """A cell outside it is flagged as unusual."""
+    trend: Trend | None = None
+    summary: Summary | None = None
+    """Stands in for the rows that it was trained on."""
 
     @cached_property
     def class_weights(self) -> Float[np.ndarray, " classes"]:
@@ -139,11 +146,37 @@ class Model:
 
     def trace(self, cells: Cells, bought: Purchases) -> Trace:
         """The predicting half of `run`."""
-        return self.trace_of(bought, self.probs(cells, self.known(bought.purchases)))
+        return self.trace_knowing(cells, self.known(bought.purchases), bought)
+
+    def trace_knowing(
+        self, cells: Cells, known: Bool[np.ndarray, "rows features"], bought: Purchases
+    ) -> Trace:
+        """For rows of which more may be `known` than was bought."""
+        trace, far = self.trace_of(bought, self.probs(cells, known)), self.far_out(cells, known)
+        return replace(
+            trace, unusual=np.asarray(far.any(1)) if self.extent else None, shift=self.shift(cells, known)
+        )
 
     def trace_of(self, bought: Purchases, probs: Float[np.ndarray, "rows classes"]) -> Trace:
         cost = self.prices.money(bought.paid.sum(1))
         return Trace(bought.purchases, cost, probs, self.decide(probs), bought.paid, bought.rounds)
+
+    def far_out(
+        self, cells: Cells, known: Bool[np.ndarray, "rows features"]
+    ) -> Bool[np.ndarray, "rows features"]:
+        """The known cells that lie far outside the training range."""
+        return known & (self.extent.excludes(cells) if self.extent else False)
+
+    def shift(
+        self, cells: Cells, known: Bool[np.ndarray, "rows features"]
+    ) -> Float[np.ndarray, " rows"] | None:
+        """What `forecast` is to add for known cells beyond the training range."""
+        if (trend := self.trend) is None:
+            return None
+        (beyond,) = np.nonzero(Extent(trend.low, trend.high).excludes(cells[:, trend.feature]).any(1))
+        shift = np.zeros(len(cells))
+        shift[beyond] = trend.shift(cells[beyond].astype(np.float64), known[beyond])
+        return shift
 
     def buy(
         self,
@@ -178,15 +211,25 @@ class Model:
         """The prediction with the least expected cost."""
         return np.argmin(probs.astype(np.float64) @ self.error_costs, axis=-1)
 
-    def forecast(self, probs: Float[np.ndarray, "*rows ranges"], coverage: float = COVERAGE) -> Forecast:
+    def forecast(
+        self,
+        probs: Float[np.ndarray, "*rows ranges"],
+        coverage: float = COVERAGE,
+        shift: Float[np.ndarray, "*rows"] | None = None,
+    ) -> Forecast:
         """In regression: the prediction, its spread, and an interval."""
         assert self.schema.scale is not None
-        return forecast(self.schema.scale.ranges, self.class_weights, probs.astype(np.float64), coverage)
+        return forecast(
+            self.schema.scale.ranges, self.class_weights, probs.astype(np.float64), coverage, shift
+        )
+
+    def forecast_of(self, trace: Trace, coverage: float = COVERAGE) -> Forecast:
+        return self.forecast(trace.probs, coverage, trace.shift)
 
     def errors(self, trace: Trace, rows: Rows) -> Float[np.ndarray, " rows"]:
         """1 for a wrong class, or the squared error of a number."""
         if self.schema.scale:
-            return (self.forecast(trace.probs).value - rows.values) ** 2
+            return (self.forecast_of(trace).value - rows.values) ** 2
         return (trace.prediction != rows.labels).astype(float)
 
     def log_loss(
@@ -202,6 +245,14 @@ class Model:
     def acquired(self, purchases: Int[np.ndarray, " steps"]) -> list[str]:
         """The names of the features that one row of a trace bought, in order."""
         return self.prices.features_of(purchases[purchases != NO_ACTION])
+
+    def validation(self, real: Callable[[], Rows]) -> Rows:
+        """The rows to set thresholds on: the stand-ins, so that no result depends on having a table."""
+        return self.summary.validation if self.summary else real()
+
+    def past(self, real: Callable[[], Rows]) -> Cells:
+        """The rows that tell what is usual: likewise the stand-ins, or else the `real` training rows."""
+        return self.summary.past if self.summary else real().past
 
     def with_prices(self, prices: PriceList) -> Self:
         """The same model under a new price list."""
@@ -267,6 +318,7 @@ class Model:
             overhead=self.settings.overhead,
             planner=self.planner,
             ranges=self.schema.scale.from_origin if self.schema.scale else None,
+            trend=self.trend,
             width=self.width,
             confidence=None,
             max_rounds=self.max_rounds,

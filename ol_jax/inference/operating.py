@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -60,10 +61,15 @@ class OperatingPoint:
 
 
 def operating_point(model: Model, constraints: Constraints, validation: Callable[[], Rows]) -> OperatingPoint:
-    """A floor on recall or a mean cost settles the spending; without either, the user's error costs do."""
+    """A floor on recall or a mean cost settles the spending; without either, the user's error costs do.
+
+    Args:
+        validation: gives real rows, for a model that has no stand-ins.
+    """
     if constraints.confidence is not None:
         model.schema.require_classes("A confidence", "Give a width for its interval.")
     model = model.with_width(constraints.width).with_rounds(constraints.max_rounds)
+    validation = partial(model.validation, validation)
     if constraints.total_budget is not None:
         if constraints.min_recall or constraints.mean_cost is not None:
             raise InputError(

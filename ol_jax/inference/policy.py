@@ -11,8 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ol_jax.core.backend import Program
 from ol_jax.core.calibration import Calibration, calibrated, unweighted
 from ol_jax.core.env import EnvParams, State, affordable, state_knowing
+from ol_jax.core.extent import Trend
 from ol_jax.core.policy import Policy, Scores, as_cost, gain_per_cost, per_cost
-from ol_jax.core.ranges import Ranges
+from ol_jax.core.ranges import Ranges, margin
 from ol_jax.core.rollout import Episode, Stop, choose, decide, ranked, rollout
 from ol_jax.core.rounds import Round, awaiting, decide_in_round, rollout_in_rounds
 from ol_jax.core.settings import static
@@ -41,6 +42,7 @@ class PolicyParams:
     max_rounds: Int[ArrayLike, ""] | None
     stakes: bool = static()
     rule: StopRule | None = static()
+    trend: Trend | None = None
 
 
 def probs(params: PolicyParams, state: State) -> Probs:
@@ -95,13 +97,19 @@ def make_policy(params: PolicyParams, min_gain_per_cost: Scalar | None = None) -
         own = probs(params, state)
         return own[jnp.argmin(own @ params.error_costs)]
 
+    def is_narrow(state: State, score: Scalar) -> Bool[Array, ""]:
+        assert params.ranges is not None
+        assert params.width is not None
+        wider = 2 * margin(params.trend.shift(state.cells, state.known)) if params.trend else 0
+        return when_narrow(params.ranges, partial(probs, params), params.width - wider)(state, score)
+
     stops = []
     if min_gain_per_cost is not None:
         stops.append(when_not_worth(jnp.where(min_gain_per_cost > 0, 0.0, -jnp.inf)))
     if params.confidence is not None:
         stops.append(when_certain(confidence, params.confidence))
     if params.ranges is not None and params.width is not None:
-        stops.append(when_narrow(params.ranges, partial(probs, params), params.width))
+        stops.append(is_narrow)
     if params.rule is not None:
         stops.append(by_rule(params.rule, partial(probs, params)))
     return policy, any_of(*stops)

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Shaped
 
-from ol_jax.inference.model import Model
+from ol_jax.errors import warn
+from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.trace import Trace
 from ol_jax.tabular import FORMULA
 
@@ -28,13 +29,32 @@ def prediction_columns(
     spending = {"cost": trace.cost, "acquired": [acquired(row.tobytes()) for row in trace.purchases]}
     if trace.rounds is not None:
         spending["rounds"] = trace.rounds
+    marks = {} if trace.unusual is None else {"unusual": trace.unusual}
     if model.schema.scale:
-        value, spread, low, high = model.forecast(trace.probs)
-        return {"prediction": value, "certainty": spread, **spending, "low": low, "high": high}
+        value, spread, low, high = model.forecast_of(trace)
+        return {"prediction": value, "certainty": spread, **spending, "low": low, "high": high, **marks}
     names = model.schema.classes
     labels = np.array(names, object) if classes is None else classes
     probs = {f"p_{name}": column for name, column in zip(names, trace.probs.T, strict=True)}
-    return {"prediction": labels[trace.prediction], "certainty": trace.certainty, **spending, **probs}
+    return {
+        "prediction": labels[trace.prediction],
+        "certainty": trace.certainty,
+        **spending,
+        **probs,
+        **marks,
+    }
+
+
+def warn_if_far_out(model: Model, cells: Cells, known: Bool[np.ndarray, "rows features"]) -> None:
+    """Says why rows are marked as unusual, and is the only mark where the answers are a bare array."""
+    if (far := model.far_out(cells, known)).any():
+        row, feature = np.argwhere(far)[0]
+        described, count = model.schema.features[feature], far.any(1).sum()
+        others = f", and {count - 1:,} more rows have such a value" * bool(count > 1)
+        warn(
+            f"{described.name!r} is {described.spelled(cells[row, feature])}, far outside what training saw"
+            f"{others}. Check for a slip, another unit, or a code that needs --missing."
+        )
 
 
 def as_frame(columns: Columns, index: Any) -> pd.DataFrame:
@@ -45,7 +65,9 @@ def csv_lines(columns: Columns, digits: int = 6) -> list[str]:
     """Without a header. Text stays text in a spreadsheet."""
 
     def spelled(name: str, cells: Sequence[Any]) -> Iterable[str]:
-        cells = cells.tolist() if isinstance(cells, np.ndarray) else cells
+        cells = (
+            (cells * 1 if name == "unusual" else cells).tolist() if isinstance(cells, np.ndarray) else cells
+        )
         if name != "cost" and cells and isinstance(cells[0], float):
             return map(f"{{:.{digits}g}}".format, cells)
         return map(cache(_SPELLINGS.get(name, _text)), cells)
@@ -54,15 +76,10 @@ def csv_lines(columns: Columns, digits: int = 6) -> list[str]:
     return [",".join(row) + "\n" for row in rows]
 
 
-def write_predictions(
-    file: TextIO, model: Model, traces: Iterable[tuple[Trace, Bool[np.ndarray, " rows"] | None]]
-) -> None:
-    """Each trace may come with flags for unusual rows. Nothing is written until the first has come."""
-    for number, (trace, unusual) in enumerate(traces):
-        columns = {
-            **prediction_columns(model, trace),
-            **({} if unusual is None else {"unusual": unusual * 1}),
-        }
+def write_predictions(file: TextIO, model: Model, traces: Iterable[Trace]) -> None:
+    """Nothing is written until the first trace has come."""
+    for number, trace in enumerate(traces):
+        columns = prediction_columns(model, trace)
         if not number:
             file.write(",".join(map(_quoted, columns)) + "\n")
         file.write("".join(csv_lines(columns, digits=model.schema.scale.digits if model.schema.scale else 6)))

@@ -1,10 +1,10 @@
 """What a policy did with some rows. Evaluation reads only traces."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ol_jax.core.rollout import NO_ACTION
 
@@ -54,9 +54,17 @@ class Trace:
     paid: Int[np.ndarray, "rows steps"] | None = None
     """The units of money for each purchase. A baseline that buys a set, in no order, has none."""
     rounds: Int[np.ndarray, " rows"] | None = None
+    unusual: Bool[np.ndarray, " rows"] | None = None
+    """Whether a known cell lies far outside the training range, if the model knows that range."""
+    shift: Float[np.ndarray, " rows"] | None = None
+    """In regression, what the trend adds for known cells beyond the training range."""
 
     def take(self, rows: np.ndarray | slice) -> "Trace":
         return Trace(**{name: None if own is None else own[rows] for name, own in vars(self).items()})  # type: ignore[arg-type]
+
+    def flagged(self, unusual: Bool[np.ndarray, " rows"]) -> "Trace":
+        """With these rows marked as unusual too."""
+        return replace(self, unusual=unusual if self.unusual is None else unusual | self.unusual)
 
     @property
     def bought(self) -> Purchases:

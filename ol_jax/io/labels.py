@@ -1,7 +1,9 @@
 """Labels of any type that Python has, as the text by which a model knows its classes, and back."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,18 +14,32 @@ from sklearn.utils.validation import column_or_1d
 from ol_jax.data.cells import UNKNOWN, Column, level
 from ol_jax.data.names import listing
 from ol_jax.data.schema import NO_LABEL
-from ol_jax.data.spelling import TRUTHS
+from ol_jax.data.spelling import GAPS, TRUTHS
 from ol_jax.data.table import Table, text_of
 from ol_jax.errors import InputError
 from ol_jax.io.frames import column_of
 
 Labels = Int32[np.ndarray, " rows"]
-LabelKind = Literal["text", "int", "float", "bool", "date", "duration"]
+LabelKind = str
+"""A value of `_KINDS`, or "text". That of dates in a time zone is followed by a space and the zone."""
 STRANGER = UNKNOWN - 1
 """A label that is none of the classes."""
 
-_KINDS: dict[str, LabelKind] = {"integer": "int", "floating": "float", "boolean": "bool"}
+_KINDS = {"integer": "int", "floating": "float", "boolean": "bool", "bytes": "bytes", "decimal": "decimal"}
 _KINDS |= {"datetime64": "date", "datetime": "date", "timedelta64": "duration", "timedelta": "duration"}
+_KINDS |= {"date": "day", "time": "time"}
+_READERS: dict[str, Callable[[str], Any]] = {
+    "text": str,
+    "bytes": str.encode,
+    "bool": lambda text: TRUTHS.get(text.lower(), text) == "1",
+    "int": lambda text: int(TRUTHS.get(text.lower(), text)),
+    "float": lambda text: float(TRUTHS.get(text.lower(), text)),
+    "decimal": Decimal,
+    "date": lambda text: pd.Timestamp(text).to_numpy(),
+    "duration": lambda text: pd.Timedelta(text).to_numpy(),
+    "day": date.fromisoformat,
+    "time": time.fromisoformat,
+}
 
 
 def label_column(y: Any, rows: int) -> np.ndarray:
@@ -36,8 +52,10 @@ def label_column(y: Any, rows: int) -> np.ndarray:
 
 
 def classes_in(y: np.ndarray) -> np.ndarray:
-    """The labels that occur, sorted. A gap is no label."""
+    """The labels that occur, sorted. A gap is no label, and each text stands as it is most often written."""
     labels = y[~pd.isna(y)]
+    if label_kind(labels) in ("text", "bytes"):
+        labels = _commonest_spellings(labels)
     if labels.dtype == object:
         labels = pd.Series(labels, dtype=object).infer_objects().to_numpy()
     if not len(labels):
@@ -60,6 +78,16 @@ def classes_in(y: np.ndarray) -> np.ndarray:
     return classes
 
 
+def _commonest_spellings(labels: np.ndarray) -> np.ndarray:
+    """Spaces around a text make no new class. The user's spelling is kept, so that predictions equal `y`."""
+    codes, distinct = pd.factorize(labels)
+    spellings = dict[tuple[str, bool], int]()
+    for place in np.argsort(-np.bincount(codes), kind="stable"):
+        if (text := label_text(label := distinct[place])) is not None:
+            spellings.setdefault((text, isinstance(label, str | bytes)), place)
+    return labels[np.isin(codes, [*spellings.values()])]
+
+
 def class_names(classes: Sequence[Any] | np.ndarray) -> tuple[str, ...]:
     return tuple(str(label_text(label)) for label in classes)
 
@@ -67,12 +95,17 @@ def class_names(classes: Sequence[Any] | np.ndarray) -> tuple[str, ...]:
 def label_indices(y: np.ndarray, classes: Sequence[str]) -> Labels:
     """Each label's place among the `classes`, or `NO_LABEL`, or `STRANGER`. True and 1 are the same."""
     codes, labels = pd.factorize(y)
-    places = {TRUTHS.get(name.lower(), name): place for place, name in enumerate(classes)}
+    places = {TRUTHS.get(name.lower(), name.strip()): place for place, name in enumerate(classes)}
     places |= {name: place for place, name in enumerate(classes)}
-    found = [
-        places.get(text, places.get(TRUTHS.get(text.lower(), ""), STRANGER)) for text in class_names(labels)
-    ]
-    return np.array([*found, NO_LABEL], np.int32)[codes]
+
+    def place_of(label: Any) -> int:
+        if isinstance(label, str) and label in places:
+            return places[label]
+        if (text := label_text(label)) is None:
+            return NO_LABEL
+        return places.get(text, places.get(TRUTHS.get(text.lower(), ""), STRANGER))
+
+    return np.array([*map(place_of, labels), NO_LABEL], np.int32)[codes]
 
 
 def read_labels(y: np.ndarray, classes: Sequence[str]) -> Labels:
@@ -93,15 +126,18 @@ def number_column(y: np.ndarray) -> Column:
 
 def label_text(label: Any) -> str | None:
     """As a file would spell it, or None for a gap."""
-    if isinstance(label, str):
-        return str(label)
+    if isinstance(label, str | bytes):
+        return None if (text := str(text_of(label)).strip()).lower() in GAPS else text
     if pd.isna(label) is True or label is pd.NaT:
         return None
-    return text_of(label) if label_kind([label]) in ("date", "duration") else level(str(label))
+    return text_of(label) if label_kind([label]).startswith(("date", "duration")) else level(str(label))
 
 
 def label_kind(labels: Sequence[Any] | np.ndarray) -> LabelKind:
-    return _KINDS.get(pd.api.types.infer_dtype(labels, skipna=True), "text")
+    kind = _KINDS.get(pd.api.types.infer_dtype(labels, skipna=True), "text")
+    if kind == "date" and (zone := getattr(next(each for each in labels if pd.notna(each)), "tzinfo", None)):
+        return f"date {getattr(zone, 'key', None) or getattr(zone, 'zone', '')}"
+    return kind
 
 
 def kind_of_text(classes: Sequence[str]) -> LabelKind:
@@ -113,9 +149,7 @@ def kind_of_text(classes: Sequence[str]) -> LabelKind:
 
 
 def typed_label(text: str | None, kind: LabelKind) -> Any:
-    if text is None or kind == "text":
-        return text
-    if kind in ("date", "duration"):
-        return (pd.Timestamp(text) if kind == "date" else pd.Timedelta(text)).to_numpy()
-    digits = TRUTHS.get(text.lower(), text)
-    return digits == "1" if kind == "bool" else int(digits) if kind == "int" else float(digits)
+    kind, has_zone, zone = kind.partition(" ")
+    if text is None or not has_zone:
+        return None if text is None else _READERS[kind](text)
+    return pd.Timestamp(text).tz_convert(zone) if zone else pd.Timestamp(text)  # The text has its offset.

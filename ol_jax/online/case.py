@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ol_jax.core.prices import features_of
+from ol_jax.core.ranges import Forecast
 from ol_jax.data.features import read_values
 from ol_jax.data.names import did_you_mean, listing, match
 from ol_jax.data.schema import UNSEEN
@@ -17,6 +18,7 @@ from ol_jax.files import replacing
 from ol_jax.folders import check_output
 from ol_jax.inference.model import Budget, Cells, Model
 from ol_jax.inference.policy import Advice
+from ol_jax.inference.predictions import warn_if_far_out
 from ol_jax.online import saved
 from ol_jax.online.explaining import Explanation, Option, Result, likely_results, similar, watched_class
 from ol_jax.online.fetching import UNAVAILABLE, is_unavailable
@@ -35,7 +37,7 @@ class Case:
 
     Args:
         classes: the labels to answer with, in the model's order. Default: their text.
-        past: gives rows that the model was trained on, which only `panel`, `explain` and `unusual` need.
+        past: gives training rows or their stand-ins, which only `panel`, `explain` and `unusual` need.
 
     Example:
         >>> case = model.start({"age": 54}, budget=20)
@@ -85,6 +87,7 @@ class Case:
             if cell == UNSEEN and self.model.schema.features[feature].categories is not None:
                 self._unseen[feature] = str(value)
             ledger.enter(ONE, feature, cell)
+            warn_if_far_out(self.model, ledger.cells, np.arange(len(ledger.cells[0]))[None] == feature)
         ledger.settle()
         self._advice = None
 
@@ -199,7 +202,7 @@ class Case:
     def certainty(self) -> float:
         """The probability of the predicted class, or the spread of a number: its standard deviation."""
         if self.model.schema.scale:
-            return float(self.model.forecast(np.asarray(self._advised().probs)).spread)
+            return float(self._forecast(np.asarray(self._advised().probs)).spread)
         return self.probabilities[self.prediction]
 
     @property
@@ -207,14 +210,19 @@ class Case:
         """The 90% interval of a number."""
         if not self.model.schema.scale:
             raise InputError("This model predicts classes, which have no interval. Read `probabilities`.")
-        _, _, low, high = self.model.forecast(np.asarray(self._advised().probs))
+        _, _, low, high = self._forecast(np.asarray(self._advised().probs))
         return float(low), float(high)
 
     @property
     def unusual(self) -> bool:
         """Whether what is known so far is unlike the training rows."""
-        known = self._ledger.answered & ~self._ledger.unavailable
-        return bool(self._metric.unusual(self._ledger.cells, known)[0])
+        return bool(self.far_out or self._metric.unusual(self._ledger.cells, self._known)[0])
+
+    @property
+    def far_out(self) -> list[str]:
+        """The features whose values lie far outside the training range."""
+        (features,) = np.nonzero(self.model.far_out(self._ledger.cells, self._known)[0])
+        return [self.model.schema.names[feature] for feature in features]
 
     @property
     def cost(self) -> float:
@@ -289,8 +297,16 @@ class Case:
 
     def _answer(self, probs: Float[np.ndarray, " classes"]) -> Any:
         if self.model.schema.scale:
-            return float(self.model.forecast(probs).value)
+            return float(self._forecast(probs).value)
         return self._classes[int(self.model.decide(probs))]
+
+    def _forecast(self, probs: Float[np.ndarray, " ranges"]) -> Forecast:
+        shift = self.model.shift(self._ledger.cells, self._known)
+        return self.model.forecast(probs, shift=None if shift is None else shift[0])
+
+    @property
+    def _known(self) -> Bool[np.ndarray, "1 features"]:
+        return self._ledger.answered & ~self._ledger.unavailable
 
     def _option(self, action: int) -> Option:
         advice, prices = self._advised(), self.model.prices

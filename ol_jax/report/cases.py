@@ -6,12 +6,12 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.schema import UNSEEN, Feature, Rows
 from ol_jax.inference.model import Model
-from ol_jax.inference.trace import Trace
+from ol_jax.inference.trace import Purchases, Trace
 
 MIN_CASES, MAX_CASES = 8, 40
 MAX_STEPS, STEPS_A_PAGE = 50, 12_000
@@ -69,7 +69,7 @@ def sample_cases(model: Model, rows: Rows, traces: Sequence[Trace], opening: int
     cases: list[SampleCase] = []
     kinds, is_right = rows.labels, traces[opening].prediction == rows.labels
     if model.schema.scale:  # Rare and common values, within their intervals and not.
-        _, _, low, high = model.forecast(traces[opening].probs)
+        _, _, low, high = model.forecast_of(traces[opening])
         kinds = model.schema.scale.is_rare[rows.labels]
         is_right = (low <= rows.values) & (rows.values <= high)
     for row in islice(_drawn(kinds, is_right), MAX_CASES):
@@ -108,16 +108,21 @@ def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> Sample
         if _leading(route, routes) is None:
             routes.append(route[:MAX_STEPS])
 
-    def predict(probs: Float[np.ndarray, " classes"]) -> ClassPrediction | ValuePrediction:
+    def predict(trace: Trace, row: int) -> ClassPrediction | ValuePrediction:
+        probs = trace.probs[row]
         if model.schema.scale:
-            value, _, low, high = map(float, model.forecast(probs))
+            value, _, low, high = (
+                float(each[0]) for each in model.forecast_of(trace.take(slice(row, row + 1)))
+            )
             return ValuePrediction(value, low, high)
         label = int(model.decide(probs))
         return ClassPrediction(label, round(float(probs[label]), 4), round(float(probs[truth]), 4))
 
     # Before any purchase, then after each one of each route.
     states = [(), *(route[: step + 1] for route in routes for step in range(len(route)))]
-    predictions = map(predict, model.probs(np.tile(cells, (len(states), 1)), model.known(_table(states))))
+    purchases = _table(states)
+    along = model.trace(np.tile(cells, (len(states), 1)), Purchases(purchases, np.zeros_like(purchases)))
+    predictions = (predict(along, state) for state in range(len(states)))
     at_first = next(predictions)
     paid = [
         model.prices.money(traces[_leading(route, bought) or 0].bought.paid[row]).tolist() for route in routes
@@ -127,7 +132,7 @@ def _case(model: Model, rows: Rows, traces: Sequence[Trace], row: int) -> Sample
         for route, prices in zip(routes, paid, strict=True)
     ]
     outcomes = [
-        Outcome(_leading(route, routes) or 0, len(route), float(trace.cost[row]), predict(trace.probs[row]))
+        Outcome(_leading(route, routes) or 0, len(route), float(trace.cost[row]), predict(trace, row))
         for route, trace in zip(bought, traces, strict=True)
     ]
     free, by_action = shown_features(model)

@@ -69,5 +69,5 @@ def plot_bought(model: Model, cells: Cells, trace: Trace, path: Path) -> None:
 
 def _answers(model: Model, trace: Trace) -> Sequence[str]:
     if model.schema.scale:
-        return [f"says {value:.3g}" for value in model.forecast(trace.probs[:SHOWN]).value]
+        return [f"says {value:.3g}" for value in model.forecast_of(trace).value[:SHOWN]]
     return [f"says {model.schema.classes[label]}" for label in trace.prediction[:SHOWN]]

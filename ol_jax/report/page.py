@@ -29,7 +29,7 @@ def write_report(
     *,
     title: str = "Report",
     baselines: bool = False,
-    cases: bool = True,
+    cases: bool = False,
 ) -> None:
     """Evaluate `model` on the test rows of `dataset` at the default budgets, and write the page to `path`.
 
@@ -56,7 +56,7 @@ def check_page_path(path: Path) -> None:
 
 
 def write_page(
-    study: Study, path: Path, title: str, *, source: str | None = None, cases: bool = True
+    study: Study, path: Path, title: str, *, source: str | None = None, cases: bool = False
 ) -> None:
     """The page for a study that has been run. `source` names its rows, unless they are the test rows."""
     study = study.with_fixed_order().with_order("cheapest first", cheapest_first(study.comparison.model))

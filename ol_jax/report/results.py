@@ -60,8 +60,8 @@ class Results:
             save_plot(figure, Path(path))
         return figure
 
-    def report(self, path: Path | str, *, cases: bool = True) -> None:
-        """Write the HTML report. Without `cases`, it shows no row."""
+    def report(self, path: Path | str, *, cases: bool = False) -> None:
+        """Write the HTML report. With `cases`, it shows some rows, with their ids, values and labels."""
         check_page_path(Path(path))
         write_page(self.study, Path(path), Path(path).stem, cases=cases)
 

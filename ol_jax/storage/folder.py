@@ -1,9 +1,11 @@
 """The run folder: JSON and arrays only, so loading one runs no code. `docs/training.md` gives the format."""
 
+import json
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -14,15 +16,16 @@ from pydantic import TypeAdapter, ValidationError
 from ol_jax.core.arrays import Arrays, DamagedArrays, under
 from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.names import listing
-from ol_jax.data.schema import Rows
+from ol_jax.data.schema import Rows, Schema
 from ol_jax.data.store import Store
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
-from ol_jax.inference.model import Model
+from ol_jax.inference.model import Model, digest
 from ol_jax.methods.protocol import Method
 from ol_jax.storage import checkpoint
 from ol_jax.storage.migrations import runs as old
 from ol_jax.storage.packing import Manifest, Refused, arrays_of, model_from, pack, unpack
+from ol_jax.storage.table_link import NoRows, TableLink, checksum_of
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
@@ -44,6 +47,7 @@ class RunFolder:
         self.estimator_file = self.path / "estimator.json"
         self.rows_file = self.path / "rows.npz"
         self.store_file = self.path / "rows.bin"
+        self.table_file = self.path / "table.json"
         self.pruned_file = self.path / "pruned.json"
         self.model_folder = self.path / "model"
         self.checkpoints = self.path / "checkpoints"
@@ -64,8 +68,9 @@ class RunFolder:
 
     @property
     def row_files(self) -> list[Path]:
-        """Those that exist, in the order to write them."""
-        return [path for path in (self.store_file, self.pruned_file, self.rows_file) if path.exists()]
+        """Those of `write_table` that exist, in the order to write them."""
+        files = self.store_file, self.pruned_file, self.rows_file, self.table_file
+        return [path for path in files if path.exists()]
 
     @property
     def steps(self) -> list[int]:
@@ -95,7 +100,37 @@ class RunFolder:
         with replacing(self.manifest_file) as file:
             file.write(self.manifest.to_json())
 
-    def write_rows(self, dataset: Dataset) -> None:
+    def write_table(self, dataset: Dataset, link: TableLink, keep_rows: bool) -> None:
+        self.write_pruned(dataset.pruned if keep_rows else shareable(dataset.pruned, dataset.schema))
+        if keep_rows:
+            self._write_rows(dataset)
+        self.write_link(link)
+
+    def write_pruned(self, pruned: Pruned) -> None:
+        if pruned != Pruned():
+            with replacing(self.pruned_file) as file:
+                file.write(TypeAdapter(Pruned).dump_json(pruned, indent=1))
+
+    def write_link(self, link: TableLink) -> None:
+        with replacing(self.table_file) as file:
+            file.write(TypeAdapter(TableLink).dump_json(link, indent=1, exclude_defaults=True))
+
+    @property
+    def link(self) -> TableLink | None:
+        """None for a run that was learned from a stream, or saved with no table."""
+        if not self.table_file.exists():
+            return TableLink(checksum_of(self.dataset())) if self.rows_file.exists() else None
+        with self.reading(self.table_file):
+            return TypeAdapter(TableLink).validate_json(self.table_file.read_bytes())
+
+    @property
+    def pruned(self) -> Pruned:
+        if not self.pruned_file.exists():
+            return Pruned()
+        with self.reading(self.pruned_file):
+            return TypeAdapter(Pruned).validate_json(self.pruned_file.read_bytes())
+
+    def _write_rows(self, dataset: Dataset) -> None:
         arrays = {
             f"{part}_{name}": array
             for part in PARTS
@@ -105,18 +140,12 @@ class RunFolder:
         if (store := dataset.store) is not None:
             store.save(self.store_file)
             arrays |= {"store_counts": store.counts, "store_checksum": np.array(store.checksum)}
-        if dataset.pruned != Pruned():
-            with replacing(self.pruned_file) as file:
-                file.write(TypeAdapter(Pruned).dump_json(dataset.pruned, indent=1))
         with replacing(self.rows_file) as file:
             np.savez_compressed(file, allow_pickle=False, **arrays)
 
     def rows(self, part: Part) -> Rows:
-        if not self.rows_file.exists() and self.finished:
-            raise InputError(
-                f"{self.path} holds no rows, which this needs: it was learned from a stream or saved "
-                "without them, or rows.npz was removed. Use a budget or a confidence, or train on a table."
-            )
+        if not self.rows_file.exists():
+            return getattr(self.dataset(), part)
         with self.reading(self.rows_file), self.rows_file.open("rb") as file:
             arrays = np.load(file, allow_pickle=False)
             cells, labels, ids = (arrays[f"{part}_{name}"] for name in ("cells", "labels", "ids"))
@@ -133,12 +162,17 @@ class RunFolder:
             return Store(self.store_file, arrays["store_counts"], features, str(arrays["store_checksum"]))
 
     def dataset(self) -> Dataset:
+        """The rows that the run keeps, or else those of its table, which is read again."""
+        if not self.rows_file.exists():
+            if (link := self.link) is None or link.data is None:
+                raise NoRows(
+                    f"This needs the rows that {self.path} was trained on. It holds none, and names no "
+                    "table: it was learned from a stream, or saved without rows=True."
+                )
+            return replace(link.dataset(self.manifest), pruned=self.pruned)
         train, validation, test = map(self.rows, PARTS)
-        manifest, pruned = self.manifest, Pruned()
-        if self.pruned_file.exists():
-            with self.reading(self.pruned_file):
-                pruned = TypeAdapter(Pruned).validate_json(self.pruned_file.read_bytes())
-        return Dataset(manifest.schema, manifest.prices, train, validation, test, self.store(), pruned)
+        manifest = self.manifest
+        return Dataset(manifest.schema, manifest.prices, train, validation, test, self.store(), self.pruned)
 
     def write_model(self, model: Model) -> None:
         checkpoint.write(self.model_folder, arrays_of(model))
@@ -160,10 +194,7 @@ class RunFolder:
             )
         if step is None:
             with self.reading(self.model_folder):
-                folder = self.model_folder
-                return model_from(
-                    manifest, old.read(folder) if old.is_old(folder) else checkpoint.read(folder)
-                )
+                return model_from(manifest, self._model_arrays())
         if step not in steps:
             raise InputError(
                 f"{self.path} has no checkpoint at step {step}. {others} "
@@ -175,6 +206,17 @@ class RunFolder:
         raise InputError(
             f"The checkpoint at step {step} of {self.path} holds no model, only what resuming needs. {others}"
         )
+
+    def identity(self) -> str | None:
+        """Tells the models of runs apart, without restoring one. None if there is no whole model."""
+        with suppress(*_DAMAGE):
+            table = json.loads(self.manifest_file.read_bytes())
+            described = np.frombuffer(json.dumps([table["schema"], table["prices"]]).encode(), np.uint8)
+            return digest([described, self._model_arrays()])
+        return None
+
+    def _model_arrays(self) -> Arrays:
+        return old.read(folder) if old.is_old(folder := self.model_folder) else checkpoint.read(folder)
 
     def checkpoint(self, step: int, inputs: int = 0) -> Arrays:
         """An old one needs the number of the network's `inputs`."""
@@ -204,6 +246,11 @@ class RunFolder:
                 f"The run {self.path} is damaged: {path.relative_to(self.path)}: {_cause(error)}. "
                 "Restore it from a copy, or train again."
             ) from None
+
+
+def shareable(pruned: Pruned, schema: Schema) -> Pruned:
+    """Without the outliers, if it names them by the user's ids and not by their row numbers."""
+    return replace(pruned, outliers={}) if schema.options.id else pruned
 
 
 _DAMAGE = (

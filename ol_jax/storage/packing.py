@@ -14,18 +14,22 @@ from ol_jax.core.arrays import Arrays, DamagedArrays, flatten, rebuilt, under
 from ol_jax.core.averaged import Averaged
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
+from ol_jax.core.extent import Extent, Trend
 from ol_jax.core.value_model import ValueModel, params_of
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model
 from ol_jax.inference.planner import Planner, PlannerNetwork
+from ol_jax.inference.summary import Summary
 from ol_jax.methods.protocol import Method, Stored
 from ol_jax.methods.registry import METHODS, is_own, method_of, stored_method
 from ol_jax.storage.migrations import runs as old
 
 FORMAT = 3
 """Of run folders, and of a model inside any other file."""
+ON_HOST = {"extent": Extent, "trend": Trend, "summary": Summary}
+"""Parts of a model that it may lack."""
 
 
 class Refused(InputError):
@@ -88,6 +92,7 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 def arrays_of(model: Model) -> Arrays:
     planner = model.planner and model.planner._replace(encoder=None)  # type: ignore[arg-type]
     parts = {"encoder": model.encoder, "calibration": model.calibration, "planner": planner}
+    parts |= {name: getattr(model, name) for name in ON_HOST}
     return flatten(parts | {"model": params_of(model.value_model)})
 
 
@@ -121,7 +126,8 @@ def model_from(manifest: Manifest, arrays: Arrays, value_model: ValueModel | Non
             rebuilt(PlannerNetwork, under("network", own)), own["levels"], own["ceiling"], encoder
         )
     model = Model(schema, prices, settings, *jax.device_put((encoder, value_model, calibration, planner)))
-    return replace(model, own_method=method) if is_own(method) else model
+    found = {name: rebuilt(kind, own) for name, kind in ON_HOST.items() if (own := under(name, arrays))}
+    return replace(model, **found, own_method=method if is_own(method) else None)
 
 
 def pack(model: Model) -> Arrays:

@@ -19,6 +19,7 @@ from ol_jax.inference.model import Model
 from ol_jax.methods.protocol import DEFAULTS, Method
 from ol_jax.methods.registry import DEFAULT, METHODS, USUAL_RECIPE, method_for, setting_names
 from ol_jax.storage.migrations import runs as old
+from ol_jax.storage.table_link import TableLink, checksum_of
 from ol_jax.training.pruning import Pruning, prune
 
 SETTINGS = {key for method in METHODS.values() for key in setting_names(method)}
@@ -75,6 +76,11 @@ class Config:
         if self.data is not None and not is_named(self.data):
             paths["data"] = str(Path(self.data).resolve())
         return replace(self, **paths)
+
+    def link(self, dataset: Dataset) -> TableLink:
+        """By which a run finds again the `dataset` that `load` gave."""
+        files = self.data, self.data_dir, self.validation, self.test
+        return TableLink(checksum_of(dataset), *files, self.split_seed, self.table, dataset.dropped)
 
     def load(self, held_out_share: float | None = None, start: Model | None = None) -> Dataset:
         """The rows of a model to `start` from are read as its own were, and by default at its prices."""

@@ -21,6 +21,7 @@ from ol_jax import hosts
 from ol_jax.core.stage import HostStage, Stage
 from ol_jax.errors import warn
 from ol_jax.inference.model import Model
+from ol_jax.inference.raking import with_summary
 from ol_jax.methods.protocol import Diverged
 from ol_jax.training import runs
 from ol_jax.training.checkpoints import Checkpointer, UnderWay, restore
@@ -52,6 +53,7 @@ class Options:
         profile: trace a few steps of each stage into the first run's folder.
         pauses: the steps after which `at_pause` is given each fit, the step and the model so far. If it
             raises `Stopped`, the fits are saved there.
+        summarises: give a run's model stand-ins for its rows, so that it needs no table.
     """
 
     clock: Clock = NO_CLOCK
@@ -64,6 +66,7 @@ class Options:
     pauses: Collection[int] = ()
     at_pause: Callable[[Fit, int, Model], None] = lambda fit, step, model: None
     go_on: Callable[[], bool] = lambda: True
+    summarises: bool = True
 
 
 class Stopped(KeyboardInterrupt):
@@ -142,7 +145,9 @@ class _Driver:
         fit.model = fit.final_model()
         if fit.run is not None:
             runs.record(fit.run, fit.model.settings, fit.model)
-            fit.run.write_model(fit.model)
+            fit.run.write_model(
+                with_summary(fit.model, fit.dataset) if self.options.summarises else fit.model
+            )
             self.checkpointer.close(fit.run)
             fit.model = None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from ol_jax.core import env
 from ol_jax.core.arrays import flatten
 from ol_jax.core.averaged import Averaged
 from ol_jax.core.calibration import Calibration
+from ol_jax.core.extent import Extent, Trend
 from ol_jax.core.settings import Settings
 from ol_jax.core.stage import Stage
 from ol_jax.core.value_model import ValueModel, params_of
@@ -26,6 +28,7 @@ from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
 from ol_jax.training.calibrate import KNOTS, calibrate
 from ol_jax.training.devices import room_for_cells, shapes_of
+from ol_jax.training.extent import fit_trend, usual_extent
 from ol_jax.training.logs import History
 from ol_jax.training.members import Member
 
@@ -146,7 +149,14 @@ class Fit:
             jax.device_put(method.merged(models) if len(models) > 1 else models[0]),
             Calibration(problem.class_weights, np.ones(KNOTS, np.float32)),
             own_method=method if is_own(method) else None,
+            extent=self._beyond[0],
+            trend=self._beyond[1],
         )
+
+    @cached_property
+    def _beyond(self) -> tuple[Extent, Trend | None]:
+        schema, rows = self.dataset.schema, self.dataset.train
+        return usual_extent(schema, rows), fit_trend(schema, rows)
 
 
 def _check_shapes(model: ValueModel, problem: Problem) -> None:

@@ -61,6 +61,7 @@ def narrowed(dataset: Dataset, names: Collection[str]) -> Dataset:
         test,
         dataset.store and dataset.store.narrowed(kept),
         replace(dataset.pruned, features=dropped),
+        dataset.split,
     )
 
 
@@ -91,7 +92,8 @@ def without_outliers(dataset: Dataset, method: str, share: float) -> Dataset:
                 InputWarning,
                 stacklevel=2,
             )
-    return replace(dataset, train=rows.take(is_kept), pruned=replace(dataset.pruned, outliers=outliers))
+    pruned, places = replace(dataset.pruned, outliers=outliers), tuple(np.flatnonzero(~is_kept).tolist())
+    return replace(dataset, train=rows.take(is_kept), pruned=pruned, dropped=places)
 
 
 def _kinds(schema: Schema, rows: Rows) -> dict[str, np.ndarray]:

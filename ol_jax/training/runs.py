@@ -7,18 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from ol_jax.core.settings import Settings
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError, InputWarning, either
-from ol_jax.files import PARTIAL, remove, replacing
-from ol_jax.folders import LOCK, RUN, already_holds, check_folder
+from ol_jax.files import PARTIAL, discard, move_in, remove
+from ol_jax.folders import LOCK, NEXT, RUN, already_holds, check_folder
 from ol_jax.inference.model import Model
 from ol_jax.methods.protocol import Method
-from ol_jax.storage.folder import PARTS, RunFolder
+from ol_jax.storage.folder import RunFolder
 from ol_jax.storage.packing import FORMAT, Manifest
+from ol_jax.storage.table_link import checksum_of
 from ol_jax.training.config import Config, read_config, write_config
 
 OF_THE_DEVICE = ("precision", "kernel")
@@ -29,7 +29,8 @@ DECIDED = ("ratio", "stage_steps")
 
 def holds_run(run: RunFolder) -> bool:
     """False for a folder whose `start` was cut short, since that has nothing to lose or to go on from."""
-    return run.manifest_file.exists() and (run.rows_file.exists() or run.finished or run.checkpoints.exists())
+    begun = run.table_file, run.rows_file, run.model_folder, run.checkpoints
+    return run.manifest_file.exists() and any(path.exists() for path in begun)
 
 
 def check_free(run: RunFolder, overwrite: bool) -> None:
@@ -56,11 +57,13 @@ def start(
     method: Method,
     settings: Settings,
     model: Model | None = None,
+    keep_rows: bool = False,
 ) -> None:
     """Write all that training needs, over any run that is there. Files that are not a run's own stay.
 
     A `model` to go on from is kept until the run is finished.
     """
+    run.path.mkdir(parents=True, exist_ok=True)
     clear(run)
     run.write_manifest(
         Manifest(method, settings, dataset.schema, dataset.prices, Manifest.of(model).kind if model else None)
@@ -68,37 +71,48 @@ def start(
     write_config(run.config_file, config.holding(method, settings))
     if model is not None:
         run.write_start(model)
-    run.write_rows(dataset)
+    run.write_table(dataset, config.link(dataset), keep_rows)
 
 
-def save(
-    run: RunFolder, model: Model, dataset: Dataset | None, recipe: str, estimator: bytes | None = None
-) -> None:
-    """Write a model that was trained in memory. An older run goes only once the new one has been loaded."""
-    draft = RunFolder(run.path / f".run{PARTIAL}")
+def successor(run: RunFolder) -> RunFolder:
+    """Where `--overwrite` trains, so that the old model stays until the new one is whole."""
+    return RunFolder(run.path / NEXT, run.method)
+
+
+def replace_by(run: RunFolder, new: RunFolder) -> None:
+    """`new` lies inside `run`, and stays whole until `run` is."""
+    clear(run)
+    move_in(new.path, run.path, last=new.model_folder.name)
+
+
+@contextmanager
+def saving(run: RunFolder, model: Model, recipe: str) -> Iterator[RunFolder]:
+    """A draft of a model that was trained in memory. It replaces `run` only once it has been loaded."""
+    manifest = Manifest.of(model)
+    draft = RunFolder(run.path / f".run{PARTIAL}", manifest.method)
     remove(draft.path)
     draft.path.mkdir()
     try:
         draft.write_model(model)
-        draft.write_manifest(manifest := Manifest.of(model))
-        write_config(
-            draft.config_file,
-            Config(table=model.schema.options, recipe=recipe).holding(manifest.method, model.settings),
-        )
-        if estimator is not None:
-            with replacing(draft.estimator_file) as file:
-                file.write(estimator)
-        if dataset is not None:
-            draft.write_rows(replace(dataset, store=None))
-            RunFolder(draft.path, manifest.method).dataset()
-        RunFolder(draft.path, manifest.method).model()
+        draft.write_manifest(manifest)
+        config = Config(table=model.schema.options, recipe=recipe)
+        write_config(draft.config_file, config.holding(manifest.method, model.settings))
+        yield draft
+        (written := RunFolder(draft.path, manifest.method)).model()
+        if written.rows_file.exists():
+            written.dataset()
     except BaseException:
         remove(draft.path)
         raise
-    clear(run)
-    for path in sorted(draft.path.iterdir(), key=lambda path: path == draft.model_folder):
-        path.replace(run.path / path.name)
-    draft.path.rmdir()
+    replace_by(run, draft)
+
+
+def save(run: RunFolder, model: Model, dataset: Dataset | None, recipe: str) -> None:
+    """Write a model, with the rows of `dataset` if that is given."""
+    with saving(run, model, recipe) as draft:
+        if dataset is not None:
+            dataset = replace(dataset, store=None)
+            draft.write_table(dataset, Config().link(dataset), keep_rows=True)
 
 
 def resume(run: RunFolder, settings: Settings) -> None:
@@ -132,10 +146,7 @@ def resumed(run: RunFolder, dataset: Dataset, settings: Any) -> Settings:
     changed = [key for key in changed if key not in OF_THE_DEVICE]
     if dataset.prices != stored.prices:
         changed.append("prices")
-    if (dataset.schema, dataset.store) != (stored.schema, run.store()) or not all(
-        np.array_equal(new.cells, old.cells, equal_nan=True) and np.array_equal(new.labels, old.labels)
-        for new, old in ((getattr(dataset, part), run.rows(part)) for part in PARTS)
-    ):
+    if (dataset.schema, checksum_of(dataset)) != (stored.schema, run.link and run.link.checksum):
         changed.append("data")
     if changed:
         command = f"Go on as it began with `ol-jax train --out {run.path} --resume`, or choose another folder"
@@ -145,13 +156,15 @@ def resumed(run: RunFolder, dataset: Dataset, settings: Any) -> Settings:
 
 
 def clear(run: RunFolder) -> None:
+    if run.finished:
+        discard(run.model_folder)
     for path in (
-        run.model_folder,
         run.checkpoints,
         run.losses_file,
         run.init_folder,
         run.rows_file,
         run.store_file,
+        run.table_file,
         run.pruned_file,
         run.config_file,
         run.estimator_file,

@@ -126,7 +126,7 @@ def test_error_costs_and_a_floor_on_recall_report_what_was_reached(ol_jax, tmp_p
 def test_predict_writes_a_row_for_each_row_and_keeps_text_as_text(ol_jax, tmp_path, clinic):
     outcome = ol_jax("predict run table.csv --budget 12")
     header, *rows = csv.reader(io.StringIO(outcome.out))
-    assert header == ["prediction", "certainty", "cost", "acquired", "p_-1", "p_@ill", "p_well"]
+    assert header == ["prediction", "certainty", "cost", "acquired", "p_-1", "p_@ill", "p_well", "unusual"]
     assert {row[0] for row in rows} == {"well", "-1", "'@ill"}
     assert np.mean([row[0].lstrip("'") for row in rows] == CLASSES[clinic.train.labels]) > 0.8
     assert all(float(row[2]) <= 12 and row[1] == max(row[4:], key=float) for row in rows)

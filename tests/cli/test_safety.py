@@ -61,7 +61,7 @@ def test_no_command_writes_over_anothers_work(ol_jax):
     commands += [f"{WRITERS['run']} --out {other}" for other in ("foreign", "sweep/runs/v0-seed0")]
     commands += [f"{TRAIN} --resume --out stream", f"{STREAM} --resume --out both"]
     commands += ["share run --overwrite --out run", "share run --overwrite --out stream"]
-    commands += ["export stream --format onnx --out run/run", "anomalies table.csv --out run/rows.npz"]
+    commands += ["export stream --format onnx --out run/run", "anomalies table.csv --out run/table.json"]
     for file in ("stream/predictions.csv", "stream/model/arrays.npz", "sweep/sweep.json"):
         commands.append(f"predict run table.csv --out {file}")
     for command in commands:
@@ -92,7 +92,7 @@ def files_up_to(size):
 @pytest.mark.parametrize(
     ("command", "file"),
     [
-        (f"{TRAIN} --out new", "new/rows.npz"),
+        (f"{TRAIN} --out new", "new/model"),
         ("share run --out new", "new/model"),
         ("predict run table.csv --out new.csv", "new.csv"),
         (f"{STREAM} --out new", "new/stream.npz"),

@@ -25,6 +25,7 @@ SAMPLES = Path(__file__).parent / "samples"
 def saved(tmp_path_factory, clinic, model):
     run = RunFolder(tmp_path_factory.mktemp("run"))
     begun(run, clinic, model.settings)
+    run.write_table(clinic, run.link, keep_rows=True)
     run.write_model(model)
     return run.path
 
@@ -111,7 +112,7 @@ def pickle_rows(run):
             lambda run: (run / "rows.npz").write_bytes((run / "rows.npz").read_bytes()[:999]),
             "damaged: rows.npz",
         ),
-        (lambda run: (run / "rows.npz").unlink(), "rows.npz was removed"),
+        (lambda run: (run / "rows.npz").unlink(), "holds none, and names no table"),
         (pickle_rows, "damaged: rows.npz"),
     ],
 )

@@ -74,4 +74,7 @@ def _either(choice: Bool[np.ndarray, " rows"], chosen: Trace, other: Trace) -> T
         cost=np.where(choice, chosen.cost, other.cost),
         probs=np.where(choice[:, None], chosen.probs, other.probs),
         prediction=np.where(choice, chosen.prediction, other.prediction),
+        shift=None
+        if chosen.shift is None or other.shift is None
+        else np.where(choice, chosen.shift, other.shift),
     )

@@ -52,6 +52,7 @@ def train(problem: PaperProblem, arm: str, folders: dict[int, RunFolder]) -> Non
         pauses={round(settings.rounds * (check + 1) / checks) for check in range(checks)},
         at_pause=score,
         go_on=lambda: not workers.stop.is_set(),
+        summarises=False,
     )
     if fits:
         driver.train(fits, options)

@@ -1,6 +1,5 @@
 """A sweep's folder. Each of its runs is an ordinary run folder."""
 
-import os
 import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from ol_jax.core.settings import Settings
 from ol_jax.data import roles
 from ol_jax.data.dataset import Dataset
-from ol_jax.files import remove, replacing
+from ol_jax.files import discard, link, remove, replacing
 from ol_jax.folders import SWEEP, already_holds, check_folder, work_in
 from ol_jax.io.costs import read_prices
 from ol_jax.methods.protocol import Method
@@ -70,11 +69,11 @@ class SweepFolder:
             jobs.append(Job(point, run, replace(table, prices=prices), method, settings))
         return jobs
 
-    def start(self, grid: Grid, jobs: Sequence[Job], resuming: bool) -> None:
-        """The rows are written once, and linked into the other runs."""
+    def start(self, grid: Grid, jobs: Sequence[Job], resuming: bool, keep_rows: bool = False) -> None:
+        """Rows that are kept are written once, and linked into the other runs."""
         if not resuming:
-            for path in (*self.runs.glob("v*-seed*"), self.results_file, self.summary_file, self.plot_file):
-                remove(path)
+            remove(self.runs)
+        self.path.mkdir(exist_ok=True)
         with replacing(self.grid_file) as file:
             file.write(grid.to_json())
         first = jobs[0].run
@@ -83,17 +82,18 @@ class SweepFolder:
                 continue
             run.path.mkdir(parents=True, exist_ok=True)
             if run is first:
-                runs.start(run, point.config, dataset, method, settings)
+                runs.start(run, point.config, dataset, method, settings, keep_rows=keep_rows)
                 continue
             run.write_manifest(Manifest(method, settings, dataset.schema, dataset.prices))
             write_config(run.config_file, point.config.holding(method, settings))
             for path in first.row_files:
-                _link(path, run.path / path.name)
+                link(path, run.path / path.name)
 
-
-def _link(source: Path, link: Path) -> None:
-    try:
-        os.link(source, link)
-    except OSError:
-        with source.open("rb") as rows, replacing(link) as copy:
-            shutil.copyfileobj(rows, copy)
+    def replace_by(self, new: "SweepFolder") -> None:
+        """`new` lies inside this one, and stays whole until this is. Files of the user's stay."""
+        for path in (*self.runs.glob("v*-seed*"), self.results_file, self.summary_file, self.plot_file):
+            remove(path)
+        shutil.copytree(new.runs, self.runs, copy_function=link, dirs_exist_ok=True)
+        with replacing(self.grid_file) as file:
+            file.write(new.grid_file.read_bytes())
+        discard(new.path)
