@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Float
 
+from ol_jax.data.identifiers import LOOKED_AT, is_named_as_id
 from ol_jax.data.names import words
 from ol_jax.data.spelling import without_gaps
 from ol_jax.data.table import Table, is_readable
@@ -20,7 +21,8 @@ Moments = Float[np.ndarray, " rows"]
 
 IN_ORDER = 0.95
 """The least `orderliness` of a table that stands in time order. Logs are seldom sorted perfectly."""
-LOOKED_AT = 200
+NUMBERS = rf"{DATE_NUMBER}|^(3[6-9]|4\d)\d{{3}}(\.0+)?$"
+"""Dates as digits, or as the days from 1998 to 2036 that a spreadsheet counts."""
 
 
 class Dates(NamedTuple):
@@ -67,12 +69,11 @@ def readings(table: Table, name: str | None, is_asked: bool = False) -> Iterator
         yield Dates(name)
         if re.match(r"\d\d?[-/.]\d\d?[-/.]", text):
             yield Dates(name, day_first=True)
-    elif (
-        is_asked
-        or TIME_NAME.fullmatch(words(name or ""))
-        or pc.all(pc.match_substring_regex(first, DATE_NUMBER)).as_py()
-    ):
+    elif is_asked or TIME_NAME.fullmatch(words(name or "")):
         yield Dates(name, is_number=True)
+    elif re.match(NUMBERS, text) and not is_named_as_id(name or ""):
+        are_dates = pc.all(pc.match_substring_regex(_text(table, name), NUMBERS)).as_py()
+        yield from [Dates(name, is_number=True)] * are_dates
 
 
 def orderliness(moments: Moments, stacked: bool = False) -> float:

@@ -19,7 +19,7 @@ from ol_jax.errors import InputError, either, warn
 
 MIN_VALUES = 20
 """Fewer values than this may be codes, or may all differ by chance."""
-MOSTLY, LOOKED_AT = 0.9, 200
+MOSTLY, DENSE, LOOKED_AT = 0.9, 0.6, 200
 
 _PERSON = "patient|participant|respondent|subject|customer|client|user|employee|student|member|person"
 _NUMBER = "no|nr|nbr|num|number|code|key|ref"
@@ -110,4 +110,4 @@ def _is_identifier(column: Column, total: int) -> bool:
         return True
     # No measurement takes most of the whole numbers in its range, and each only once.
     span = np.ptp(distinct.cast(pa.float64()).to_numpy())
-    return len(distinct) == rows and 2 * total > span and not TIME_NAME.fullmatch(name)
+    return len(distinct) == rows and total > DENSE * span and not TIME_NAME.fullmatch(name)

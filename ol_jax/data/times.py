@@ -25,7 +25,8 @@ DATE_LIKE = re.compile(
 """How any date starts, also one that does not settle its day, month and year."""
 DATE_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
 TIME_NAME = re.compile(
-    r"(.* )?(date|datetime|timestamp|year)( .*)?|time|ts|epoch|day|week|month|quarter|period"
+    r"(.* )?(date|datetime|timestamp)( .*)?|(\w+ )?year|(created|event|unix) (at|time)"
+    r"|time|ts|epoch|day|week|month|quarter|period"
 )
 """Of a column whose numbers may tell the time, as `words` spells it."""
 

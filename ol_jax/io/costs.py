@@ -117,7 +117,7 @@ def find_class(name: str, classes: Sequence[str], place: str) -> int:
 def _error_entries(path: Path) -> Iterator[tuple[str, str, str, Decimal | None]]:
     """For each entry: where it stands, the true class, the predicted one, and the cost."""
     if isinstance(found := _read(path, ERROR_COLUMNS), Table):
-        if set(found.columns) != set(ERROR_COLUMNS):
+        if not set(ERROR_COLUMNS) <= set(found.columns):
             raise InputError(
                 f"{found.source} needs the columns {listing(ERROR_COLUMNS)}, with a row for each kind of "
                 f"mistake, but has {listing(found.columns)}."

@@ -57,6 +57,10 @@ class Request:
         """Every column that is known by name. They tell the header from any titles above it."""
         return [*roles.set_aside(self.options), *self.options.categorical, *self.features]
 
+    def counts_empty_rows(self, columns: Collection[str]) -> bool:
+        """Where rows have ids, the answers go by those, and a row without even an id is no sample."""
+        return self.every_row and not (self.options.id and match([self.options.id], columns))
+
     def decimal_hint(self, table: Table, default: str | None) -> str | None:
         """From the columns that are read as values. An id, or a column that is left out, has no say."""
         unused = match([*self.options.drop, *filter(None, [self.options.id])], table.columns).values()
@@ -140,20 +144,14 @@ def decode(content: bytes, source: str, encoding: str | None = None) -> str:
 def decode_blocks(blocks: Iterator[bytes], source: str, encoding: str | None) -> Iterator[str]:
     """The text of each block, with every line end as a line feed. The first block tells the encoding."""
     head = next(blocks, b"")
-    codec = (
-        encoding
-        or chardet.detect(head, max_bytes=MAX_BYTES, include_encodings=ENCODINGS.split(), compat_names=False)[
-            "encoding"
-        ]
-    )
-    if codec is None:
-        raise InputError(f"{source} is not text, nor in any format that can be read. Save it as CSV.")
+    known = ENCODINGS.split()
+    found = chardet.detect(head, max_bytes=MAX_BYTES, include_encodings=known, compat_names=False)["encoding"]
+    codec = encoding or (found if found in known[1:] else "utf-8")  # After ASCII, other letters may follow.
     if codec == "cp1252" and not encoding:
         warn(
             f"{source} is not UTF-8, so it is read as Windows-1252. "
             "If its letters look wrong, save it as UTF-8 or set --encoding."
         )
-    codec = "utf-8" if codec == "ascii" else codec  # Later blocks may have other letters.
     try:
         "".encode(codec)  # Raises for a codec that is not of text, such as bz2.
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec)(), translate=True)

@@ -58,9 +58,12 @@ def _kind(
     row: Record, names: Sequence[str], later: Sequence[Record], samples: Sequence[Record], request: Request
 ) -> Literal["sample", "units", "unclear"]:
     """One cell that a sample could have makes the row a sample."""
-    is_dashes = later and re.fullmatch(f"{DASHES}+", "".join(row.cells))
-    if is_dashes and (len(row.cells[0]) > 2 or not request.every_row):  # A rule, with nothing in it to lose.
-        return "units"
+    if later and re.fullmatch(f"{DASHES}+", "".join(row.cells)):  # Gaps, or columns that have no unit.
+        if len(row.cells[0]) > 2 or not request.counts_empty_rows(names):
+            return "units"
+        return (
+            "sample" if any(re.fullmatch(DASHES, cell) for own in later for cell in own.cells) else "unclear"
+        )
     declared = {*map(loose, request.options.categorical)}
     codes = {code for rule in request.options.missing for code in rule.partition("=")[2].split(",")}
     over_numbers, over_categories, others = [], [], []

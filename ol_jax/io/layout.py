@@ -134,7 +134,11 @@ class Layout:
     def _table(self, lines: Int[np.ndarray, " rows"], cells: list[pa.Array]) -> Table:
         source = self.request.source
         check_shape(source, len(lines), len(cells))
-        if len((filled := (whole := Block(lines, cells)).where(~whole.is_empty)).lines):
+        if (is_empty := Block(lines, cells).is_empty).any():
+            warn(
+                f"{source}: {self.unit} {lines[is_empty][0]} is empty. Such a row is a sample with only gaps."
+            )
+        if len((filled := Block(lines, cells).where(~is_empty)).lines):
             self._refuse_totals(*filled)
             self._refuse_notes(*filled)
         if not self.has_header and not self.request.needs_target:
@@ -155,7 +159,7 @@ class Layout:
         return max(place + 1 for place, name in enumerate(self.names) if name)
 
     def _rows(self, block: Block) -> Block:
-        counts_empty = self.request.every_row and len(block.columns) >= self._needed
+        counts_empty = self.request.counts_empty_rows(self.names) and len(block.columns) >= self._needed
         return block.where((block.lines >= self.start) & (counts_empty | ~block.is_empty))
 
     def _faults(self, block: Block) -> list[tuple[int, str]]:

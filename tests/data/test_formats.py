@@ -125,7 +125,7 @@ def test_tables(write, save, wrap):
     np.testing.assert_equal(load(write(wrap(save(VISITS)), "any.name")), load(write(csv(VISITS))))
 
 
-@each("save", {way: save for way, save in TABLE_WAYS.items() if way != "xlsx with empty rows"})
+@each("save", TABLE_WAYS)
 def test_new_rows_in_another_case_and_order(write, save):
     schema = load_dataset(str(clean := write(csv(VISITS))), FLAGS).schema
     other = write(save(VISITS.drop(columns="ill").iloc[:, ::-1].rename(columns=str.upper)), "new")

@@ -75,9 +75,10 @@ def test_an_id_and_split_by_both_hold(load):
         (DAYS[::-1], -PLACES),
         (DAYS[PLACES // 7].strftime("%d/%m/%y"), PLACES // 7),
         (DAYS.strftime("%Y%m%d"), PLACES),
+        (45_000 + 2 * PLACES, PLACES),
         (DAYS[PLACES % 200], PLACES % 200),
     ],
-    ids=["rising", "falling", "short years", "digits", "two series"],
+    ids=["rising", "falling", "short years", "digits", "serial", "two series"],
 )
 def test_a_table_in_the_order_of_its_dates_is_split_by_time(load, written, moments):
     dataset = load(BASE.assign(seen=written))

@@ -118,7 +118,8 @@ def test_missing_takes_a_list_of_codes(train):
     ids=["csv", "xlsx"],
 )
 def test_a_new_row_of_gaps_is_a_row(train, read, content):
-    np.testing.assert_array_equal(read(content, train([1, 2]))[:, 0], [1, np.nan, 2, np.nan])
+    with pytest.warns(InputWarning, match="3 is empty"):
+        np.testing.assert_array_equal(read(content, train([1, 2]))[:, 0], [1, np.nan, 2, np.nan])
 
 
 def test_a_first_row_of_known_categories_is_a_sample(train, read):
