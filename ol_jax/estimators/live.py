@@ -92,9 +92,10 @@ class Live(Fitted):
             unavailable: features or bundles that cannot be had: for all ids, or by id.
             bought: stores every value fetched. None that is there is fetched again.
             batch_size: the most ids for one call.
-            workers: how many calls may run at once. Default: 32 threads, but a function that is asked
-                for each feature is called in this one.
-            deadline: seconds from now. Then every row is predicted from what it has.
+            workers: how many calls may run at once, in threads; 1 makes them in this one. Default: 32,
+                but 1 for a function that is asked for each feature.
+            deadline: seconds from now. Then every row is predicted from what it has. A call in this thread
+                is left to finish.
             errors: whether a call that fails should "raise" a `FetchError`, or "report" its rows in the
                 column `error` and go on. Default: to report, unless one function is asked for each feature.
             budget: one for all, one for each of the `ids`, or by id.
@@ -109,8 +110,9 @@ class Live(Fitted):
             ids, fetcher, by_bundle, known, unavailable, deadline, budget, limits
         )
         in_turn = workers == 1 or (workers is None and is_plain)
-        job.run(None if in_turn and deadline is None else 1 if in_turn else _checked(workers))
-        return answers()
+        with fetcher.keeping():
+            job.run(None if in_turn else _checked(workers))
+            return answers()
 
     async def acquire_async(
         self,
@@ -141,8 +143,9 @@ class Live(Fitted):
         job, answers = self._acquisition(
             ids, fetcher, by_bundle, known, unavailable, deadline, budget, limits
         )
-        await job.run_async(_checked(workers))
-        return answers()
+        with fetcher.keeping():
+            await job.run_async(_checked(workers))
+            return answers()
 
     def _acquisition(
         self,

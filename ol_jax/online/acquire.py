@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.trace import Trace
 from ol_jax.io.frames import frame_of
 from ol_jax.online.batch import session_for
-from ol_jax.online.fetching import Call, Fetcher, FetchError
+from ol_jax.online.fetching import Call, Fetcher, FetchError, Outcome
 from ol_jax.online.ledger import Index
+from ol_jax.online.matching import Ids
+from ol_jax.online.workers import Workers
 
 WORKERS = 32
 LATE = "the deadline passed"
@@ -49,7 +52,8 @@ class Acquisition:
             terms.bundle is not None and (terms.bundle in sources or (by_bundle and not sources))
             for terms in self._prices.terms
         ]
-        self._raised: FetchError | None = None
+        self._raised: BaseException | None = None
+        fetcher.features = self._names
         for name in sources:
             self._check_name(name, "fetch")
 
@@ -62,8 +66,8 @@ class Acquisition:
         if isinstance(unavailable, Mapping):
             if misplaced := (unavailable.keys() - row_of) & {*self._names, *self._prices.names}:
                 raise InputError(f"unavailable has the key {min(misplaced)!r}. Give the names for each id.")
-            for id in unavailable.keys() & row_of:
-                for name in _listed(unavailable[id]):
+            for id, names in zip(Ids(self.ids).owners(unavailable), unavailable.values(), strict=True):
+                for name in () if id is None else _listed(names):
                     lacking.setdefault(name, []).append(row_of[id])
         else:
             lacking = dict.fromkeys(_listed(unavailable), self._ledger.rows)
@@ -87,50 +91,49 @@ class Acquisition:
                 self._ledger.enter(rows, feature, cells)
 
     def run(self, workers: int | None) -> None:
-        """With no `workers`, every call is made in this thread."""
-        if workers is None:
+        """With no `workers`, every call is made in this thread, where a deadline cannot cut one short."""
+        fetcher = self.fetcher
+        with Workers(workers or 0) as pool, self._running() as running:
             for calls in self._steps():
-                while calls:
-                    calls += self.fetcher.receive(call := calls.pop(0), self.fetcher.function(call))
-            return
-        pool = futures.ThreadPoolExecutor(workers)
-        try:
-            for calls in self._steps():
-                running: dict[Any, Call] = {}
                 while calls or running:
-                    running |= {pool.submit(self.fetcher.function(call)): call for call in calls}
-                    done = futures.wait(running, self._remaining, futures.FIRST_COMPLETED).done
-                    calls = self._receive(running, done)
-        except KeyboardInterrupt as interrupt:
-            interrupt.bought = self.fetcher.bought  # type: ignore[attr-defined]
-            raise
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+                    while calls and len(running) < (workers or 1):
+                        call = calls.pop(0)
+                        running[pool.submit(fetcher.outcome, call, fetcher.function(call))] = call
+                    futures.wait(running, self._remaining, futures.FIRST_COMPLETED)
+                    calls = self._receive(running, calls)
 
     async def run_async(self, workers: int) -> None:
         """The model's steps, and sources that are not coroutines, run in threads beside the event loop."""
-        slots, steps, pool = asyncio.Semaphore(workers), self._steps(), futures.ThreadPoolExecutor(workers)
-        running: dict[Any, Call] = {}
-
-        async def make(call: Call) -> Any:
-            async with slots:
-                if inspect.iscoroutinefunction(function := self.fetcher.function(call)):
-                    return await function()
-                answer = await asyncio.wrap_future(pool.submit(function))
-                return await answer if inspect.isawaitable(answer) else answer
-
-        try:
+        steps = self._steps()
+        with Workers(workers) as pool, self._running() as running:
             while (calls := await asyncio.to_thread(next, steps, None)) is not None:
                 while calls or running:
-                    running |= {asyncio.create_task(make(call)): call for call in calls}
-                    done, _ = await asyncio.wait(
-                        running, timeout=self._remaining, return_when="FIRST_COMPLETED"
-                    )
-                    calls = self._receive(running, done)
-        finally:
-            for task in running:
-                task.cancel()
-            pool.shutdown(wait=False, cancel_futures=True)
+                    while calls and len(running) < workers:
+                        call = calls.pop(0)
+                        running[asyncio.create_task(self._awaited(call, pool))] = call
+                    await asyncio.wait(running, timeout=self._remaining, return_when="FIRST_COMPLETED")
+                    calls = self._receive(running, calls)
+
+    async def _awaited(self, call: Call, pool: Workers) -> Outcome:
+        """A plain function is called in a thread, and what it gives may yet have to be awaited."""
+        function = self.fetcher.function(call)
+
+        def begin() -> Any:
+            try:
+                answer = function()
+            except BaseException as error:
+                return error
+            return answer if inspect.isawaitable(answer) else self.fetcher.outcome(call, lambda: answer)
+
+        try:
+            is_coroutine = inspect.iscoroutinefunction(function)
+            begun = function() if is_coroutine else await asyncio.wrap_future(pool.submit(begin))
+            if not inspect.isawaitable(begun):
+                return begun
+            answer = await begun
+        except BaseException as error:  # Also a cancellation: if that was ours, nobody reads the outcome.
+            return error
+        return self.fetcher.outcome(call, lambda: answer)
 
     def trace(self) -> Trace:
         holdings = self._ledger.holdings(self._ledger.rows)
@@ -152,7 +155,7 @@ class Acquisition:
             else:
                 yield calls
             if self._raised:
-                raise self._raised
+                return
             for name, rows, action in wanted:
                 self._enter(name, rows, action)
             if is_late:
@@ -200,22 +203,36 @@ class Acquisition:
             cells, lacks = np.where(is_held, ledger.cells[rows, feature], cells), lacks & ~is_held
             ledger.enter(rows[~is_lost], feature, cells[~is_lost], lacks[~is_lost], action)
 
-    def _receive(self, running: dict[Any, Call], done: set[Any]) -> list[Call]:
-        """Take the `done` calls out of those `running`, and give any to try next.
+    @contextmanager
+    def _running(self) -> Iterator[dict[Any, Call]]:
+        """The calls that are out, by their futures. Those that are done are stored however the work ends."""
+        running: dict[Any, Call] = {}
+        try:
+            yield running
+        finally:
+            self._receive(running, [])
+            for future in running:
+                future.cancel()
+        if self._raised:
+            raise self._raised
 
-        A failure that is to be raised waits for the others, whose answers are paid for.
+    def _receive(self, running: dict[Any, Call], waiting: list[Call]) -> list[Call]:
+        """Take the calls that are done out of those `running`, and give those that are yet to be made.
+
+        A failure that is to be raised waits for the calls that are out, whose answers are paid for.
         """
-        calls = []
-        for future in done:
+        for future in [future for future in running if future.done()]:
+            outcome = asyncio.CancelledError() if future.cancelled() else future.result()
             try:
-                calls += self.fetcher.receive(running.pop(future), future.result)
-            except FetchError as error:
-                self._raised = self._raised or error
+                waiting += self.fetcher.receive(running[future], outcome)
+            except (FetchError, KeyboardInterrupt, SystemExit) as error:
+                self._raised = (self._raised or error) if isinstance(error, FetchError) else error
+            del running[future]
         if self._remaining != 0:
-            return calls
+            return [] if self._raised else waiting
         for future in running:
             future.cancel()
-        self._give_up([*calls, *running.values()])
+        self._give_up([*waiting, *running.values()])
         running.clear()
         return []
 
@@ -266,10 +283,10 @@ def _by_feature(known: Any, ids: Sequence[Hashable], features: Sequence[str]) ->
         return pd.DataFrame({**known, **ordered}, range(len(ids)), dtype=object)
     if (frame := frame_of(known)) is not None:
         table = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
-        is_counted = table.index.tolist() == [*range(len(ids))] and {*ids} != {*table.index}
+        is_counted = table.index.tolist() == [*range(len(ids))] and table.index.name is None
         if "id" in table and "id" not in features:
             table = table.set_index("id")
-        elif is_counted or (table is not known and len(table) == len(ids)):
+        elif is_counted and (table is not known or {*ids} != {*table.index}):
             return table
         table = table[~(table.index.duplicated() & table.duplicated())]
         if table.index.is_unique and table.index.isin(ids).any():

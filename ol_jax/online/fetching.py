@@ -1,8 +1,8 @@
-"""Calls to the user's sources: what each asks for, how its answer is read, and what follows if it fails."""
+"""Calls to the user's sources: what each asks for, what is kept of it, and what follows if it fails."""
 
 import enum
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,18 +14,19 @@ from jaxtyping import Bool, Float32
 from ol_jax.data.features import read_values
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError, warn
-from ol_jax.io.frames import frame_of
+from ol_jax.online.matching import Record, Unusable, matched
 
 Fetch = Callable[[str, list[Any]], Any] | Mapping[str, Callable[[list[Any]], Any]]
 """A function of (name, ids), or for each name a function of the ids."""
 Bought = MutableMapping[Any, dict[str, Any]]
 """Each id's fetched values, by feature."""
+Outcome = dict[Hashable, list[Record]] | BaseException
+"""Each id's rows in an answer, or what the call raised. Futures and tasks cannot carry every exception."""
 
 SUSPECT, DOWN = 8, 64
 """After the first number of failures in a row, single ids are tried too. After the second of those, the
 source is taken to be down, and its calls are no longer split."""
 MIN_EMPTY = 3
-RECORDS = (dict, Mapping, pd.Series)
 ABSENT = "left out of the answer"
 
 
@@ -66,6 +67,8 @@ class Fetcher:
         """For each id, why it got nothing from a source."""
         self.unserved: dict[str, set[Hashable]] = defaultdict(set)
         """For each source, those ids, and the ones for which a whole bundle was unavailable."""
+        self.features: Collection[str] = ()
+        """The model's, whose columns in an answer are not to be mistaken for its key."""
         self.fetch, self.raises, self._batch_size = fetch, raises, batch_size
         self._answers, self._filled = Counter[str](), set[str]()
         self._failures: dict[str, Counter[int]] = defaultdict(Counter)
@@ -74,7 +77,7 @@ class Fetcher:
     def __call__(self, name: str, ids: Sequence[Hashable]) -> list[Any]:
         """One feature's values, fetched here and now. Any failure raises."""
         for call in self.calls(name, ids):
-            self.receive(call, self.function(call))
+            self.receive(call, self.outcome(call, self.function(call)))
         if absent := [id for id in ids if name not in self.bought.get(id, ())]:
             raise self.failure(f"fetch({name!r}, ...) left out id {absent[0]!r}. Give None for a gap.")
         return [self.bought[id][name] for id in ids]
@@ -92,20 +95,28 @@ class Fetcher:
             return partial(self.fetch[call.name], list(call.ids))
         return partial(self.fetch, call.name, list(call.ids))
 
-    def receive(self, call: Call, answer: Callable[[], Any]) -> list[Call]:
-        """Store a call's `answer`. If it failed, give its parts to try, lest one bad id spoil the rest."""
+    def outcome(self, call: Call, function: Callable[[], Any]) -> Outcome:
+        """Safe in any thread. The answer is read here, since one that is lazy does its work only then."""
         try:
-            records = _records(answer(), call)
-        except KeyboardInterrupt as interrupt:
-            interrupt.bought = self.bought  # type: ignore[attr-defined]
-            raise
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
+            if (answer := function()) is None or answer is UNAVAILABLE:
+                answer = [answer] * len(call.ids)
+            return matched(answer, call.ids, call.bundled or (call.name,), self.features)
+        except BaseException as error:
+            return error
+
+    def receive(self, call: Call, outcome: Outcome) -> list[Call]:
+        """Store what a call gave. If it failed, give its parts to try, lest one bad id spoil the rest."""
+        if isinstance(outcome, KeyboardInterrupt | SystemExit):
+            with self.keeping():
+                raise outcome
+        if isinstance(outcome, BaseException):
             if self.raises:
-                raise self.failure(f"fetch({call.name!r}, ...) failed: {cause}.") from error
-            if not (retries := self._retries(call)):
-                self.note(call.name, call.ids, cause)
+                raise self.failure(f"fetch({call.name!r}, ...) failed: {_cause(outcome)}.") from outcome
+            if not (retries := [] if isinstance(outcome, Unusable) else self._retries(call)):
+                self.note(call.name, call.ids, _cause(outcome))
             return retries
+        merged = {id: _merged(rows) for id, rows in outcome.items()}
+        records = {id: record for id, record in merged.items() if not isinstance(record, str)}
         self._failures[call.name].clear()
         self._answers[call.name] += len(records)
         for id, record in records.items():
@@ -118,6 +129,11 @@ class Fetcher:
         self.note(call.name, [id for id in call.ids if not records.get(id)], ABSENT)
         for name in call.bundled:
             self.note(name, [id for id, record in records.items() if record and name not in record], ABSENT)
+        for id, fault in merged.items():
+            if isinstance(fault, str):
+                if self.raises:
+                    raise self.failure(f"fetch({call.name!r}, ...) failed for id {id!r}: {fault}.")
+                self.note(call.name, [id], fault)
         return []
 
     def _retries(self, failed: Call) -> list[Call]:
@@ -138,7 +154,7 @@ class Fetcher:
         lacks = np.array([is_unavailable(value, categories) for value in values], bool)
         values = [None if lacking else value for value, lacking in zip(values, lacks.tolist(), strict=True)]
         try:
-            with self.reading():
+            with self.reading(Exception):  # A source may give any object at all.
                 return read_values(schema, feature, values, f"fetch({name!r}, ...)"), lacks
         except FetchError:
             if self.raises:
@@ -164,11 +180,20 @@ class Fetcher:
                 )
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def keeping(self) -> Iterator[None]:
+        """Whatever ends the work carries `bought`, as a `FetchError` does."""
+        try:
+            yield
+        except BaseException as error:
+            vars(error)["bought"] = self.bought
+            raise
+
+    @contextmanager
+    def reading(self, kind: type[Exception] = InputError) -> Iterator[None]:
         """A value that cannot be read must not cost the user those that can."""
         try:
             yield
-        except InputError as error:
+        except kind as error:
             raise self.failure(f"{error} Correct the value in `bought`.") from error
 
     def failure(self, cause: str) -> FetchError:
@@ -186,54 +211,23 @@ def is_unavailable(value: Any, categories: tuple[str, ...] | None) -> bool:
     return value is UNAVAILABLE
 
 
-def _records(answer: Any, call: Call) -> dict[Hashable, dict[str, Any]]:
-    """The values that came for each id, by feature."""
-    if answer is None or answer is UNAVAILABLE:
-        answer = [answer] * len(call.ids)
-    names = call.bundled or (call.name,)
-    are_columns = isinstance(answer, Mapping) and answer.keys() & names and not answer.keys() & call.ids
-    first = answer[0] if isinstance(answer, list | tuple) and answer else None
-    has_ids = "id" in answer if are_columns else isinstance(first, Mapping) and "id" in first
-    if has_ids or hasattr(answer, "columns") or hasattr(answer, "column_names"):
-        answer = _rows_of(answer)
-    elif are_columns:
-        columns = {name: _by_id(answer[name], call.ids) for name in names if name in answer}
-        return {id: {name: own[id] for name, own in columns.items() if id in own} for id in call.ids}
-    found = _by_id(answer, call.ids)
-    return {id: _record(found[id], names) for id in call.ids if id in found}
+def _is_same(first: Any, second: Any) -> bool:
+    return (pd.isna(first) and pd.isna(second)) if pd.isna([first, second]).any() else first == second
 
 
-def _rows_of(table: Any) -> "pd.Series[Any]":
-    """By its column `id`, or else by its index."""
-    if isinstance(table, list | tuple):
-        records = [record for record in table if isinstance(record, Mapping)]
-        return pd.Series(records, pd.Index([record["id"] for record in records], name="id"), object)
-    frame = frame_of(table)
-    frame = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()  # type: ignore[union-attr]
-    rows = pd.Series(frame.to_dict("records"), frame.index, object)
-    return rows.set_axis(pd.Index(frame["id"], name="id")) if "id" in frame else rows
+def _merged(rows: Sequence[Record]) -> Record | str:
+    """The values in one id's rows, or what is wrong with them."""
+    record: Record = {}
+    for name, value in (item for row in rows for item in row.items()):
+        if isinstance(value, BaseException):  # As from `asyncio.gather(..., return_exceptions=True)`.
+            return _cause(value)
+        if pd.api.types.is_list_like(value):
+            return f"its {name!r} is a {type(value).__name__}, not one value"
+        if name in record and not _is_same(record[name], value):
+            return f"it is in more than one row, with different values of {name!r}"
+        record[name] = value
+    return record
 
 
-def _record(given: Any, names: Sequence[str]) -> dict[str, Any]:
-    if isinstance(given, RECORDS):
-        return {name: given[name] for name in names if name in given}
-    if len(names) == 1 or given is None or given is UNAVAILABLE:
-        return dict.fromkeys(names, given)
-    raise ValueError(f"it must give each id's values by name: {', '.join(names)}")
-
-
-def _by_id(answer: Any, ids: list[Hashable]) -> Mapping[Hashable, Any]:
-    if isinstance(answer, pd.Series):
-        positions = list(range(len(ids)))
-        is_counted = answer.index.tolist() == positions and answer.index.name != "id"
-        if not answer.index.is_unique or (is_counted and positions != ids and {*ids} == {*positions}):
-            raise ValueError(
-                "its Series could be read in two ways. Give a list in the order of ids, or a dict"
-            )
-        if not is_counted:
-            return dict(answer.items())
-    if isinstance(answer, Mapping):
-        return answer
-    if isinstance(answer, str) or len(values := list(answer)) != len(ids):
-        raise ValueError(f"it must give one value for each of the {len(ids)} ids")
-    return dict(zip(ids, values, strict=True))
+def _cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -49,6 +49,7 @@ def assert_as_table(model, answers, rows=NEW[:60], **limits):
     [
         lambda table: table[::-1],
         lambda table: table[::-1].reset_index(names="id"),
+        lambda table: table[::-1].reset_index(names="customer"),
         lambda table: table.to_dict("index"),
         lambda table: table.to_dict("records"),
         lambda table: table.to_dict("list"),
@@ -195,6 +196,84 @@ def test_at_the_deadline_rows_are_answered_from_what_came(model, is_async):
         )
     release.set()
     pd.testing.assert_frame_equal(answers.drop(columns="error"), model.trace(NEW[:9], budget=0))
+
+
+def call_in(manner, model, fetch, **terms):
+    """`acquire` for eight rows: in this thread, in others, or from an event loop."""
+
+    async def coroutine(name, ids):
+        return fetch(name, ids)
+
+    terms |= {"by_bundle": True, "known": NEW[["x0"]], "workers": 1 if manner == "here" else 4}
+    if manner in ("here", "threads"):
+        return model.acquire(NEW.index[:8], fetch, **terms)
+    call = model.acquire_async(NEW.index[:8], coroutine if manner == "coroutines" else fetch, **terms)
+    return asyncio.run(asyncio.wait_for(call, 60))
+
+
+@pytest.mark.parametrize("manner", ["here", "threads", "async threads", "coroutines"])
+@pytest.mark.parametrize(
+    "kind",
+    [asyncio.CancelledError, StopIteration, StopAsyncIteration, GeneratorExit, SystemExit, KeyboardInterrupt],
+)
+def test_no_exception_hangs_a_call_or_loses_what_was_paid_for(model, manner, kind):
+    paid = set()
+
+    def fetch(name, ids):
+        if name == "x7":
+            raise kind
+        paid.update((id, feature) for id in ids for feature in SOURCES[name][1])
+        return look_up(name, ids)
+
+    ends = kind in (SystemExit, KeyboardInterrupt)
+    with pytest.raises(kind if ends else FetchError) as failure:
+        call_in(manner, model, fetch, errors="report" if ends else "raise")
+    assert {(id, name) for id, own in failure.value.bought.items() for name in own} == paid != set()
+    if not ends:
+        with pytest.warns(InputWarning, match=f"8 of 8 rows.*{kind.__name__}"):
+            assert set(call_in(manner, model, fetch).cost) == {6}
+
+
+def test_a_cancelled_call_carries_what_it_bought(model):
+    async def fetch(name, ids):
+        if name == "x7":
+            call.cancel()
+            await asyncio.sleep(60)
+        return look_up(name, ids)
+
+    async def main():
+        nonlocal call
+        call = asyncio.current_task()
+        with pytest.raises(asyncio.CancelledError) as cancelled:
+            await model.acquire_async(["id0"], fetch, by_bundle=True, known=NEW[["x0"]])
+        return cancelled.value.bought
+
+    call = None
+    assert asyncio.run(main())["id0"]
+
+
+def test_a_deadline_leaves_a_source_in_its_thread_and_no_thread_delays_the_exit(model):
+    threads = set()
+
+    def fetch(name, ids):
+        threads.add(threading.current_thread())
+        return look_up(name, ids)
+
+    assert_as_table(model, call_in("here", model, fetch, deadline=600), NEW[:8], budget=None)
+    assert threads == {threading.current_thread()}
+    threads.clear()
+    for manner in ("threads", "async threads"):
+        call_in(manner, model, fetch, deadline=600)
+    assert {thread.daemon for thread in threads} == {True}
+
+
+def test_in_this_thread_a_late_answer_is_kept_and_no_call_follows(model, monkeypatch):
+    calls = []
+    monkeypatch.setattr("ol_jax.online.acquire.Acquisition._remaining", property(lambda _: 0 if calls else 9))
+    with pytest.warns(InputWarning, match="the deadline passed"):
+        answers = call_in("here", model, lambda *call: calls.append(call) or look_up(*call), batch_size=1)
+    ((name, (id,)),) = calls
+    assert answers.cost.sum() == answers.cost[id] == SOURCES[name][0]
 
 
 def test_what_is_known_or_unavailable_is_not_fetched(model):
