@@ -18,7 +18,7 @@ from ol_jax.folders import check_output
 from ol_jax.inference.model import check_confidence
 from ol_jax.inference.operating import OperatingPoint
 
-PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers", "orbax": "flatbuffers"}
+PACKAGES = {"onnx": ("onnx", "onnxruntime"), "stablehlo": ("flatbuffers",), "orbax": ("flatbuffers",)}
 """What each format needs installed."""
 
 
@@ -26,6 +26,7 @@ def export(point: OperatingPoint, format: Literal["onnx", "stablehlo", "orbax"],
     """Write one step of buying and predicting to `path`, and its manifest to that name plus `.json`.
 
     With "orbax", `path` is a folder that holds both, and the parameters that the step takes as an argument.
+    An ONNX file that does not compute what JAX does is refused, and nothing is written.
     """
     check_exportable(format, path)
     check_confidence(point.constraints.confidence)
@@ -39,9 +40,11 @@ def export(point: OperatingPoint, format: Literal["onnx", "stablehlo", "orbax"],
         return
     text = json.dumps(described, indent=1, allow_nan=False)
     if format == "onnx":
+        from ol_jax.export.onnx.checking import check
         from ol_jax.export.onnx.translation import to_onnx
 
         content = to_onnx(function, inputs, {"manifest": text})
+        check(content, model, described["limits"])
     else:
         content = to_stablehlo(function, inputs)
     with replacing(manifest_path(format, path)) as manifest_file, replacing(path) as file:
@@ -57,7 +60,8 @@ def check_exportable(format: str, path: Path) -> None:
     if format not in PACKAGES:
         raise InputError(f"There is no export format {format!r}. Choose onnx, stablehlo or orbax.")
     try:
-        import_module(package := PACKAGES[format])
+        for package in PACKAGES[format]:
+            import_module(package)
     except ImportError:
         raise InputError(
             f"Exporting to {format} needs the package {package}. "

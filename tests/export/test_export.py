@@ -3,6 +3,7 @@ import math
 import sys
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from sklearn.base import clone
 from ol_jax.cli import main
 from ol_jax.errors import InputError
 from ol_jax.export import export
+from ol_jax.export.onnx import checking, primitives
 from ol_jax.inference.mean_cost import Threshold
 from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
 from ol_jax.storage.folder import RunFolder
@@ -219,7 +221,9 @@ def test_the_command_refuses_bad_input_and_writes_nothing(run, capsys, out, flag
     assert before == {path: path.stat().st_mtime_ns for path in run.iterdir()}
 
 
-@pytest.mark.parametrize(("format", "package"), [("onnx", "onnx"), ("stablehlo", "flatbuffers")])
+@pytest.mark.parametrize(
+    ("format", "package"), [("onnx", "onnx"), ("onnx", "onnxruntime"), ("stablehlo", "flatbuffers")]
+)
 def test_an_absent_package_is_named(paper, tmp_path, monkeypatch, format, package):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(InputError, match=f"{package}.*`export` extra"):
@@ -231,6 +235,37 @@ def test_a_rule_that_onnx_cannot_hold_is_refused_by_name(paper, write):
     with pytest.raises(InputError, match=r"`sort`.*stablehlo"):
         export(OperatingPoint(model, Constraints()), "onnx", path := write("older", "m.onnx"))
     assert path.read_text() == "older"
+
+
+@pytest.mark.parametrize(
+    ("primitive", "operator", "cause"),
+    [
+        ("exp", "Abs", "differ from JAX: its `probabilities`"),
+        ("le", "Less", "differ"),
+        ("exp", "Not", "not run"),
+    ],
+)
+def test_a_mistranslation_is_refused_and_the_older_file_stays(
+    paper, write, monkeypatch, primitive, operator, cause
+):
+    monkeypatch.setitem(primitives.RULES, primitive, partial(primitives._elementwise, operator))
+    with pytest.raises(InputError, match=cause):
+        export(OperatingPoint(paper, Constraints()), "onnx", path := write("older", "m.onnx"))
+    assert [own.read_text() for own in path.parent.iterdir()] == ["older"]
+
+
+def test_the_check_passes_over_a_near_tie_but_no_other_choice(paper):
+    states = checking.made_up(paper, {"budget": 2**31 - 1, "confidence": 2})
+    expected = checking._in_jax(paper, states)
+    ranked = np.argsort(-expected["scores"], axis=1)
+    row = np.flatnonzero((expected["action"] >= 0) & np.isfinite(np.sort(expected["scores"])[:, -2:]).all(1))[
+        0
+    ]
+    got = expected | {"action": expected["action"].copy()}
+    got["action"][row] = ranked[row, 1]
+    for gap, faults in ((1e-6, 0), (1, 1)):
+        expected["scores"][row, ranked[row, 1]] = expected["scores"][row].max() - gap
+        assert checking._faults(paper, got, expected)["action"].sum() == faults
 
 
 @pytest.mark.parametrize("verb", ["predict_proba", "predict"])

@@ -31,6 +31,8 @@ class Graph:
         self._inputs = inputs
         self._nodes: dict[Hashable, NodeProto] = {}
         self._constants: dict[Hashable, TensorProto] = {}
+        self.flags: dict[str, Tensor] = {}
+        """For each result that is flags cast to numbers, those flags."""
 
     def node(self, operator: str, *operands: Value | str, **attributes: Any) -> str:
         """Add an operator, and give the name of its result."""
@@ -55,7 +57,10 @@ class Graph:
     def cast(self, tensor: Tensor, dtype: DTypeLike) -> Tensor:
         if tensor.dtype == dtype:
             return tensor
-        return Tensor(self.node("Cast", tensor, to=_type(dtype)), tensor.shape, np.dtype(dtype))
+        name = self.node("Cast", tensor, to=_type(dtype))
+        if tensor.dtype == bool:
+            self.flags[name] = tensor
+        return Tensor(name, tensor.shape, np.dtype(dtype))
 
     def each_row(self, value: Value) -> Tensor:
         if isinstance(value, Tensor):

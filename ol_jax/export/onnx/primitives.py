@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jax import lax
 from onnx import TensorProto
 
 from ol_jax.errors import InputError
@@ -51,6 +50,19 @@ def _where(graph: Graph, shape: Shape, condition: Value, *cases: Value) -> str:
     return graph.node("Cast", _where(graph, shape, condition, *numbers), to=TensorProto.BOOL)
 
 
+def _multiply(graph: Graph, shape: Shape, left: Value, right: Value, **_: Any) -> str:
+    """XLA compiles a product with flags as a choice, so a false one masks even a NaN."""
+    for mask, other in ((left, right), (right, left)):
+        if (
+            isinstance(mask, Tensor)
+            and mask.name in graph.flags
+            and mask.shape == shape
+            and mask.dtype.kind == "f"
+        ):
+            return _where(graph, shape, graph.flags[mask.name], np.zeros((), other.dtype), other)
+    return _elementwise("Mul", graph, shape, left, right)
+
+
 def _convert(graph: Graph, shape: Shape, operand: Tensor, *, new_dtype: np.dtype, **_: Any) -> str:
     return graph.cast(operand, new_dtype).name
 
@@ -78,11 +90,17 @@ def _broadcast(
 
 
 def _concatenate(graph: Graph, shape: Shape, *operands: Value, dimension: int) -> str:
-    return graph.node("Concat", *map(graph.each_row, operands), axis=dimension + 1)
+    parts = (graph.each_row(part) for part in operands if part.shape[dimension])
+    return graph.node("Concat", *parts, axis=dimension + 1)
 
 
 def _sum(graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, **_: Any) -> str:
-    return graph.node("ReduceSum", operand, integers(*axes) + 1, keepdims=0) if axes else operand.name
+    """A sum of integers wraps when it is narrowed, as in JAX. onnxruntime would stop at the largest."""
+    if not axes:
+        return operand.name
+    wide = graph.cast(operand, np.int64) if operand.dtype.kind in "iu" else operand
+    total = graph.node("ReduceSum", wide, integers(*axes) + 1, keepdims=0)
+    return graph.cast(Tensor(total, shape, wide.dtype), operand.dtype).name
 
 
 def _cumsum(graph: Graph, shape: Shape, operand: Tensor, *, axis: int, reverse: bool) -> str:
@@ -95,10 +113,12 @@ def _reduce(operator: str, graph: Graph, shape: Shape, operand: Tensor, *, axes:
     return graph.node(operator, operand, axes=[axis + 1 for axis in axes], keepdims=0)
 
 
-def _arg_reduce(operator: str, graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, **_: Any) -> str:
+def _arg_reduce(
+    operator: str, graph: Graph, shape: Shape, operand: Tensor, *, axes: Shape, index_dtype: np.dtype
+) -> str:
     """As in JAX, the first wins a tie."""
-    index = graph.node(operator, graph.cast(operand, np.float32), axis=axes[0] + 1, keepdims=0)
-    return graph.node("Cast", index, to=TensorProto.INT32)
+    index = graph.node(operator, operand, axis=axes[0] + 1, keepdims=0)
+    return graph.cast(Tensor(index, shape, np.dtype(np.int64)), index_dtype).name
 
 
 def _take(graph: Graph, shape: Shape, operand: Value, indices: Value) -> str:
@@ -112,25 +132,9 @@ def _take(graph: Graph, shape: Shape, operand: Value, indices: Value) -> str:
     return graph.node("Reshape", taken, integers(-1, *shape))
 
 
-def _scatter_any(
-    graph: Graph,
-    shape: Shape,
-    operand: Value,
-    indices: Value,
-    updates: Value,
-    *,
-    dimension_numbers: lax.ScatterDimensionNumbers,
-    **_: Any,
-) -> str:
-    """Opset 17 can add while it scatters, but cannot take a maximum, so the true ones are counted."""
-    if operand.dtype != bool or len(shape) != 1 or dimension_numbers.update_window_dims:
-        raise untranslatable("`at[...].max` on anything but a vector of flags")
-    counts, flat_indices, ones = (
-        graph.reshape(graph.cast(graph.each_row(value), np.int32), (math.prod(value.shape),))
-        for value in (operand, indices, updates)
-    )
-    total = graph.node("ScatterElements", counts, flat_indices, ones, axis=1, reduction="add")
-    return graph.node("Cast", total, to=TensorProto.BOOL)
+def _add_at(graph: Graph, shape: Shape, *vectors: Value) -> str:
+    """To a vector, at some indices, add as many terms."""
+    return graph.node("ScatterElements", *map(graph.each_row, vectors), axis=1, reduction="add")
 
 
 def _dot_general(
@@ -183,13 +187,14 @@ def _matmul(
 
 
 UNARY = ("abs", "ceil", "exp", "floor", "log", "neg", "sign", "sqrt", "tanh")
-BINARY = ("add", "div", "max", "min", "mul", "pow", "sub")
+BINARY = ("add", "div", "max", "min", "pow", "sub")
 COMPARISONS = {"eq": "Equal", "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less"}
 
 RULES: dict[str, Rule] = {
     **{name: partial(_elementwise, name.title()) for name in UNARY + BINARY},
     **{name: partial(_elementwise, operator) for name, operator in COMPARISONS.items()},
     **{name: partial(_logical, name.title()) for name in ("and", "not", "or", "xor")},
+    "add_at": _add_at,
     "argmax": partial(_arg_reduce, "ArgMax"),
     "argmin": partial(_arg_reduce, "ArgMin"),
     "broadcast_in_dim": _broadcast,
@@ -198,11 +203,12 @@ RULES: dict[str, Rule] = {
     "copy": _same_elements,
     "cumsum": _cumsum,
     "dot_general": _dot_general,
+    "is_nan": partial(_elementwise, "IsNaN"),
+    "mul": _multiply,
     "reduce_max": partial(_reduce, "ReduceMax"),
     "reduce_min": partial(_reduce, "ReduceMin"),
     "reduce_sum": _sum,
     "reshape": _reshape,
-    "scatter-max": _scatter_any,
     "select_n": _where,
     "squeeze": _same_elements,
     "stop_gradient": _same_elements,

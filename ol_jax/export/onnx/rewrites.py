@@ -17,6 +17,8 @@ _take = Primitive("take")
 """Reads some elements of a flattened array. Every kind of indexing becomes this."""
 _take.def_impl(lambda operand, indices: np.asarray(operand).ravel()[np.asarray(indices)])
 _take.def_abstract_eval(lambda operand, indices: operand.update(shape=indices.shape))
+_add_at = Primitive("add_at")
+_add_at.def_abstract_eval(lambda vector, indices, terms: vector)
 
 
 def _flat_indices(array: Shaped[Array, "..."]) -> Int[np.ndarray, "..."]:
@@ -47,15 +49,45 @@ def _gather(
     *,
     dimension_numbers: lax.GatherDimensionNumbers,
     slice_sizes: Sequence[int],
+    mode: lax.GatherScatterMode,
+    fill_value: Any,
     **_: Any,
 ) -> Shaped[Array, "..."]:
-    """An index out of range reads the nearest element."""
+    """An index out of range reads the nearest element or, as in `jnp.take`, the `fill_value`."""
     first = lax.gather(
         _flat_indices(operand), jnp.zeros_like(indices), dimension_numbers, slice_sizes, mode="clip"
     )
     starts = {axis: indices[..., column] for column, axis in enumerate(dimension_numbers.start_index_map)}
     shift = lax.expand_dims(_shift(operand, starts, slice_sizes), dimension_numbers.offset_dims)
-    return _take.bind(operand, first + shift)
+    taken = _take.bind(operand, first + shift)
+    if mode != lax.GatherScatterMode.FILL_OR_DROP:
+        return taken
+    lasts = np.array([operand.shape[axis] - slice_sizes[axis] for axis in starts], np.int32)
+    fits = jnp.all((indices >= 0) & (indices <= lasts), -1)
+    filler = np.array(fill_value, operand.dtype)
+    return jnp.where(lax.expand_dims(fits, dimension_numbers.offset_dims), taken, filler)
+
+
+def _scatter_any(
+    flags: Shaped[Array, "..."],
+    indices: Int[Array, "*batch 1"],
+    updates: Shaped[Array, "..."],
+    *,
+    dimension_numbers: lax.ScatterDimensionNumbers,
+    mode: lax.GatherScatterMode,
+    **_: Any,
+) -> Bool[Array, " flags"]:
+    """Opset 17 can add while it scatters, but cannot take a maximum, so the true ones are counted."""
+    if flags.dtype != bool or flags.ndim != 1 or dimension_numbers.update_window_dims or not indices.size:
+        raise untranslatable("`at[...].max` on anything but a vector of flags")
+    nearest = _clipped(indices := indices.ravel(), len(flags) - 1)
+    counts = updates.ravel() & ((nearest == indices) | (mode == lax.GatherScatterMode.CLIP))
+    return _add_at.bind(flags.astype(jnp.int32), nearest, counts.astype(jnp.int32)) > 0
+
+
+def _clipped(index: Int[Array, "..."], last: int) -> Int[Array, "..."]:
+    wide = index.astype(jnp.int32) if index.dtype.itemsize < 4 else index
+    return jnp.clip(wide, 0, last).astype(jnp.int32)
 
 
 def _shift(
@@ -64,7 +96,7 @@ def _shift(
     """How far into the flattened `operand` a window of these `sizes` begins."""
     shape = operand.shape
     steps = (
-        jnp.clip(start, 0, shape[axis] - sizes[axis]) * math.prod(shape[axis + 1 :])
+        _clipped(start, shape[axis] - sizes[axis]) * math.prod(shape[axis + 1 :])
         for axis, start in starts.items()
     )
     return sum(steps, jnp.int32(0))
@@ -84,7 +116,9 @@ def _scan(*operands: Array, jaxpr: ClosedJaxpr, length: int, **parameters: Any) 
         raise untranslatable("a loop whose steps depend on each other")
     every_step = jax.vmap(jaxpr_as_fun(jaxpr), (None,) * (fixed + carried) + (0,) * scanned, axis_size=length)
     results = every_step(*operands[:fixed], *map(jnp.zeros_like, totals), *operands[fixed + carried :])
-    return [total + terms.sum(0) for total, terms in zip(totals, results, strict=False)] + results[carried:]
+    return [
+        total + terms.sum(0, total.dtype) for total, terms in zip(totals, results, strict=False)
+    ] + results[carried:]
 
 
 def _only_adds(body: Jaxpr, before: Var, after: Any) -> bool:
@@ -98,21 +132,47 @@ def _logistic(logit: Float[Array, "..."], **_: Any) -> Float[Array, "..."]:
     return 1 / (1 + jnp.exp(-logit))
 
 
-def _count(flags: Bool[Array, "..."], axes: Sequence[int]) -> Int[Array, "..."]:
-    return jnp.sum(flags, axes, dtype=jnp.int32)
+def _log1p(number: Float[Array, "..."], **_: Any) -> Float[Array, "..."]:
+    """Adding 1 would round away most digits of a small number, so its series is summed."""
+    series = number * (1 + number * (-1 / 2 + number * (1 / 3 - number / 4)))
+    return jnp.where(jnp.abs(number) < 0.03, series, jnp.log(1 + number))
+
+
+def _power(base: Shaped[Array, "..."], *, y: int) -> Shaped[Array, "..."]:
+    """By squaring, as JAX does. `Pow` works in floats, which lose the last digits of an integer."""
+    if y < 0:
+        return 1 / _power(base, y=-y)
+    if y < 2:
+        return base if y else jnp.ones_like(base)
+    half = _power(base * base, y=y // 2)
+    return half * base if y % 2 else half
+
+
+def _remainder(left: Shaped[Array, "..."], right: Shaped[Array, "..."]) -> Int[Array, "..."]:
+    if not jnp.issubdtype(left.dtype, jnp.integer):
+        raise untranslatable("the remainder of a division of floats")
+    return left - lax.div(left, right) * right
+
+
+def _any(flags: Bool[Array, "..."], *, axes: Sequence[int], **_: Any) -> Bool[Array, "..."]:
+    if flags.dtype != bool:
+        raise untranslatable("arithmetic on bits")
+    return jnp.max(flags.astype(jnp.int32), axes) > 0
 
 
 REWRITES: dict[str, Callable[..., Any]] = {
     "dynamic_slice": _dynamic_slice,
     "gather": _gather,
-    "integer_pow": lambda base, *, y: (base.astype(jnp.float32) ** float(y)).astype(base.dtype),
+    "integer_pow": _power,
     "is_finite": lambda number: jnp.abs(number) < jnp.inf,
-    "log1p": lambda number, **_: jnp.log(1 + number),
+    "log1p": _log1p,
     "logistic": _logistic,
     "ne": lambda left, right: ~(left == right),
-    "reduce_and": lambda flags, *, axes, **_: _count(~flags, axes) == 0,
-    "reduce_or": lambda flags, *, axes, **_: _count(flags, axes) > 0,
+    "reduce_and": lambda flags, **parameters: ~_any(~flags, **parameters),
+    "reduce_or": _any,
+    "rem": _remainder,
     "scan": _scan,
+    "scatter-max": _scatter_any,
     "slice": _slice,
     "square": lambda number: number * number,
     "stack": lambda *parts, axis: jnp.concatenate([jnp.expand_dims(part, axis) for part in parts], axis),

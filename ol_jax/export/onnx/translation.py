@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 from onnx import helper
 
+from ol_jax.export.onnx.edges import corrected
 from ol_jax.export.onnx.graph import Graph, Shape, Tensor, Value
 from ol_jax.export.onnx.primitives import RULES, untranslatable
 from ol_jax.export.onnx.rewrites import REWRITES
@@ -45,7 +46,8 @@ def to_onnx(function: Callable[[Arrays], Arrays], inputs: Shapes, metadata: Mapp
     return model.SerializeToString()
 
 
-def _call(graph: Graph, closed: ClosedJaxpr, operands: Sequence[Value]) -> list[Value]:
+def _call(graph: Graph, closed: ClosedJaxpr, operands: Sequence[Value], mended: str = "") -> list[Value]:
+    """`mended` names the primitive whose edge cases this function sets right, and which it uses plainly."""
     jaxpr = closed.jaxpr
     values: dict[Any, Value] = dict(zip(jaxpr.constvars, map(np.asarray, closed.consts), strict=True))
     values.update(zip(jaxpr.invars, operands, strict=True))
@@ -54,22 +56,25 @@ def _call(graph: Graph, closed: ClosedJaxpr, operands: Sequence[Value]) -> list[
         return np.asarray(var.val, var.aval.dtype) if hasattr(var, "val") else values[var]
 
     for eqn in jaxpr.eqns:
-        values.update(zip(eqn.outvars, _apply(graph, eqn, list(map(read, eqn.invars))), strict=True))
+        values.update(zip(eqn.outvars, _apply(graph, eqn, list(map(read, eqn.invars)), mended), strict=True))
     return list(map(read, jaxpr.outvars))
 
 
-def _apply(graph: Graph, eqn: JaxprEqn, operands: Sequence[Value]) -> list[Value]:
-    name = eqn.primitive.name
+def _apply(graph: Graph, eqn: JaxprEqn, operands: Sequence[Value], mended: str) -> list[Value]:
+    name, results = eqn.primitive.name, list[Any](var.aval for var in eqn.outvars)
     if name in CALLS:
-        return _call(graph, eqn.params[CALLS[name]], operands)
+        return _call(graph, eqn.params[CALLS[name]], operands, mended)
+    if results and not any(result.size for result in results):  # To ONNX, a size of 0 means "as before".
+        return [np.zeros(result.shape, result.dtype) for result in results]
     if not any(isinstance(operand, Tensor) for operand in operands):
         return _fold_constants(eqn, operands)
-    if name in REWRITES:
+    if rewrite := REWRITES.get(name) or (name != mended and corrected(eqn)):
         shapes = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
-        return _call(graph, jax.make_jaxpr(partial(REWRITES[name], **eqn.params))(*shapes), operands)
+        jaxpr = jax.make_jaxpr(partial(rewrite, **eqn.params))(*shapes)
+        return _call(graph, jaxpr, operands, mended if name in REWRITES else name)
     if name not in RULES:
         raise untranslatable(f"the JAX primitive `{name}`")
-    result: Any = eqn.outvars[0].aval
+    (result,) = results
     return [Tensor(RULES[name](graph, result.shape, *operands, **eqn.params), result.shape, result.dtype)]
 
 
