@@ -12,15 +12,17 @@ from pathlib import Path
 MAX_BYTES = 2 * 10**9
 CHECKED = "checked"
 FOLDER, LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
-JAX_DEFAULTS = {FOLDER: None, LEAST_SECONDS: 1.0}
+ENABLED, MAX_SIZE = "jax_enable_compilation_cache", "jax_compilation_cache_max_size"
+JAX_DEFAULTS = {FOLDER: None, LEAST_SECONDS: 1.0, MAX_SIZE: -1}
 
 
 def use_compilation_cache() -> None:
     """Turn on JAX's persistent cache, in the user's cache folder, unless JAX has been told of another.
 
-    The `ol-jax` command does this. From Python, call it before anything is compiled.
+    The `ol-jax` command does this. From Python, call it before anything is compiled. What you have set
+    for the cache, in the environment or with `jax.config`, stands.
     """
-    if _is_set(FOLDER):
+    if _is_set(FOLDER) or _is_turned_off():
         return
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ol_jax" / _processor()
@@ -29,7 +31,8 @@ def use_compilation_cache() -> None:
         return
     if not os.access(folder, os.W_OK):
         return
-    _prune(folder)
+    if not _is_set(MAX_SIZE):
+        _prune(folder)
     _drop_cut_entries(folder)
     for name, value in {FOLDER: str(folder), LEAST_SECONDS: 0.0}.items():
         if not _is_set(name):
@@ -41,6 +44,12 @@ def use_compilation_cache() -> None:
 def _is_set(name: str) -> bool:
     values = sys.modules["jax"].config.values if "jax" in sys.modules else JAX_DEFAULTS
     return name.upper() in os.environ or values[name] != JAX_DEFAULTS[name]
+
+
+def _is_turned_off() -> bool:
+    if "jax" in sys.modules:
+        return not sys.modules["jax"].config.values[ENABLED]
+    return os.environ.get(ENABLED.upper(), "").lower() in ("0", "f", "false", "n", "no", "off")
 
 
 def _prune(folder: Path) -> None:
