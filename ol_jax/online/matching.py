@@ -152,7 +152,8 @@ def _record(given: Any, names: Sequence[str]) -> Record:
         return dict(zip(names, given, strict=True))
     elif len(given) == 2 and (len(names) == 1 or hasattr(given[1], "keys")):
         return {"id": given[0]} | _record(given[1], names)
-    raise Unusable(f"it must give each id's values by name: {', '.join(names)}")
+    # As a value, the fault stays with this id, and the others keep what they were given.
+    return dict.fromkeys(names, ValueError(f"it must give each id's values by name: {', '.join(names)}"))
 
 
 def _owners(listing: Listing, asked: Ids, names: Sequence[str], features: Collection[str]) -> Owners:
@@ -161,7 +162,9 @@ def _owners(listing: Listing, asked: Ids, names: Sequence[str], features: Collec
     is_counted = origin != "named" and index == [*range(len(rows))]
     keys = _candidates(replace(listing, index=None) if is_counted else listing, asked, names, features)
     readings = {label: asked.owners(values) for label, values in keys.items()}
-    declared = {"id": 2} | {"mapping": {INDEX: 3}, "named": {INDEX: 1}, "unnamed": {}}[origin]
+    declared = {"mapping": [INDEX, "id"], "named": ["id", INDEX], "unnamed": ["id"]}[origin]
+    if origin == "mapping" and INDEX in keys and None not in readings[INDEX]:
+        return readings[INDEX]
     if index is None and len(rows) == len(asked.ids):  # A list in order may have None in place of a record.
         for label in keys.keys() - declared:
             agrees = [
@@ -171,19 +174,15 @@ def _owners(listing: Listing, asked: Ids, names: Sequence[str], features: Collec
             ]
             if 0 < len(agrees) < len(rows) and all(agrees):
                 return [*asked.ids]
-    ranks = {
-        label: (fit, declared.get(label, 0), len({*readings[label]} - {None}))
-        for label in keys
-        if (fit := _fit(keys[label], readings[label], asked, label in declared))
-    }
-    if ranks:
-        key, *others = (label for label, rank in ranks.items() if rank == max(ranks.values()))
-        if rivals := [label for label in others if readings[label] != readings[key]]:
-            raise Unmatched(f"both {key!r} and {rivals[0]!r} hold the ids, in different rows. {REMEDY}")
-        if is_counted and asked.ids[::-1] == keys[key] in ([0, 1], [1, 0]) and not KEY_NAME.search(str(key)):
+    fits = {label: _fit(keys[label], readings[label], asked, label in declared) for label in keys}
+    if any(fits.values()):
+        surest = {label: readings[label] for label in keys if fits[label] == max(fits.values())}
+        key = _chosen(surest, declared)
+        is_reversed = is_counted and asked.ids in ([0, 1], [1, 0]) and readings[key] == asked.ids[::-1]
+        if is_reversed and not KEY_NAME.search(str(key)):
             raise Unmatched(f"{key!r} may hold the ids 0 and 1, or may be a flag. {REMEDY}")
         return readings[key]
-    if not rows or (len(rows) != len(asked.ids) and declared.keys() & keys):
+    if not rows or (len(rows) != len(asked.ids) and keys.keys() & declared):
         return [None] * len(rows)
     by_index = asked.owners(range(len(rows))) if is_counted else None
     is_by_index = by_index is not None and (
@@ -197,6 +196,18 @@ def _owners(listing: Listing, asked: Ids, names: Sequence[str], features: Collec
                 f"{values[:3]} where the ids are {[*asked.ids[:3]]}. {REMEDY}"
             )
     return _without_key(len(rows), asked.ids, by_index, origin == "mapping")
+
+
+def _chosen(readings: Mapping[Any, Owners], declared: Sequence[str]) -> Any:
+    """Among keys that fit alike, the first that is `declared`, or else the one that holds the most ids."""
+    counts = {label: len({*owners} - {None}) for label, owners in readings.items()}
+    key = next((label for label in declared if label in readings), max(counts, key=counts.__getitem__))
+    for label, owners in readings.items():
+        # A database's own `id` may stand beside the `customer_id` that was asked for.
+        is_rival = counts[label] >= counts[key] and (key not in declared or KEY_NAME.search(str(label)))
+        if is_rival and owners != readings[key]:
+            raise Unmatched(f"both {key!r} and {label!r} hold the ids, in different rows. {REMEDY}")
+    return key
 
 
 def _candidates(

@@ -166,6 +166,7 @@ def test_an_index_that_looks_like_a_count_may_be_the_ids():
         ({"patient": ["P3"], "x": [5]}, ["P1"], "'patient' may be the key", False),
         (pd.DataFrame({"died": [1, 0], "x": [5, 6]}), [0, 1], "may be a flag", True),
         ({"payer": ["b", "z"], "x": [5, 6]}, ["a", "b"], "'payer' may be the key", True),
+        ({"id": [1, 2], "child_id": [2, 1], "x": [5, 6]}, [1, 2], "both 'id' and 'child_id'", True),
         ({5, 6}, [1, 2], "gave a set", True),
     ],
 )
@@ -182,6 +183,7 @@ def test_what_cannot_be_told_is_refused(answer, ids, cause, is_tried_again):
         (pd.Series([5, 6, 7], ["a", "b", "a"]), "more than one row"),
         ([TimeoutError("slow"), 6], "TimeoutError: slow"),
         ([{"x": [5, 7]}, {"x": 6}], "not one value"),
+        ([(5, 7, 9), 6], "values by name"),
     ],
 )
 def test_a_fault_in_one_ids_rows_spares_the_others(answer, cause):
