@@ -102,7 +102,7 @@ class Compiler:
 
     def __exit__(self, *error: object) -> None:
         self._is_over.set()
-        self._turns.release(len(self._stages))
+        self._turns.release(len(self._stages) + 1)
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def reaches(self, index: int) -> None:

@@ -95,3 +95,9 @@ def test_a_fitted_classifier_is_given_its_own_columns_and_categories(fit, table,
 def test_a_faulty_part_is_refused(parts, message):
     with pytest.raises(InputError, match=message):
         OpportunisticClassifier(method=Custom(**parts())).fit(X, Y)
+
+
+def test_a_frozen_predictor_with_a_given_policy_has_nothing_to_train():
+    method = Custom(frozen=by_the_lab, policy=lambda values, known: jnp.array([0.0, 0.0, 1.0, 0.0]))
+    trace = OpportunisticClassifier(method=method).fit(X, Y).trace(X, budget=1)
+    assert set(map(tuple, trace.acquired)) == {("lab",)}
