@@ -16,6 +16,7 @@ from ol_jax.data.features import read_values
 from ol_jax.data.names import did_you_mean, listing
 from ol_jax.errors import InputError, warn
 from ol_jax.inference.operating import OperatingPoint
+from ol_jax.inference.predictions import warn_if_far_out
 from ol_jax.inference.trace import Trace
 from ol_jax.io.frames import frame_of
 from ol_jax.online.batch import session_for
@@ -137,7 +138,8 @@ class Acquisition:
 
     def trace(self) -> Trace:
         holdings = self._ledger.holdings(self._ledger.rows)
-        return self.model.trace_of(self._ledger.purchases(), self.model.probs(holdings.cells, holdings.known))
+        warn_if_far_out(self.model, holdings.cells, holdings.known)
+        return self.model.trace_knowing(holdings.cells, holdings.known, self._ledger.purchases())
 
     def errors(self) -> list[str | None]:
         """For each id, what did not come, and why."""

@@ -57,7 +57,7 @@ def test_tables_cases_and_loaded_models_follow_the_trend_and_mark_the_row(tmp_pa
     sources = {name: lambda ids, name=name: new[name][ids].tolist() for name in new}
     with pytest.warns(InputWarning, match="far outside"):
         live = model.acquire([*new.index], sources, budget=1)
-    pd.testing.assert_frame_equal(live, trace, check_index_type=False, check_names=False, atol=1e-3)
+    pd.testing.assert_frame_equal(live[[*trace]], trace, check_index_type=False, check_names=False, atol=1e-3)
     with pytest.warns(InputWarning, match="far outside"):
         case = model.start({"a": 50})
     assert (case.prediction, case.far_out) == (pytest.approx(trace.prediction[2], rel=1e-4), ["a"])
