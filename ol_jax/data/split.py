@@ -29,7 +29,7 @@ MAX_VALUES = 10_000
 MAX_PAIRS = 100_000
 """Up to this many pairs of a group and a label are counted, so as to stratify the groups."""
 ENOUGH_ROWS, WIDER_SHARES = 100, (0.2, 0.25)
-"""Where groups that span all times leave fewer rows in a held-out part, it takes a wider share."""
+"""A held-out period is widened if it has fewer rows, or only one class, which any guess could get right."""
 
 
 class Part(IntEnum):
@@ -98,15 +98,18 @@ def split_by_time(
     of_group = np.where(
         np.bincount(groups, np.abs(position - middles[groups]))[groups] < 1e-12, position, of_group
     )
-    for each in (share, *(wider for wider in WIDER_SHARES if wider > share)):
+
+    def parts_at(each: float) -> Int[np.ndarray, " rows"]:
         period, side = _part_at(position, held_out, each), _part_at(of_group, held_out, each)
-        parts = np.where(period == side, side, Part.UNUSED)
-        if all(
-            np.sum(labelled & (parts == part)) >= min(ENOUGH_ROWS, labelled.sum() * share / 3)
-            for part in held_out
-        ):
-            break
-    return _with_every_class(parts, labels, groups)
+        return np.where(period == side, side, Part.UNUSED)
+
+    def fitness(parts: Int[np.ndarray, " rows"]) -> tuple[float, bool]:
+        own = [labels[labelled & (parts == part)] for part in (Part.TRAIN, *held_out)]
+        enough = min(ENOUGH_ROWS, labelled.sum() * share / 3)
+        return min(*map(len, own), enough), all(len(np.unique(each)) > 1 for each in own)
+
+    shares = (share, *(wider for wider in WIDER_SHARES if wider > share))
+    return _with_every_class(max(map(parts_at, shares), key=fitness), labels, groups)
 
 
 def split_rows(

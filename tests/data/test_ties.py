@@ -87,6 +87,12 @@ def test_a_table_in_the_order_of_its_dates_is_split_by_time(load, written, momen
     assert dataset.split == "The rows are split by time: the latest by 'seen' are held out."
 
 
+def test_a_held_out_period_is_widened_until_it_has_two_classes(load):
+    dataset = load(BASE.assign(seen=DAYS, y=BASE.y.where(PLACES < 330, "well")))
+    assert follow_each_other(PLACES, dataset)
+    assert (len(dataset.test), {*dataset.test.labels}) == (80, {0, 1})
+
+
 def test_the_flag_overrides_what_the_dates_say(load):
     order = RNG.permutation(ROWS)
     assert not follow_each_other(PLACES, load(BASE.assign(seen=DAYS), split="random"))
