@@ -51,6 +51,7 @@ def stream(
     resume: Annotated[bool, switch("--resume", "Go on with the stream in the folder.")] = False,
     new_rows: Annotated[bool, switch("--new-rows", "On resuming, take no row for an old one.")] = False,
     overwrite: Annotated[bool, switch("--overwrite", "Replace the stream that is there.")] = False,
+    keep_rows: Annotated[bool, switch("--keep-rows", "Keep the latest samples when the input ends.")] = False,
     checkpoint_every: options.CheckpointEvery = 30,
 ) -> None:
     """Buy, predict and then learn, row by row. Predictions go to standard output as they are made."""
@@ -96,7 +97,7 @@ def stream(
             folder = StreamFolder.open(run.path, code, checkpoint_every)
             terms = opening.resumed(folder.process.terms, asked, flags, costs)
             _emit(header(terms.options.is_regression) + folder.catch_up())
-            folder.process.terms = terms
+            folder.process.terms, folder.keeps_rows = terms, folder.keeps_rows or keep_rows
             note(f"Resuming after {folder.taken.rows:,} rows of the last input.")
             tables = folder.begin_input(feed(terms.options, terms.names), new_rows)
             old = folder.taken.rows
@@ -110,11 +111,11 @@ def stream(
             terms, model = opening.terms_for(first, table_options, model, costs, asked, flags)
             print_table(terms.prices.describe(), sys.stderr, names_first=True)
             trained, threshold = RunFolder(start or "", code.method), None
-            if model and mean_cost is not None and trained.rows_file.exists():
+            if model and mean_cost is not None and (model.summary or trained.rows_file.exists()):
                 limits = Constraints(budget, confidence, mean_cost, max_rounds=max_rounds)
                 threshold = operating_point(model, limits, lambda: trained.rows("validation")).threshold
             process = StreamLoop.begin(terms, model, trained.dataset, code, threshold)
-            folder = StreamFolder.begin(run.path, process, checkpoint_every)
+            folder = StreamFolder.begin(run.path, process, checkpoint_every, keep_rows)
             tables = chain([first], tables)
             _emit(header(terms.options.is_regression))
         _follow(folder, tables)
@@ -146,14 +147,30 @@ def _follow(folder: "StreamFolder", tables: Iterator["Table"]) -> None:
             folder.close()
             note(_running(tally))
             note(f"Stopped after {folder.taken.rows:,} rows of this input. Go on with --resume.")
+            note(f"Until the stream reaches the end of an input, {folder.path} holds its latest samples.")
             if isinstance(cause, KeyboardInterrupt):
                 raise typer.Exit(INTERRUPTED) from None
             raise
-        folder.close()
+        folder.finish()
     note(_running(tally))
     if counts := {name: count for name, count in asdict(tally).items() if name in EVENTS and count}:
         note("; ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items()))
-    note(f"The stream is in {folder.path}.")
+    note(f"The stream is in {folder.path}.{_kept(folder)}")
+
+
+def _kept(folder: "StreamFolder") -> str:
+    """Which samples are still there, and why."""
+    held = folder.process.progress.memory.held
+    if folder.keeps_rows:
+        return " It holds the latest samples, as --keep-rows asks."
+    if folder.process.learner is None:
+        return f" It holds its {len(held):,} samples until the warm-up ends, as it has no model yet."
+    if waiting := sum(bool(sample.values) for sample in held.values()):
+        return (
+            f" It holds the bought cells of {waiting:,} samples that await their labels. "
+            "To share the model without them, use ol_jax.load and save."
+        )
+    return ""
 
 
 def _running(tally: "Tally") -> str:

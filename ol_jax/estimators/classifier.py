@@ -122,7 +122,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         if not self.__sklearn_is_fitted__():
             self._begin_stream(table, y, classes_in(column if classes is None else np.asarray(classes)))
         elif self._process is None:
-            model = self.model_
+            model = self._served.summarised
             terms = StreamConfig(
                 model.prices, model.schema.options, self.budget, classes=model.schema.classes
             )
@@ -130,6 +130,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
                 Constraints(self.budget, mean_cost=self.mean_cost, max_rounds=self.max_rounds)
             )
             terms = replace(terms, recency=False, mean_cost=self.mean_cost, max_rounds=self.max_rounds)
+            terms = replace(terms, fills_rounds=False)
             self._process = StreamLoop.begin(terms, model, self._served.rows, self._code(), threshold)
         assert self._process is not None
         names = self._process.terms.classes
@@ -233,6 +234,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
             recency=False,
             mean_cost=self.mean_cost,
             max_rounds=self.max_rounds,
+            fills_rounds=False,
         )
         terms = replace(terms, classes=class_names(classes), recipe=self.recipe, settings=self._overrides())
         self._process = StreamLoop(terms, code=self._code())

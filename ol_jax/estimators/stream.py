@@ -105,6 +105,7 @@ class Stream:
         )
         if model is not None:
             start = model._served.point(Constraints(), costs=costs).model
+            start = replace(start, summary=model._served.summarised.summary)
             threshold = model._served.threshold(
                 Constraints(budget, confidence, mean_cost, max_rounds=max_rounds), costs
             )
@@ -168,7 +169,8 @@ class Stream:
         fetcher, progress = Fetcher(fetch, bought, batch_size), self._process.progress
         table, fetched = self._fetch(ids, fetcher)
         # A label that came early must wait for the last sample, or learning would change what that one buys.
-        early = {id: progress.memory.early.pop(id) for id in _ids(ids) if id in progress.memory.early}
+        waiting, keys = progress.memory.early, {id: progress.memory.key(id) for id in _ids(ids)}
+        early = {id: waiting.pop(key) for id, key in keys.items() if key in waiting}
         progress.tally.unmatched_labels -= len(early)
         try:
             with fetcher.reading():
@@ -191,18 +193,27 @@ class Stream:
         info = EstimatorInfo(self._kind or "text", True, parameters | {"recipe": terms.recipe})
         return around(self._process.model, None, replace(info, paced=self._process.paced))
 
-    def save(self, path: Path | str) -> None:
-        """Write the whole state to one file, at once or not at all."""
+    def save(self, path: Path | str, *, rows: bool = False) -> None:
+        """Write the stream to one file, at once or not at all.
+
+        The file holds only the samples that it has yet to learn from: those that await a label, and those of
+        an unfinished warm-up.
+
+        Args:
+            rows: keep all the latest samples, so that the loaded stream gives exactly this one's answers.
+        """
         check_output(Path(path))
         keeper = {"labels": self._kind, "columns": self._columns, "column_labels": self._labels}
         with replacing(Path(path)) as file:
-            write_snapshot(file, self._process, keeper)
+            write_snapshot(
+                file, self._process if rows else self._process.without_rows(labels_may_come=True), keeper
+            )
 
     @classmethod
     def load(
         cls, path: Path | str, *, reward: Named = None, stop: Named = None, method: MethodLike | None = None
     ) -> Self:
-        """A stream that goes on as the saved one would have. Give your own functions and method again."""
+        """A stream that goes on from where it was saved. Give your own functions and method again."""
         stream = cls.__new__(cls)
         with Path(path).open("rb") as file:
             stream._process, keeper = read_snapshot(
@@ -214,7 +225,7 @@ class Stream:
 
     def __getstate__(self) -> Attributes:
         """What `save` writes, and the user's functions."""
-        write_snapshot(file := io.BytesIO(), self._process, {})
+        write_snapshot(file := io.BytesIO(), self._process.without_rows(labels_may_come=True), {})
         own = self._process.learner and self._process.learner.model.own_method
         code = self._process.code._replace(method=own)._asdict()
         return with_format(vars(self) | {"_process": file.getvalue(), "_code": code})
@@ -240,7 +251,8 @@ class Stream:
         process, names = self._process, self._process.terms.names
         if process.settings.gaps != "charged":
             raise InputError("With gaps=unavailable, a stream must see which cells are empty. Use predict.")
-        fresh = {text: id for id in ids if (text := _id_text(id)) not in process.progress.memory.held}
+        memory = process.progress.memory
+        fresh = {text: id for id in ids if memory.key(text := _id_text(id)) not in memory.held}
         keys, values = list(fresh.values()), {id: dict[str, Any]() for id in fresh.values()}
 
         def supply(feature: int, rows: Index) -> tuple[np.ndarray, np.ndarray]:

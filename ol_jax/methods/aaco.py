@@ -22,6 +22,7 @@ from ol_jax.core.value_model import Gains
 from ol_jax.methods.epochs import Descended, EpochMethod, EpochSettings
 from ol_jax.methods.masked import Mlp, cross_entropy, inputs_of, logits_in, mask_of
 from ol_jax.methods.protocol import Fitted, Problem
+from ol_jax.methods.unknown import as_read
 
 Sets = Bool[Array, "sets actions"]
 
@@ -63,6 +64,7 @@ class Aaco(NamedTuple):
 
     def gains(self, state: State) -> Gains:
         """The chosen action has the plan's gain per cost, so the threshold `alpha` is the authors' stop."""
+        state = as_read(self.predictor.encoder, state)
         costs, added = jnp.float32(state.asking) / self.mean_price, self.sets & state.on_sale[None]
         losses = self.losses(self._nearest(state), mask_of(self.predictor.action_of, state), added)
         falls, prices = losses[0] - losses, jnp.float32(added) @ costs

@@ -23,9 +23,11 @@ from ol_jax.core.sharding import spread
 from ol_jax.core.stage import Batch, Given, Metrics, Stage
 from ol_jax.data.encoding import fit_encoder
 from ol_jax.data.schema import NO_LABEL, Rows
+from ol_jax.methods.handful import without_rare_gaps
 from ol_jax.methods.layers import Layers
 from ol_jax.methods.masked import MaskedNetwork, Mlp, Predictor, PricedRows, masked_loss
 from ol_jax.methods.protocol import Diverged, Fitted, Method, Problem, Shape
+from ol_jax.methods.unknown import withheld
 
 Tree = TypeVar("Tree")
 Loss = Callable[[Any, PricedRows, Noise, Any], Float[Array, " rows"]]
@@ -78,10 +80,12 @@ class Course:
     batch: int = static()
     sells_gaps: bool = static()
 
-    def priced(self, rows: Batch) -> PricedRows:
+    def priced(self, rows: Batch, noise: Noise | None = None) -> PricedRows:
+        """With `noise`, a few rows lack some of what they would start with, and cannot buy it."""
         offered = jax.vmap(partial(env.offered, EnvParams(self.prices, self.sells_gaps)))(rows.cells)
         start = (self.prices.full == 0)[None] | (offered & self.prices.required[None])
-        return PricedRows(rows.cells, rows.labels, start, offered & ~start)
+        kept = start if noise is None else start & ~withheld(noise, *start.shape)
+        return PricedRows(rows.cells, rows.labels, kept, offered & ~start)
 
 
 class Descent(NamedTuple):
@@ -220,7 +224,7 @@ def epoch(given: Given, now: Descent) -> tuple[Descent, Metrics]:
         number: Int[Array, ""], carry: tuple[Any, optax.OptState, Array]
     ) -> tuple[Any, optax.OptState, Array]:
         (weights, moments, total), noise = carry, given.noise.fold(number)._replace(dropout=course.dropout)
-        batch = course.priced(given.draw(course.batch, noise.fold(0)))
+        batch = course.priced(given.draw(course.batch, noise.fold(0)), noise.fold(2))
         value, gradients = jax.value_and_grad(
             lambda own: course.loss(with_weights(now.model, own), batch, noise.fold(1), course.terms).mean()
         )(weights)
@@ -268,7 +272,9 @@ def encoder_of(problem: Problem, rows: Rows | None = None) -> Encoder:
     """Z-scores, one-hot categories, and a flag for a cell that was bought and found empty."""
 
     def fitted(own: Rows) -> Encoder:
-        return fit_encoder(problem.dataset.schema, own, np.ones(len(own)), 0, 0, False, True)
+        return fit_encoder(
+            problem.dataset.schema, without_rare_gaps(own), np.ones(len(own)), 0, 0, False, True
+        )
 
     return problem.once("z-scores", lambda: fitted(labelled_rows(problem))) if rows is None else fitted(rows)
 

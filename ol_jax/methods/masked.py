@@ -17,6 +17,7 @@ from ol_jax.core.prices import segment_any
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains
 from ol_jax.methods.layers import Layers
+from ol_jax.methods.unknown import as_read
 
 Cells = Float[Array, "*rows features"]
 Mask = Float[Array, "*steps_and_rows actions"]
@@ -72,6 +73,7 @@ def mask_of(action_of: Int[Array, " features"], state: State) -> Float[Array, " 
 
 
 def logits_in(network: MaskedNetwork, state: State) -> Float[Array, " outputs"]:
+    state = as_read(network.encoder, state) if isinstance(network, Mlp) else state
     return network(state.cells, mask_of(network.action_of, state))
 
 

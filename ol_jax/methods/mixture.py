@@ -18,6 +18,7 @@ from ol_jax.core.overlap import Parts
 from ol_jax.core.sharding import sum_devices
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, GainUnit, entropy
+from ol_jax.methods.handful import HANDFUL
 
 Table = Float[Any, "classes components features bins"]
 
@@ -26,7 +27,7 @@ NEVER = -1e30
 """The log weight of a component that has no rows."""
 AWAITED_RESULTS = 16
 PAST_ROWS = 5000
-"""When a trained mixture learns more, what it knows weighs at least as much as this many new rows."""
+"""What a trained mixture knows weighs as much as this many new rows, where nothing better is known."""
 BLURRED_ROWS = 30
 """A component of this many rows takes half of its histogram from a blurred copy; a larger one takes less."""
 
@@ -195,21 +196,34 @@ def fit_components(
     is_used: Bool[Array, "classes components"],
     tiles: Tiles,
     smoothing: Smoothing,
-    steps: Int[Array, ""] | int,
+    steps: int,
 ) -> Components:
-    """EM, from components that each hold one of the `first` rows. Fewer components need no new program."""
+    """EM, from components that each hold one of the `first` rows. Fewer components need no new program.
 
-    def step(_: Array, fitted: tuple[Array, Table]) -> tuple[Array, Table]:
-        return expect(Components(fitted[0], maximise(fitted[1], smoothing)), tiles, smoothing)
+    A component of under a handful of rows would be those rows. Such ones hand their rows to the others, the
+    smallest first. One that is left at the end, as in a class of so few, keeps only its size.
+    """
+
+    def step(number: Array, fitted: tuple[Array, Table]) -> tuple[Array, Table]:
+        sizes, counts = fitted
+        least = HANDFUL * jnp.minimum(jnp.float32(number) / (steps - 2), 1)
+        stays = sizes >= jnp.minimum(sizes.max(1, keepdims=True), least)
+        return expect(Components(jnp.where(stays, sizes, 0), maximise(counts, smoothing)), tiles, smoothing)
 
     start = is_used.astype(jnp.float32), one_hot(first, smoothing.marginal.shape[1])
     sizes, counts = jax.lax.fori_loop(0, steps, step, start)
-    return Components(sizes, maximise(counts, smoothing))
+    return Components(sizes, maximise(jnp.where(sizes[..., None, None] < HANDFUL, 0, counts), smoothing))
 
 
-def counted(mixture: Mixture, states: State, labels: Int[Array, " rows"], memory: float) -> Mixture:
+def counted(
+    mixture: Mixture,
+    states: State,
+    labels: Int[Array, " rows"],
+    class_weights: Float[Array, " classes"],
+    memory: Float[Array, ""],
+) -> Mixture:
     """A step of online EM (Cappé and Moulines, 2009), in which the past weighs as much as `memory` rows."""
-    classes = one_hot(labels, len(mixture.log_weights))
+    classes = one_hot(labels, len(class_weights)) * class_weights[None]
     shares = classes[:, :, None] * jax.vmap(mixture.posterior)(states)[1]
     counts = jnp.einsum("rck,rfb->ckfb", shares, jax.vmap(mixture.seen)(states))
     return with_counts(mixture, shares.sum(0), counts, memory)
@@ -220,7 +234,7 @@ def with_counts(
 ) -> Mixture:
     """The M-step of online EM, from the new `rows` of each component and their `counts` in each bin."""
     sizes = memory * jnp.exp(mixture.log_weights)
-    past = sizes[:, :, None, None] + 1
+    past = sizes[:, :, None, None] + HANDFUL  # So that no component becomes its newest row.
     table = (past * mixture.table + counts) / (past + counts.sum(-1, keepdims=True))
     sizes += rows
     return mixture._replace(

@@ -173,8 +173,12 @@ class Online(NamedTuple):
         update: `update(constants, value_model, memory, bought)` gives the next value model and memory.
         memory: the arrays that learning needs beside the model, such as an optimiser's. A stream saves them.
         constants: any pytree that stays as it is.
-        round: the samples in each update.
+        round: the samples in each update. The last before a pause may have fewer.
         epsilon: the chance that a purchase is made at random.
+        weighs_classes: whether `update` applies the class weights. Otherwise a sample comes as often as
+            its weight.
+        without_rows: gives the memory less any samples that it holds. With none, a stream that is saved
+            without rows keeps no memory.
     """
 
     update: Callable[[Any, Any, Any, Bought], tuple[Any, Any]]
@@ -182,6 +186,8 @@ class Online(NamedTuple):
     constants: Any = None
     round: int = STREAM_ROUND
     epsilon: float = 0.03
+    weighs_classes: bool = False
+    without_rows: Callable[[Any], Any] | None = None
 
 
 class StreamShape(NamedTuple):

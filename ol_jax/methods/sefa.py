@@ -32,6 +32,7 @@ from ol_jax.methods.epochs import (
     epoch_stage,
     labelled_rows,
 )
+from ol_jax.methods.handful import without_extremes
 from ol_jax.methods.layers import Layers
 from ol_jax.methods.masked import (
     Cells,
@@ -43,6 +44,7 @@ from ol_jax.methods.masked import (
     two_layers,
 )
 from ol_jax.methods.protocol import Problem
+from ol_jax.methods.unknown import as_read
 
 Latent = Float[Array, "*rows latent"]
 
@@ -125,6 +127,7 @@ class Sefa(NamedTuple):
         return means, jax.nn.softplus(raw) + MIN_SPREAD
 
     def _samples(self, state: State) -> Latent:
+        state = as_read(self.encoder, state)
         means, spreads = self.gaussian(
             self.quantiles.scores(state.cells)[None], mask_of(self.action_of, state)[None]
         )
@@ -180,7 +183,7 @@ class SefaMethod(EpochMethod):
 
 
 def _fit_inputs(problem: Problem) -> tuple[Quantiles, Encoder]:
-    rows = labelled_rows(problem).sample(QUANTILE_ROWS)
+    rows = without_extremes(problem.dataset.schema, labelled_rows(problem).sample(QUANTILE_ROWS))
     knots = [
         np.quantile(own[~np.isnan(own)], LEVELS) if np.isfinite(own).any() else 0 * LEVELS
         for own in rows.cells.T

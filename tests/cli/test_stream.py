@@ -120,6 +120,31 @@ def test_a_bad_row_stops_the_stream_just_before_it(ol_jax, unbroken, bad):
     assert predictions() == unbroken
 
 
+def stored_samples(run="run"):
+    """How many have cells, whether any id is spelled out, and whether the replay has any cell."""
+    with np.load(Path(run, "stream.npz")) as arrays:
+        text = arrays["stream"].tobytes().decode()
+        has_replay = any(arrays[name].any() for name in arrays if "replay" in name)
+    assert not any(journal.stat().st_size for journal in Path(run).glob("journal-*"))
+    return text.count('"values":{"'), '"p1"' in text, has_replay
+
+
+def test_at_the_end_of_its_input_a_stream_keeps_only_what_awaits_a_label(ol_jax):
+    flags = FLAGS.replace("--label-delay 7", "")
+    unlabelled = [line.rpartition(",")[0] + ",\n" for line in LINES[197:201]]
+    assert "4 samples that await their labels" in ol_jax([*LINES[:197], *unlabelled], flags)[2]
+    assert stored_samples() == (4, False, False)
+    err = ol_jax([LINES[0], *LINES[190:213]], "--resume")[2]
+    assert ("212 labels" in err, "repeated samples: 11" in err, "await" in err) == (True, True, False)
+    assert stored_samples() == (0, False, False)
+
+
+def test_with_keep_rows_a_longer_input_goes_on_as_an_unbroken_one(ol_jax, unbroken):
+    ol_jax(LINES[:300], f"{FLAGS} --keep-rows")
+    ol_jax(LINES, "--resume")
+    assert (predictions(), stored_samples()[1:]) == (unbroken, (True, True))
+
+
 def test_a_code_for_a_gap_can_be_added_on_resuming(ol_jax):
     lines = [*LINES[:150], "p149,old,dry,1,40,ill\n"]
     assert ol_jax(lines, FLAGS)[0] == 2

@@ -1,3 +1,6 @@
+import io
+import json
+import pickle
 from dataclasses import asdict
 from pathlib import Path
 
@@ -5,10 +8,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 from ol_jax import UNAVAILABLE, InputError, InputWarning, OpportunisticClassifier, Stream
 from ol_jax.online.stream.control import Exploration
 from ol_jax.online.stream.recency import Recency
+from ol_jax.online.stream.snapshot import write_snapshot
 from tests import probes
 
 X, Y = probes.patients(1500)
@@ -61,10 +66,86 @@ def test_batching_saving_and_loading_change_nothing(whole, tmp_path):
     stream, parts = new(), []
     for start, stop in [(0, 1), (1, 57), (57, 333), (333, 1500)]:
         parts.append(stream.run(X[start:stop], Y[start:stop]))
-        stream.save(tmp_path / "stream.npz")
+        stream.save(tmp_path / "stream.npz", rows=True)
         stream = Stream.load(tmp_path / "stream.npz")
     pd.testing.assert_frame_equal(pd.concat(parts).fillna(""), whole[1].fillna(""), check_dtype=False)
     assert stream.tally == whole[0].tally
+
+
+def samples_in(path):
+    """The cells that the samples in a saved stream have, its text, and whether its replay has any cell."""
+    with np.load(path) as arrays:
+        text = arrays["stream"].tobytes().decode()
+        has_replay = any(arrays[name].any() for name in arrays if "replay" in name)
+    memory = json.loads(text)["progress"]["memory"]
+    return (
+        [own["values"] for own in [*memory["held"].values(), *memory["ready"]] if own["values"]],
+        text,
+        has_replay,
+    )
+
+
+def test_a_saved_stream_holds_only_what_awaits_a_label_and_loses_nothing(tmp_path):
+    stream, ids, path = new(), [f"MARK{row}" for row in range(700)], tmp_path / "stream.npz"
+    answers = stream.run(X[:300], Y[:300].where(np.arange(300) < 280), ids[:300])
+    stream.label(ids[300:301], Y[300:301])
+    stream.save(path)
+    cells, text, has_replay = samples_in(path)
+    assert (len(cells), "MARK" in text, has_replay) == (20, False, False)
+    assert b"MARK" not in pickle.dumps(stream)
+
+    loaded = Stream.load(path)
+    assert not np.array_equal(weights(loaded), weights(stream)), "it has learned from the unfinished round"
+    for each in (stream, loaded):
+        each.label(ids[278:300], [Y[278], "well" if Y[279] == "ill" else "ill", *Y[280:300]])
+        with pytest.warns(InputWarning, match="came again"):
+            assert each.predict(X[150:151], ids[150:151]).certainty.iloc[0] == answers.certainty.iloc[150]
+        each.run(X[300:700], Y[300:700].where(np.arange(400) > 0), ids[300:])
+        counts = {"samples": 700, "labelled": 700, "repeated_labels": 2, "conflicting_labels": 1}
+        assert asdict(each.tally).items() >= (counts | {"unmatched_labels": 0}).items()
+    assert loaded.tally.accuracy == pytest.approx(stream.tally.accuracy, abs=0.02)
+    loaded.save(path)
+    assert not samples_in(path)[0]
+
+
+def test_a_warm_up_is_saved_whole_with_a_stream_and_ended_for_a_model(whole, tmp_path):
+    stream, path = new(), tmp_path / "stream.npz"
+    stream.run(X[:64], Y[:64])
+    stream.save(path)
+    pd.testing.assert_frame_equal(Stream.load(path).run(X[64:200], Y[64:200]), whole[1][64:200])
+    with pytest.warns(InputWarning, match="first 64 fix"):
+        write_snapshot(file := io.BytesIO(), stream._process, {}, rows=False)
+    path.write_bytes(file.getvalue())
+    assert samples_in(path)[::2] == ([], False)
+    assert Stream.load(path).model.model_.fingerprint == stream.model.model_.fingerprint
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "parameters", [{}, {"balance": "weights", "budget": 5}, {"method": "mixture"}], ids=str
+)
+def test_more_rows_do_no_harm_and_a_drift_is_followed(parameters):
+    """With so many weak features, a mixture remembers each row that it has counted."""
+    rng = np.random.default_rng(0)
+    cells = rng.normal(size=(9000, 30)).astype("f")
+    risks = 1 / (1 + np.exp(2.2 - cells[:, :10].sum(1) / 2.5))
+    labels, later = (rng.random(9000) < own for own in (risks, np.minimum(2 * risks, 1)))
+    model = OpportunisticClassifier(settings={"components": 64}, **parameters).fit(
+        cells[:3000], labels[:3000]
+    )
+
+    def scores(truth):
+        probs = model.predict_proba(cells[5000:])[:, 1]
+        return log_loss(truth[5000:], probs), probs.mean() - truth[5000:].mean()
+
+    before = scores(labels)
+    model.partial_fit(cells[3000:4000], labels[3000:4000])
+    assert scores(labels)[0] < before[0] + 0.003
+    assert abs(scores(labels)[1]) < abs(before[1]) + 0.015
+    before = scores(later)
+    model.partial_fit(cells[4000:5000], later[4000:5000])
+    assert scores(later)[0] < before[0] - 0.01
+    assert abs(scores(later)[1]) < abs(before[1]) / 2
 
 
 def test_labels_come_late_out_of_order_twice_or_never():

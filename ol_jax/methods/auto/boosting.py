@@ -25,7 +25,7 @@ from ol_jax.errors import InputError, warn
 from ol_jax.inference.model import map_rows
 from ol_jax.methods.auto.episodes import Arena, Episodes, Picks, Playing, draw_states, picks
 from ol_jax.methods.auto.forest import DEPTH, Forest, columns
-from ol_jax.methods.auto.setup import Known, Setup, rows_of, work_of
+from ol_jax.methods.auto.setup import Known, Setup, rows_of, summary_of, work_of
 from ol_jax.methods.protocol import Problem
 from ol_jax.preprocessing.selection.forward import forward_selection
 from ol_jax.preprocessing.trees import Examples, fit_trees, import_package
@@ -81,6 +81,12 @@ class Grower:
     @property
     def _outputs(self) -> int:
         return self.problem.classes if self.problem.classes > 2 and self.setup.values is None else 1
+
+    @cached_property
+    def _limits(self) -> tuple[Float[np.ndarray, " features"], Float[np.ndarray, " features"]]:
+        """Trees are grown on values within these, so that no threshold stores a lone extreme one."""
+        values = ordered(jax.device_get(self.setup.bins), summary_of(self.problem).cells)
+        return np.fmin.reduce(values), np.fmax.reduce(values)
 
     @cached_property
     def _rounds(self) -> int:
@@ -199,7 +205,7 @@ class Grower:
 
         def examples(rows: Rows) -> Examples:
             values = None if rows.values is None else problem.standardised(rows.values)
-            seen = known & (self.setup.sells_gaps | ~np.isnan(rows.cells))
+            seen = known & (self.setup.sells_gaps | ~np.isnan(rows.cells)) & self.setup.readable(rows.cells)
             return self._examples(Batch(rows.cells, rows.labels, values), seen)
 
         taught = examples(problem.train.take(index))._replace(weights=problem.weights[index])
@@ -208,7 +214,7 @@ class Grower:
     def _examples(self, rows: Batch, known: Any, *, old: Forest | None = None) -> Examples:
         values = ordered(jax.device_get(self.setup.bins), rows.cells)
         return Examples(
-            columns(values, known),
+            columns(values.clip(*self._limits), known),
             rows.labels if rows.values is None else rows.values,
             self.problem.class_weights[rows.labels],
             old and map_rows(partial(_outputs, jax.device_put(old)), values, known, size=2048),

@@ -96,11 +96,14 @@ def mixture_stage(problem: Problem, setup: Setup) -> Stage:
     sizes = [settings.components or largest]
     while sizes[-1] > 1 and not settings.components:
         sizes.append(max(sizes[-1] // 3, 1))
-    counts = [
-        settings.mixtures
-        or (int(np.clip(one_fit * extra**0.5 // size, 2, MAX_MIXTURES * extra**0.5)) if size > 1 else 1)
-        for size in sizes
-    ]
+
+    def fits(size: int) -> int:
+        """Where rows are few, EM drops many of the components, and more fits make up for them."""
+        is_thin = problem.dataset.class_sizes.max() < 2 * ROWS_A_COMPONENT * size
+        most = MAX_MIXTURES * (1.5 if is_thin else 1) * extra**0.5
+        return int(np.clip(one_fit * extra**0.5 // size, 2, most)) if size > 1 else 1
+
+    counts = [settings.mixtures or fits(size) for size in sizes]
     rows = int(EM_WORK * work**2 * problem.classes / (4 * EM_STEPS * entries * largest))
     columns = problem.dataset.prices.disjoint.columns
     is_bundle = np.array([len(own) > 1 for own in columns])

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ol_jax.core.env import State
 from ol_jax.core.noise import Noise
 from ol_jax.core.policy import Scores, gain_per_cost
+from ol_jax.core.prices import features_of
 from ol_jax.core.rollout import rollout
 from ol_jax.core.settings import static
 from ol_jax.core.sharding import map_devices, spread
@@ -26,6 +27,7 @@ from ol_jax.methods.auto.plans import Plans
 from ol_jax.methods.auto.pooled import Pooled
 from ol_jax.methods.auto.setup import Known, Setup, budgets_of, rows_of, work_of
 from ol_jax.methods.protocol import Problem
+from ol_jax.methods.unknown import withheld
 
 StepOf = Int[Array, "*episodes actions"]
 """When each action was taken, from 1, or `UNBOUGHT`."""
@@ -334,4 +336,7 @@ def draw_states(
     rows = jax.tree.map(
         lambda *both: jnp.where(is_own.reshape(-1, *[1] * (both[0].ndim - 1)), *both), own, other
     )
-    return rows, arena.setup.known(rows.cells, wanted)
+    known, prices = arena.setup.known(rows.cells, wanted), arena.setup.env.prices
+    if arena.setup.has_free:
+        known &= ~(withheld(noise.fold(4), *known.shape) & features_of(prices, prices.full == 0)[None])
+    return rows, known

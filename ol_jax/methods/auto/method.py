@@ -15,7 +15,7 @@ from ol_jax.methods.auto.boosting import Grower
 from ol_jax.methods.auto.em import Merged, mixture_stage
 from ol_jax.methods.auto.episodes import GREEDY, STEPS, Arena, Playing, judged, play
 from ol_jax.methods.auto.learning import first_network, network_stages
-from ol_jax.methods.auto.online import adapt, start_adapting
+from ol_jax.methods.auto.online import Gradients, adapt
 from ol_jax.methods.auto.planning import MAX_ACTIONS, importance_stage, orders_stage
 from ol_jax.methods.auto.plans import NODES, Plans, Tree
 from ol_jax.methods.auto.pooled import Pool, Pooled
@@ -71,8 +71,13 @@ class MixtureMethod(Method):
             if getattr(merged.mixture, name) is not None
         }
         network = next((fitted[name].best for name in ("further", "network") if name in fitted), None)
+        earlier = 0 if problem.start is None or problem.start.rows is None else problem.start.rows
         model = Pooled(
-            merged.mixture._replace(**arrays), Pool.equal(1 + (network is not None), problem.classes), network
+            merged.mixture._replace(**arrays),
+            Pool.equal(1 + (network is not None), problem.classes),
+            network,
+            rows=np.float32(problem.dataset.class_sizes.sum() + earlier),
+            encoder=self.encoder(problem) if network is None else None,
         )
         if "pools" not in fitted:
             return model
@@ -99,13 +104,17 @@ class MixtureMethod(Method):
         return model
 
     def encoder(self, problem: Problem) -> Encoder:
-        return (
-            problem.start.network.encoder if problem.start and problem.start.network else encoder_of(problem)
-        )
+        return encoder_of(problem)
 
     def online(self, model: Model, budget: float | None, code: UserCode) -> Online:
         value_model: Any = model.value_model
-        return Online(adapt, start_adapting(value_model, len(model.schema.features)))
+        return Online(
+            adapt,
+            Gradients.new(value_model),
+            model.class_weights,
+            weighs_classes=True,
+            without_rows=lambda own: own,
+        )
 
 
 class Auto(MixtureMethod):

@@ -127,7 +127,7 @@ class ImportanceTree(NamedTuple):
 def importance_stage(problem: Problem, setup: Setup) -> Stage:
     def cuts() -> Float[np.ndarray, "features cuts"]:
         values = np.nan_to_num(ordered(jax.device_get(setup.bins), summary_of(problem).cells), nan=GAP)
-        return np.quantile(values, np.arange(1, CUTS + 1) / (CUTS + 1), 0, method="lower").T
+        return np.quantile(values, np.arange(1, CUTS + 1) / (CUTS + 1), 0, method="midpoint").T
 
     rows = min(IMPORTANCE_STATES // len(problem.dataset.prices.actions), rows_of(problem))
     terms = TreeTerms(setup, problem.once(("cuts", id(setup.bins)), cuts), rows)

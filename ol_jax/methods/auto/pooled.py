@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from ol_jax.core.bins import ordered
 from ol_jax.core.calibration import knot_shares
+from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import State
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, GainUnit, Output, entropy
@@ -16,6 +17,7 @@ from ol_jax.methods.auto.forest import GAP, Forest
 from ol_jax.methods.auto.network import Network
 from ol_jax.methods.auto.plans import Plans
 from ol_jax.methods.mixture import Mixture
+from ol_jax.methods.unknown import as_read
 
 LogProbs = Float[Array, " classes"]
 
@@ -54,6 +56,10 @@ class Pooled(NamedTuple):
     forest: Forest | None = None
     forest_pool: Pool | None = None
     gain_scales: Float[Any, " actions"] | None = None
+    rows: Float[Any, ""] | None = None
+    """How many it has learned from, against which a stream's new ones are weighed."""
+    encoder: Encoder | None = None
+    """Says which cells can be read, where there is no network to say so."""
 
     @property
     def gain_unit(self) -> GainUnit:
@@ -72,6 +78,10 @@ class Pooled(NamedTuple):
     def without_plans(self) -> tuple["Pooled", bool]:
         return self._replace(plans=None), self.plans is not None and bool(np.any(self.plans.chosen))
 
+    def read(self, state: State) -> State:
+        encoder = self.network.encoder if self.network else self.encoder
+        return state if encoder is None else as_read(encoder, state)
+
     def opinions(self, state: State) -> Float[Array, "members classes"]:
         members = [self.mixture.posterior(state)[0]]
         if self.network is not None:
@@ -85,6 +95,7 @@ class Pooled(NamedTuple):
         return forest_log_probs(outputs) if self.mixture.values is None else outputs
 
     def probs(self, state: State) -> Probs:
+        state = self.read(state)
         pooled, values = self.pool(self.opinions(state), state), self.mixture.values
         if self.forest_pool is None:
             return jnp.exp(pooled)
@@ -100,13 +111,14 @@ class Pooled(NamedTuple):
         return self.output(state).gains
 
     def output(self, state: State) -> Output:
-        probs = jnp.exp(self.pool(self.opinions(state), state))
-        gains = self.mixture.gains_in(state, probs, self.mixture.posterior(state)[1])
+        read = self.read(state)
+        probs = jnp.exp(self.pool(self.opinions(read), read))
+        gains = self.mixture.gains_in(state, probs, self.mixture.posterior(read)[1])
         gains = gains if self.gain_scales is None else gains * self.gain_scales
         if self.plans is None:
             return Output(probs, gains)
         values = ordered(self.mixture.bins, state.cells)
-        node = self.plans.tree.node(jnp.where(jnp.isnan(values), GAP, values), state.known)
+        node = self.plans.tree.node(jnp.where(jnp.isnan(values), GAP, values), read.known)
         return Output(probs, self.plans.gains(state, node, gains, entropy(probs)))
 
 

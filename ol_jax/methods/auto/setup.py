@@ -26,8 +26,10 @@ from ol_jax.data.encoding import fit_encoder, padded
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.model import env_params
+from ol_jax.methods.handful import without_extremes, without_rare_gaps
 from ol_jax.methods.mixture import Smoothing
 from ol_jax.methods.protocol import Problem
+from ol_jax.methods.unknown import Readable
 
 Known = Bool[Array, "rows features"]
 
@@ -56,7 +58,9 @@ class Setup:
     values: Float[Any, " classes"] | None
     """In regression, the standardised mean of each range."""
     overhead: Float[Any, ""]
+    readable: Readable
     sells_gaps: bool = static()
+    has_free: bool = static()
 
     @staticmethod
     def of(problem: Problem) -> "Setup":
@@ -69,15 +73,17 @@ class Setup:
             np.float32(dataset.class_sizes / dataset.class_sizes.sum()),
             scale and problem.standardised(scale.ranges.means),
             np.float32(settings.overhead),
+            Readable.of(jax.device_get(encoder_of(problem)), problem.features),
             settings.gaps == "charged",
+            bool(np.any(dataset.prices.on_host.full == 0)),
         )
 
     def known(self, cells: Float[Array, "rows features"], wanted: Bool[Array, "#rows actions"]) -> Known:
-        """What a buyer of the `wanted` actions knows: also the free features, and no gap that is not sold."""
+        """What a buyer of the `wanted` actions can read: also the free features, and no unsold gap."""
         prices = self.env.prices
         if not self.sells_gaps:
             wanted &= jax.vmap(actions_with_any, (None, 0))(prices, ~jnp.isnan(cells))
-        return jnp.broadcast_to(features_of(prices, wanted | (prices.full == 0)[None]), cells.shape)
+        return features_of(prices, wanted | (prices.full == 0)[None]) & self.readable(cells)
 
     def losses(
         self, log_probs: Float[Array, "classes rows"], labels: Int[Array, " rows"]
@@ -109,13 +115,20 @@ def budgets_of(problem: Problem) -> list[float]:
 
 
 def summary_of(problem: Problem) -> Rows:
-    """Labelled training rows. They are real ones, and the same for every fold."""
+    """Labelled training rows. None is made by SMOTE, and they are the same for every fold."""
     rows, most = problem.dataset.train, max(SUMMARY_CELLS // problem.features, 5000)
-    return problem.once("summary", lambda: rows.take(rows.labels != NO_LABEL).sample(most))
+
+    def summary() -> Rows:
+        sample = rows.take(rows.labels != NO_LABEL).sample(most)
+        return without_rare_gaps(without_extremes(problem.dataset.schema, sample))
+
+    return problem.once("summary", summary)
 
 
 def encoder_of(problem: Problem) -> Encoder:
-    """Ramps over quantiles, steps where the classes part, and flags."""
+    """Ramps over quantiles, steps where the classes part, and flags. A trained model keeps its own."""
+    if problem.start and (own := (problem.start.network or problem.start).encoder) is not None:
+        return own
     rows, rough = summary_of(problem), problem.settings.balance == "none"
     ramps = int(np.clip(min(math.sqrt(rows_of(problem)) / 4, 500 / problem.features), 1, 32))
     return problem.once(

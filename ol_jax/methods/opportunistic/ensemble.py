@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import Array, Float
 
 from ol_jax.core.backend import Program, map_stacked
 from ol_jax.core.encoder import Encoder, encode
@@ -17,6 +18,7 @@ from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.certainty import Narrowed, certainty, narrow, softmax_certainty
 from ol_jax.methods.opportunistic.dropout import Bank
 from ol_jax.methods.opportunistic.networks import Networks
+from ol_jax.methods.unknown import Readable
 
 Member = TypeVar("Member")
 Result = TypeVar("Result")
@@ -59,7 +61,7 @@ class Ensemble:
 
     def probs(self, state: State) -> Probs:
         """Certainty (equation 6), or P's plain softmax."""
-        inputs = encode(self.encoder, state.cells, state.known)
+        inputs = self._inputs(state)
 
         def probs(member: tuple[Networks, Narrowed | None]) -> Probs:
             networks, narrowed = member
@@ -75,7 +77,7 @@ class Ensemble:
 
     def output(self, state: State) -> Output:
         """One pass without dropout. A bounded Q gives each gain as a share of the entropy."""
-        inputs = encode(self.encoder, state.cells, state.known)
+        inputs = self._inputs(state)
 
         def output(networks: Networks) -> Output:
             outputs, raw = networks(inputs)
@@ -83,6 +85,11 @@ class Ensemble:
             return Output(probs, jax.nn.sigmoid(raw) * entropy(probs) if self.gain_unit == "nats" else raw)
 
         return mean_over(self.members, output)
+
+    def _inputs(self, state: State) -> Float[Array, " inputs"]:
+        """What a gap means is in the encoder, by `blind_to_new_gaps`."""
+        readable = Readable.of(self.encoder, len(state.known))._replace(gap=True)
+        return encode(self.encoder, state.cells, state.known & readable(state.cells))
 
 
 def narrow_members(members: Networks, bank: Bank) -> Narrowed:

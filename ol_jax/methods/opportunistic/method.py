@@ -26,6 +26,7 @@ from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import warn
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import NO_CODE, UserCode
+from ol_jax.methods.handful import without_extremes, without_rare_gaps
 from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic import online
 from ol_jax.methods.opportunistic.agent import blank_networks
@@ -38,6 +39,7 @@ from ol_jax.methods.opportunistic.recipes import RECIPES, resolved
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
 from ol_jax.methods.opportunistic.validation import path_losses
 from ol_jax.methods.protocol import Fitted, Method, Online, Problem, Shape, Stored, StreamShape
+from ol_jax.methods.unknown import blind_to_new_gaps
 
 MAX_HELD_OUT, ROWS_A_CHECK = 2048, 128
 LONG_ROUND = 100
@@ -115,7 +117,11 @@ class Opportunistic(Method):
 
         def fitted() -> Encoder:
             weights = row_weights(dataset.train.labels, problem.balanced_weights)
-            encoder = fit_encoder(dataset.schema, dataset.train, weights, *encoding)
+            rows = dataset.train
+            if settings.bins:
+                rows = without_rare_gaps(without_extremes(dataset.schema, rows))
+            encoder = fit_encoder(dataset.schema, rows, weights, *encoding)
+            encoder = blind_to_new_gaps(encoder, problem.features) if settings.empty_flags else encoder
             return padded(encoder) if settings.bins else encoder
 
         return (

@@ -21,6 +21,7 @@ from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import UserCode
+from ol_jax.methods.handful import without_extremes
 from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic.agent import new_networks
 from ol_jax.methods.opportunistic.building import agent_of, ensemble_of, learner_of, new_agent
@@ -71,6 +72,7 @@ def untrained(
     schema: Schema, prices: PriceList, settings: Any, rows: Rows, bought: Bool[np.ndarray, "rows features"]
 ) -> tuple[Encoder, Ensemble]:
     flags = settings.bins, settings.cuts, settings.known_flags, settings.empty_flags
+    rows = without_extremes(schema, rows) if settings.bins else rows
     encoder = fit_encoder(schema, rows, np.ones(len(rows)), *flags, bought=bought)
     networks_key, bank_key = jax.random.split(jax.random.key(settings.seed))
     agent = new_agent(schema, prices, settings, encoder)
@@ -107,7 +109,13 @@ def begin(model: Model, budget: float | None, code: UserCode) -> Online:
     agent, key = agent_of(model), jax.random.key(model.settings.seed)
     learner = jax.device_put(learner_of(agent, code, model.class_weights, model.prices.budget(budget), key))
     states = _init(learner, ensemble_of(model).members)
-    return Online(_learn, states, learner, agent.settings.envs, agent.settings.epsilon)
+    return Online(
+        _learn, states, learner, agent.settings.envs, agent.settings.epsilon, without_rows=_forgotten
+    )
+
+
+def _forgotten(states: LearnerState) -> LearnerState:
+    return states._replace(replay=jax.tree.map(np.zeros_like, states.replay))
 
 
 @Program
@@ -119,7 +127,10 @@ def _init(learner: Learner, members: Networks) -> LearnerState:
 def _learn(
     learner: Learner, ensemble: Ensemble, states: LearnerState, bought: Bought
 ) -> tuple[Ensemble, LearnerState]:
-    purchases = bought.purchases[:, : learner.agent.settings.horizon]
+    settings = learner.agent.settings
+    settings = replace(settings, updates=math.ceil(settings.updates * len(bought.labels) / settings.envs))
+    learner = learner._replace(agent=replace(learner.agent, settings=settings))
+    purchases = bought.purchases[:, : settings.horizon]
     episodes = jax.vmap(partial(_retraced, learner))(bought.cells, purchases)
 
     def learn(member: tuple[Int[Array, ""], LearnerState]) -> LearnerState:

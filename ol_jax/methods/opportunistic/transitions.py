@@ -11,6 +11,7 @@ from ol_jax.core.task import Label
 from ol_jax.core.tiles import take
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.replay import Replay
+from ol_jax.methods.unknown import WITHHELD_SHARE
 
 
 class Transition(NamedTuple):
@@ -110,7 +111,11 @@ def cells_of(agent: Agent, shuffled: Shuffled, minibatch: Minibatch) -> Cells:
     known = known_after <= steps[None]
     if agent.settings.masked:
         shown = offered & jnp.pad(minibatch.shown, [(0, 0), (agent.settings.batch, 0)])
-        known |= take(shown, agent.prices.action_of)
+        # In a few masks the free features take their chance too, since a sample may come without them.
+        may_lack = jnp.arange(len(steps)) >= (1 - WITHHELD_SHARE) * len(steps)
+        is_free = (agent.prices.full == 0)[:, None]
+        hidden = is_free & may_lack[None] & jnp.pad(~minibatch.shown, [(0, 0), (agent.settings.batch, 0)])
+        known = known & ~take(hidden, agent.prices.action_of) | take(shown, agent.prices.action_of)
     return Cells(values, known, offered)
 
 

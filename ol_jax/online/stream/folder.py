@@ -2,7 +2,8 @@
 
 Rows go into a journal before anything is done with them. A checkpoint holds the state, and how long the file
 of predictions was, and begins a new journal. To resume is to replay the journal. Answers already written
-stand, even where a replay on another device would round its way to different ones.
+stand, even where a replay on another device would round its way to different ones. At the end of the input
+there is nothing to resume exactly, and the rows are let go.
 """
 
 import json
@@ -43,15 +44,16 @@ class StreamFolder:
 
     def __init__(self, path: Path, process: StreamLoop, checkpoint_every: float) -> None:
         self.path, self.process, self.taken = path, process, Taken()
-        self._ever, self._written = Taken(), 0
+        self._ever, self._written, self.keeps_rows = Taken(), 0, False
         self._answered = 0
         """While catching up, how many of the journal's next answers the file already has."""
         self._keys = [*process.terms.names, *filter(None, [process.terms.options.id])]
         self._every, self._saved_at, self._generation = checkpoint_every, time.monotonic(), 0
 
     @classmethod
-    def begin(cls, path: Path, process: StreamLoop, checkpoint_every: float) -> Self:
+    def begin(cls, path: Path, process: StreamLoop, checkpoint_every: float, keep_rows: bool) -> Self:
         folder = cls(path, process, checkpoint_every)
+        folder.keeps_rows = keep_rows
         runs.clear(RunFolder(path))
         for file in (path / "run.json", path / CHECKPOINT):
             file.unlink(missing_ok=True)
@@ -68,6 +70,7 @@ class StreamFolder:
         folder = cls(path, process, checkpoint_every)
         folder.taken, folder._ever = Taken(**keeper["taken"]), Taken(**keeper["ever"])
         folder._generation, folder._written = keeper["generation"], keeper["written"]
+        folder.keeps_rows = keeper.get("keep_rows", False)
         return folder
 
     def catch_up(self) -> str:
@@ -106,6 +109,12 @@ class StreamFolder:
         if time.monotonic() - self._saved_at >= self._every:
             self.checkpoint()
 
+    def finish(self) -> None:
+        """`close`, at the end of the input. Only with ids can a label come later than its row."""
+        if not self.keeps_rows:
+            self.process = self.process.without_rows(labels_may_come=bool(self.process.terms.options.id))
+        self.close()
+
     def close(self) -> None:
         """Checkpoint, and make the folder a run that the other commands can read."""
         self.checkpoint()
@@ -117,7 +126,7 @@ class StreamFolder:
         self._journal.write_bytes(b"")
         self._written = (self.path / PREDICTIONS).stat().st_size
         keeper: dict[str, Any] = {"taken": asdict(self.taken), "ever": asdict(self._ever)}
-        keeper |= {"generation": self._generation, "written": self._written}
+        keeper |= {"generation": self._generation, "written": self._written, "keep_rows": self.keeps_rows}
         with replacing(self.path / CHECKPOINT) as file:
             write_snapshot(file, self.process, keeper)
         for journal in set(self.path.glob("journal-*.jsonl")) - {self._journal}:

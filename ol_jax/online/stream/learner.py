@@ -1,8 +1,9 @@
 """A model that buys and learns a few samples at a time. It is given only the cells that were bought."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -93,7 +94,7 @@ class OnlineLearner:
 
     def __init__(self, model: Model, terms: StreamConfig, code: UserCode) -> None:
         self.schema, self.decide, self.settings = model.schema, model.decide, model.settings
-        self.forecast = model.forecast
+        self.forecast, self.shift, self.far_out = model.forecast, model.shift, model.far_out
         self._start, self._key = replace(model, rule=code.stop), jax.random.key(model.settings.seed)
         self._params = jax.device_put(self._start.stopping_at(terms.confidence))
         if (online := _online(self._start, terms.budget, code)) is None and not terms.frozen:
@@ -132,7 +133,18 @@ class OnlineLearner:
         learned = whole._replace(model=learned) if isinstance(whole, ByParts) else learned
         self._params = replace(self._params, value_model=learned)
 
-    def class_weight(self, label: str) -> float:
+    def without_rows(self, unlearned: Sequence[HeldSample]) -> Self:
+        """A copy that has learned from these samples too, and whose `states` hold none."""
+        bare, forget = copy.copy(self), self._online.without_rows
+        if unlearned:
+            bare.learn(unlearned)
+        bare.states = self._online.memory if forget is None else forget(bare.states)
+        return bare
+
+    def repeats(self, label: str) -> float:
+        """How many times a sample of this class is expected to be studied."""
+        if self._online.weighs_classes:
+            return 1.0
         return float(self._start.class_weights[self.schema.index_of(label)])
 
 
@@ -147,10 +159,12 @@ def _online(model: Model, budget: float | None, code: UserCode) -> Online | None
     folds: list[Any] = [
         method.online(replace(model, value_model=each), budget, code) for each in model.value_model.folds
     ]
+    forget = folds[0] and folds[0].without_rows
     return folds[0] and folds[0]._replace(
         update=_EachFold(folds[0].update),
         memory=[each.memory for each in folds],
         constants=[each.constants for each in folds],
+        without_rows=forget and (lambda memories: [*map(forget, memories)]),
     )
 
 

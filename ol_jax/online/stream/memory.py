@@ -1,10 +1,14 @@
 """The latest samples, held until their labels come, and the running totals."""
 
+import hashlib
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 RECENT = 1000
 """Recent figures are moving averages that reach about this many samples back."""
+HASHED = "\0"
+"""Begins the hash that stands for an id or a label."""
 
 
 @dataclass(slots=True)
@@ -43,10 +47,43 @@ class Memory:
     ready: list[HeldSample] = field(default_factory=list)
     """Labelled, and waiting for enough others to be learned from together."""
 
+    def key(self, id: str) -> str:
+        """What the sample is filed under: its id or, once the memory has been `without_ids`, its hash."""
+        return own if (own := hashed(id)) in self.held or own in self.early else id
+
     def forget(self, most: int) -> None:
         for part in (self.held, self.early):
             if len(part) > most:
                 part.popitem(last=False)
+
+    def without_rows(self, labels_may_come: bool) -> Self:
+        """With cells only where a label that is yet to come will need them.
+
+        Of the other samples it keeps the answers and a hash of the label, by which repeats are known.
+        """
+
+        def bare(id: str, sample: HeldSample) -> HeldSample:
+            if sample.label is None and (labels_may_come or id in self.withheld):
+                return sample
+            return replace(sample, values={}, cues=None, label=sample.label and hashed(sample.label, id))
+
+        held = OrderedDict((id, bare(id, sample)) for id, sample in self.held.items())
+        return replace(self, held=held, ready=[])
+
+    def without_ids(self) -> Self:
+        return replace(
+            self,
+            held=OrderedDict((hashed(id), sample) for id, sample in self.held.items()),
+            early=OrderedDict((hashed(id), label) for id, label in self.early.items()),
+            withheld=OrderedDict((hashed(id), due) for id, due in self.withheld.items()),
+        )
+
+
+def hashed(text: str, id: str | None = None) -> str:
+    """A label is hashed with its sample's `id`, or equal labels would show as such."""
+    if text.startswith(HASHED):
+        return text
+    return HASHED + hashlib.blake2b(repr((text, id and hashed(id))).encode(), digest_size=12).hexdigest()
 
 
 @dataclass

@@ -1,9 +1,10 @@
 """A stream's loop: buy, predict, and learn as labels come. How rows are batched changes nothing."""
 
+import copy
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -30,7 +31,7 @@ from ol_jax.online.stream import warm_up
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.control import Exploration, Pacing
 from ol_jax.online.stream.learner import Actor, Draw, OnlineLearner, Played, advise, play
-from ol_jax.online.stream.memory import HeldSample, Memory, Tally
+from ol_jax.online.stream.memory import HeldSample, Memory, Tally, hashed
 from ol_jax.online.stream.recency import Recency
 from ol_jax.online.stream.settings import adapted, new_settings
 from ol_jax.online.stream.terms import StreamConfig
@@ -86,7 +87,8 @@ class StreamLoop:
     ) -> Self:
         """A new stream, which may go on from a model that was not trained as one.
 
-        `rows` gives those that it was trained on, and `threshold` the one under which it meets the mean cost.
+        `threshold` is the one under which it meets the mean cost. `rows` gives those that it was trained on,
+        and is called only if the terms ask for another method.
         """
         process = cls(terms, trained and adapted(trained, rows, terms), code)
         if threshold is not None:
@@ -109,6 +111,31 @@ class StreamLoop:
     def schema(self) -> Schema | None:
         return None if self.learner is None else self.learner.schema
 
+    def without_rows(self, labels_may_come: bool) -> Self:
+        """A copy with only the samples that it has yet to learn from, to be stored.
+
+        Those are the ones that await a label, if `labels_may_come`, and all of an unfinished warm-up.
+        """
+        bare, memory = copy.copy(self), self.progress.memory.without_ids()
+        bare.progress = replace(self.progress, memory=memory)
+        if self.learner is not None:
+            bare.learner = self.learner.without_rows(memory.ready)
+            bare.progress.memory = memory.without_rows(labels_may_come and not self.terms.frozen)
+            bare.progress.warm_up_labels = Counter()
+        return bare
+
+    def finished(self) -> Self:
+        """A copy with no samples at all, for a model that is given no late labels. It ends the warm-up."""
+        bare = copy.copy(self)
+        bare.progress = replace(self.progress, memory=Memory(ready=self.progress.memory.ready))
+        if self.learner is None and self.progress.memory.held:
+            warn(
+                f"The stored model keeps no rows, so its first {self.progress.tally.samples:,} fix its "
+                f"categories and scaling. Store it after {self.terms.warm_up_samples:,} for better ones."
+            )
+            bare._adopt(self._warmed_up()[0])
+        return bare.without_rows(labels_may_come=False)
+
     def take(self, arrivals: StreamRows, fetched: Mapping[str, Played] = {}) -> Iterator[Answer | None]:
         """Answer each row in turn, with None for a label on its own. A bad row raises, harming nothing.
 
@@ -121,14 +148,14 @@ class StreamLoop:
             if given and label is not None and arrivals.is_blank[row]:
                 self.label(id, label)
                 yield None
-            elif given and id in memory.held:
+            elif given and (key := memory.key(id)) in memory.held:
                 tally.repeated_samples += 1
                 self._warn_once(
                     "repeat", f"The id {id!r} came again. A repeat is not bought or counted twice."
                 )
-                if label is not None and id not in memory.withheld:
+                if label is not None and key not in memory.withheld:
                     self._offer(id, label)
-                yield Answer(id, memory.held[id], is_repeat=True)
+                yield Answer(id, memory.held[key], is_repeat=True)
             elif id in fetched:
                 sample = self._answer(arrivals, row, arrivals.cells(self.schema, row, 1)[0], fetched[id])
                 self._hold(id, sample, label)
@@ -141,6 +168,9 @@ class StreamLoop:
                 sample = self._answer(arrivals, row, cells[row - ahead.start], played[row - ahead.start])
                 self._hold(id, sample, label)
                 yield Answer(id, sample, is_repeat=False)
+        if self.learner is not None and memory.ready and not self.terms.fills_rounds:
+            self._learn_round(self.learner, memory.ready)
+            self._adjust()
 
     def fetch(self, ids: Sequence[str], supply: Supply) -> dict[str, Played]:
         """Buy for samples whose cells `supply` fetches. Nothing changes until `take` is given the result."""
@@ -172,11 +202,11 @@ class StreamLoop:
     def label(self, id: str, label: str) -> None:
         """The first label of a sample counts, whenever it comes."""
         memory, tally, label = self.progress.memory, self.progress.tally, self._spelled(label)
-        sample = memory.held.get(id)
+        sample = memory.held.get(id := memory.key(id))
         first = memory.early.get(id) if sample is None else sample.label
         if first is not None:
             tally.repeated_labels += 1
-            tally.conflicting_labels += first != label
+            tally.conflicting_labels += first not in (label, hashed(label, id))
         elif sample is None:
             tally.unmatched_labels += 1
             memory.early[id] = label
@@ -217,7 +247,7 @@ class StreamLoop:
     def _answer(self, arrivals: StreamRows, row: int, cells: np.ndarray, played: Played) -> HeldSample:
         purchases, number = played.purchases, self.progress.tally.samples + 1
         bought = purchases[purchases != NO_ACTION].tolist()
-        known = np.flatnonzero(self.terms.prices.known(purchases[None])).tolist()
+        known = np.flatnonzero(is_known := self.terms.prices.known(purchases[None])).tolist()
         cost = self.terms.prices.money(played.paid.sum())
         if self.learner is None or played.probs is None:
             labels = self.progress.warm_up_labels
@@ -231,9 +261,16 @@ class StreamLoop:
             return HeldSample(number, values, bought, cost, commonest, count / (labels.total() + 1))
         for feature in arrivals.unseen(row, known):
             self._warn_once(f"unseen {feature}", arrivals.tell_unseen(row, feature))
+        for feature in np.flatnonzero(self.learner.far_out(cells[None], is_known)):
+            self._warn_once(
+                f"far {feature}",
+                f"Sample {number:,} has a value of {self.terms.names[feature]!r} far outside what training "
+                "saw. Check it, and any more, for a slip, another unit, or a code that needs --missing.",
+            )
         probs, cues, values = played.probs, None, warm_up.as_values(cells, known)
         if self._is_number:
-            value, spread, low, high = map(float, self.learner.forecast(probs))
+            forecast = self.learner.forecast(probs[None], shift=self.learner.shift(cells[None], is_known))
+            value, spread, low, high = (float(part[0]) for part in forecast)
             return HeldSample(number, values, bought, cost, f"{value:.15g}", spread, interval=(low, high))
         if self.terms.recency and not self.terms.frozen:
             seen = self.recency.next_cues(probs)
@@ -244,11 +281,11 @@ class StreamLoop:
     def _hold(self, id: str, sample: HeldSample, label: str | None) -> None:
         memory, tally = self.progress.memory, self.progress.tally
         tally.count_sample(sample.cost)
-        memory.held[id] = sample
+        memory.held[key := memory.key(id)] = sample
         memory.forget(self.terms.memory)
-        if id in memory.early:
+        if key in memory.early:
             tally.unmatched_labels -= 1
-            self.label(id, memory.early.pop(id))
+            self.label(id, memory.early.pop(key))
         if label is not None:
             self._offer(id, label)
         while memory.withheld and next(iter(memory.withheld.values()))[0] <= tally.samples:
@@ -261,7 +298,10 @@ class StreamLoop:
         if terms.label_share < 1 and not self._chance(id, "label") < terms.label_share:
             return
         if terms.label_delay:
-            progress.memory.withheld[id] = progress.tally.samples + terms.label_delay, label
+            progress.memory.withheld[progress.memory.key(id)] = (
+                progress.tally.samples + terms.label_delay,
+                label,
+            )
         else:
             self.label(id, label)
 
@@ -284,18 +324,26 @@ class StreamLoop:
                 sample.cues = None
             rounds = self.rounds
             self._study(self.learner, sample, progress.memory.ready)
-            if self.terms.mean_cost is not None and self.rounds > rounds:
-                progress.pacing.adjust(self.terms.mean_cost, progress.tally.samples, progress.tally.spent)
-            progress.epsilon = progress.epsilon if progress.memory.ready else self._epsilon()
+            if self.rounds > rounds:
+                self._adjust()
+
+    def _adjust(self) -> None:
+        """After a round."""
+        progress = self.progress
+        if self.terms.mean_cost is not None:
+            progress.pacing.adjust(self.terms.mean_cost, progress.tally.samples, progress.tally.spent)
+        progress.epsilon = self._epsilon()
 
     def _study(self, learner: OnlineLearner, sample: HeldSample, ready: list[HeldSample]) -> None:
-        """A class weight is the number of times that a sample is expected to be studied."""
-        weight = learner.class_weight(str(sample.label))
+        weight = learner.repeats(str(sample.label))
         ready += [sample] * int(weight if weight == 1 else weight + self._chance(sample.number, "weight"))
-        while len(ready) >= (size := learner.round_size):
-            learner.learn(ready[:size])
-            del ready[:size]
-            self.rounds += 1
+        while len(ready) >= learner.round_size:
+            self._learn_round(learner, ready)
+
+    def _learn_round(self, learner: OnlineLearner, ready: list[HeldSample]) -> None:
+        learner.learn(ready[: learner.round_size])
+        del ready[: learner.round_size]
+        self.rounds += 1
 
     def _end_warm_up_if_due(self) -> None:
         progress = self.progress

@@ -17,7 +17,7 @@ from ol_jax.online.stream.terms import StreamConfig
 from ol_jax.storage.migrations import runs as old
 from ol_jax.storage.packing import pack, unpack, upgraded
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,11 @@ class Snapshot:
 _ADAPTER = TypeAdapter(Snapshot)
 
 
-def write_snapshot(file: IO[bytes], process: StreamLoop, keeper: dict[str, Any]) -> None:
+def write_snapshot(
+    file: IO[bytes], process: StreamLoop, keeper: dict[str, Any], *, rows: bool = True
+) -> None:
+    """With no `rows`, the file holds no sample at all, and the stream in it can take no late labels."""
+    process = process if rows else process.finished()
     text = _ADAPTER.dump_json(Snapshot(FORMAT, process.terms, process.progress, keeper))
     arrays = {"stream": np.frombuffer(text, np.uint8)}
     if process.learner is not None:
@@ -52,7 +56,9 @@ def read_snapshot(file: IO[bytes], source: str, code: UserCode) -> tuple[StreamL
         process = StreamLoop(terms, unpack(arrays, code.method) if "manifest" in arrays else None, code)
         process.progress = snapshot.progress
         if process.learner is not None:
-            process.learner.states = filled(process.learner.states, under("learning", upgraded(arrays)))
+            # What a method has begun to remember since the file was written starts anew.
+            new = process.learner.states
+            process.learner.states = filled(new, flatten(new) | under("learning", upgraded(arrays)))
             process.recency = Recency(**{name: arrays[f"recency-{name}"] for name in vars(process.recency)})
     except InputError:
         raise

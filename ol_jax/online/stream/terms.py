@@ -35,6 +35,8 @@ class StreamConfig:
     """These two hold back the labels of a file, to try out what late and scarce ones would do."""
     mean_cost: float | None = None
     max_rounds: int | None = None
+    fills_rounds: bool = True
+    """Labelled samples wait for enough others to fill a round, also from one call to the next."""
 
     def __post_init__(self) -> None:
         check_confidence(self.confidence)

@@ -32,6 +32,9 @@ MOVED: dict[tuple[str, str], str] = {
     ("ol_jax.estimators.regressor", "OpportunisticRegressor"): "ol_jax:OpportunisticRegressor",
     ("ol_jax.estimators.selector", "FeatureSelector"): "ol_jax:FeatureSelector",
     ("ol_jax.estimators.stream", "Stream"): "ol_jax:Stream",
+    ("ol_jax.methods.auto.online", "Adapting"): f"{__name__}:PlainTuple",
+    ("ol_jax.methods.auto.online", "Labelled"): f"{__name__}:PlainTuple",
+    ("ol_jax.methods.auto.online", "Trainable"): f"{__name__}:PlainTuple",
     ("ol_jax.methods.auto.network", "Layer"): f"{__name__}:TransposedLayer",
     ("ol_jax.methods.auto.network", "Layers"): f"{__name__}:TupleOfLayers",
     ("ol_jax.online.stream.learner", "QLearner"): f"{__name__}:OldLearner",
@@ -134,4 +137,5 @@ def _renew_learner(process: Any, old: dict[str, Any]) -> None:
     process.learner = resolve_name("ol_jax.online.stream.learner:OnlineLearner")(
         model, process.terms, process.code
     )
-    process.learner.states = states
+    if hasattr(states, "target"):  # A pooled model has learned all that its replay held, and now keeps none.
+        process.learner.states = states
