@@ -18,8 +18,9 @@ from experiments.markdown import header, row
 from ol_jax.data.schema import Rows, Schema, TableOptions
 from ol_jax.datasets.source import locate
 from ol_jax.datasets.unsplit import Unsplit
-from ol_jax.preprocessing.anomaly.detector import METHODS, fit_detector, iforest
+from ol_jax.preprocessing.anomaly.detector import fit_detector
 from ol_jax.preprocessing.anomaly.forest import SUBSAMPLE, TREES
+from ol_jax.preprocessing.anomaly.scorers import METHODS, IsolationForest
 
 SETS = ("annthyroid", "mammography")
 
@@ -36,7 +37,10 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 
 def race(name: str, schema: Schema, rows: Rows, seeds: int) -> None:
-    for title, method in (("Ours", iforest), ("scikit-learn", theirs)):
+    for title, method in (
+        ("Ours", lambda *given: IsolationForest.fit(*given).scores),
+        ("scikit-learn", theirs),
+    ):
         areas, times = [], []
         for seed in range(seeds):
             score, fitting = timed(method, schema, rows, seed)

@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from ol_jax.core.settings import Balance
 from ol_jax.data.images import in_patches
-from ol_jax.data.prices import Price
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs, storage
 from ol_jax.estimators.live import Live
@@ -50,8 +49,6 @@ class BaseOpportunistic(Live):
     outlier_method: str
     reward: Named
     settings: Mapping[str, Any] | None
-    _prices: tuple[Price, ...] | None = None
-    """Of all the columns that `fit` was given."""
     _history: Sequence[Record] = ()
 
     @atomic
@@ -91,14 +88,16 @@ class BaseOpportunistic(Live):
             self._overrides(),
             self._code(),
         )
+        options, judged = self._options(table, y, is_regressor(self)), None
         if start is not None and (self.costs is None or len(self._columns) > len(start.schema.names)):
             prices = start.prices
         else:
-            names = start.schema.names if start else self._columns
-            prices = in_patches(
-                as_prices(self._by_name(self.costs), names), self.patch, self.costs is not None
+            prices = (
+                as_prices(self._by_name(self.costs), start.schema.names)
+                if start
+                else self._price_list(self.costs, table, options)
             )
-        options, judged = self._options(table, y, is_regressor(self)), None
+            prices = in_patches(prices, self.patch, self.costs is not None)
         if validation is not None:
             judged = self._table(validation[0]), validation[1]
         dataset, classes = inputs.dataset_of(

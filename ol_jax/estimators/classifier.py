@@ -9,7 +9,8 @@ from sklearn.base import ClassifierMixin
 
 from ol_jax.core.settings import Balance
 from ol_jax.data.images import in_patches
-from ol_jax.data.schema import NO_LABEL
+from ol_jax.data.prices import PriceList
+from ol_jax.data.schema import NO_LABEL, TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
@@ -25,6 +26,8 @@ from ol_jax.methods.registry import DEFAULT, TAKE_STREAMS, MethodLike, find_meth
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.process import StreamLoop
 from ol_jax.online.stream.terms import StreamConfig
+
+STREAM_LIMITS = ("budget", "mean_cost", "max_rounds")
 
 
 @public
@@ -46,6 +49,8 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         balance: "weights", "undersample" or "smote" aim for balanced accuracy.
         gaps: whether an empty cell is "charged" like any other, or "unavailable".
         categorical: columns of numbers that are codes, by name, by position or as a mask.
+        as_feature: columns that look like identifiers, and are features all the same.
+        split: "random", "time" or "time=COL". By default, rows in the order of a date are split by time.
         select: a method that narrows what may be bought, to `keep` features, by merit over price to the
             power of `price_weight`.
         drop_outliers: the share of the training rows to drop, the strangest by `outlier_method`.
@@ -78,6 +83,8 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         balance: Balance | None = None,
         gaps: Literal["charged", "unavailable"] | None = None,
         categorical: Columns = None,
+        as_feature: Columns = None,
+        split: str | None = None,
         select: str | None = None,
         keep: int | None = None,
         price_weight: float = 0.0,
@@ -102,6 +109,8 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         self.balance = balance
         self.gaps = gaps
         self.categorical = categorical
+        self.as_feature = as_feature
+        self.split = split
         self.select = select
         self.keep = keep
         self.price_weight = price_weight
@@ -121,17 +130,8 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         column = label_column(y, len(table))
         if not self.__sklearn_is_fitted__():
             self._begin_stream(table, y, classes_in(column if classes is None else np.asarray(classes)))
-        elif self._process is None:
-            model = self._served.summarised
-            terms = StreamConfig(
-                model.prices, model.schema.options, self.budget, classes=model.schema.classes
-            )
-            threshold = self._served.threshold(
-                Constraints(self.budget, mean_cost=self.mean_cost, max_rounds=self.max_rounds)
-            )
-            terms = replace(terms, recency=False, mean_cost=self.mean_cost, max_rounds=self.max_rounds)
-            terms = replace(terms, fills_rounds=False)
-            self._process = StreamLoop.begin(terms, model, self._served.rows, self._code(), threshold)
+        elif self._process is None or self._has_new_terms(self._process.terms):
+            self._go_on_as_stream()
         assert self._process is not None
         names = self._process.terms.classes
         labels = [None if label == NO_LABEL else names[label] for label in read_labels(column, names)]
@@ -227,15 +227,24 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         prices = in_patches(
             as_prices(self._by_name(self.costs), self._columns), self.patch, self.costs is not None
         )
-        terms = StreamConfig(
-            prices,
-            self._options(table, y),
-            self.budget,
-            recency=False,
-            mean_cost=self.mean_cost,
-            max_rounds=self.max_rounds,
-            fills_rounds=False,
-        )
-        terms = replace(terms, classes=class_names(classes), recipe=self.recipe, settings=self._overrides())
-        self._process = StreamLoop(terms, code=self._code())
+        terms = self._stream_terms(prices, self._options(table, y), class_names(classes))
+        terms = replace(terms, recipe=self.recipe, settings=self._overrides())
+        self._process, self._fitted_to = StreamLoop(terms, code=self._code()), (self.costs, self.stop)
         self._dataset, self._classes = None, classes
+
+    def _go_on_as_stream(self) -> None:
+        served, model = self._served, self._served.summarised
+        terms = self._stream_terms(model.prices, model.schema.options, model.schema.classes)
+        limits = Constraints(self.budget, mean_cost=self.mean_cost, max_rounds=self.max_rounds)
+        self._process = StreamLoop.begin(terms, model, served.rows, self._code(), served.threshold(limits))
+        self._prices, self._fitted_to = self._listed_prices(), (self.costs, self.stop)
+
+    def _stream_terms(
+        self, prices: PriceList, options: TableOptions, classes: tuple[str, ...]
+    ) -> StreamConfig:
+        limits: Any = {name: getattr(self, name) for name in STREAM_LIMITS}
+        return StreamConfig(prices, options, classes=classes, recency=False, fills_rounds=False, **limits)
+
+    def _has_new_terms(self, terms: StreamConfig) -> bool:
+        """Whether `set_params` has changed what the stream buys under."""
+        return self._is_changed or any(getattr(self, name) != getattr(terms, name) for name in STREAM_LIMITS)

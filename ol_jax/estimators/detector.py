@@ -60,9 +60,8 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
         if sample_weight is not None:
             weights = checked_weights(sample_weight, len(rows))
             rows = rows.take(drawn_rows(table, rows.labels, weights, self._seed(), merge=False))
-        self._rows = rows
-        self._terms: dict[str, Any] = {"method": self.method, "share": self.share, "seed": self._seed()}
-        self._detector: Detector | None = self._fit()
+        self._method = self.method
+        self._detector = fit_detector(self.method, self._schema, rows, self.share, self._seed())
         self.threshold_ = self._detector.threshold
         self.offset_ = -self.threshold_
         return self
@@ -70,7 +69,6 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
     def anomaly_score(self, X: Any) -> np.ndarray:
         """Higher for stranger rows."""
         check_is_fitted(self, "threshold_")
-        self._detector = self._detector or self._fit()
         return self._detector.scores(inputs.rows_of(self._table(X), self._schema).cells)
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -87,18 +85,19 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         return self.fit(X, y, sample_weight).predict(X)
 
-    def _fit(self) -> Detector:
-        return fit_detector(schema=self._schema, rows=self._rows, **self._terms)
-
     def _pickled(self, state: Attributes) -> Attributes:
-        """A pickle holds the rows and the seed, from which the same detector is fitted again."""
         if "_detector" not in state:
             return state
         schema = TypeAdapter(Schema).dump_json(self._schema)
-        return state | {"_detector": None, "_schema": schema, "_rows": vars(self._rows)}
+        return state | {"_detector": self._detector.to_arrays(), "_schema": schema}
 
     def _unpickled(self, state: Attributes) -> Attributes:
         if "_detector" not in state:
             return state
         schema = TypeAdapter(Schema).validate_json(state["_schema"])
-        return state | {"_schema": schema, "_rows": Rows(**state["_rows"])}
+        if "_rows" in state:  # The pickles of earlier releases hold rows, and the terms to fit them again.
+            terms, rows = state.pop("_terms"), Rows(**state.pop("_rows"))
+            state["_method"], detector = terms["method"], fit_detector(schema=schema, rows=rows, **terms)
+        else:
+            detector = Detector.from_arrays(state["_method"], state["_detector"])
+        return state | {"_schema": schema, "_detector": detector}

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ol_jax.data import roles
 from ol_jax.data.dataset import Pruned
 from ol_jax.data.images import in_patches
+from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows
 from ol_jax.estimators import inputs
 from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds, Serving, with_ids
@@ -39,6 +40,8 @@ class Fitted(TableEstimator):
     _serving: Serving | None
     _process: StreamLoop | None
     """The stream behind `partial_fit`. While it has news, `_serving` is None."""
+    _prices: tuple[Price, ...] | None = None
+    """Of all the columns that `fit` was given."""
     _fitted_to: tuple[Costs, Named] | None = None
     """`costs` and `stop`, as they were when the model was made."""
     _runs: frozenset[str] = frozenset()
@@ -60,10 +63,15 @@ class Fitted(TableEstimator):
     @property
     def _served(self) -> Serving:
         """Under any prices and stopping rule that `set_params` has given since the model was made."""
-        trained, terms = self._trained, (self.costs, self.stop)
-        if self._fitted_to is None or all(map(operator.is_, terms, self._fitted_to)):
-            return trained
-        return trained.changed(terms, self._under_own_terms)
+        trained = self._trained
+        return (
+            trained.changed((self.costs, self.stop), self._under_own_terms) if self._is_changed else trained
+        )
+
+    @property
+    def _is_changed(self) -> bool:
+        terms = self.costs, self.stop
+        return self._fitted_to is not None and not all(map(operator.is_, terms, self._fitted_to))
 
     @property
     def _trained(self) -> Serving:
@@ -80,6 +88,16 @@ class Fitted(TableEstimator):
             prices = as_prices(self._new_prices(self.costs), schema.names, roles.set_aside(schema.options))
             model = model.with_prices(in_patches(prices, self.patch, self.costs is not None))
         return model if self.stop is self._fitted_to[1] else with_rule(replace(model, rule=None), self.stop)
+
+    def _listed_prices(self) -> tuple[Price, ...] | None:
+        """`_prices`, after any `set_params`. Those of the features that were not selected stand."""
+        if not (self._prices and self._is_changed):
+            return self._prices
+        model = self._served.model
+        others = (old for old in self._prices if old.feature not in model.schema.names)
+        return tuple(
+            sorted((*model.prices.listed, *others), key=lambda own: self._columns.index(own.feature))
+        )
 
     def _adopt(self, serving: Serving, classes: np.ndarray) -> None:
         self._serving, self._process, self._fitted_to = serving, None, (self.costs, self.stop)

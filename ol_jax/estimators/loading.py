@@ -55,6 +55,8 @@ def serving_as_estimator(serving: Serving, info: storage.EstimatorInfo) -> Any:
         balance=settings.balance,
         gaps=settings.gaps,
         categorical=[name for name in schema.options.categorical if name in columns] or None,
+        as_feature=[name for name in schema.options.as_feature if name in columns] or None,
+        split=schema.options.split,
         stop=model.rule,
         random_state=settings.seed,
         **info.parameters,

@@ -54,6 +54,8 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         balance: Balance | None = None,
         gaps: Literal["charged", "unavailable"] | None = None,
         categorical: Columns = None,
+        as_feature: Columns = None,
+        split: str | None = None,
         select: str | None = None,
         keep: int | None = None,
         price_weight: float = 0.0,
@@ -78,6 +80,8 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         self.balance = balance
         self.gaps = gaps
         self.categorical = categorical
+        self.as_feature = as_feature
+        self.split = split
         self.select = select
         self.keep = keep
         self.price_weight = price_weight

@@ -66,11 +66,7 @@ class EstimatorInfo:
         }
         info = cls(label_kind(estimator._classes), named, parameters | {"recipe": estimator.recipe})
         info = replace(info, columns=estimator._columns, column_labels=estimator._labels)
-        served, prices, labels = estimator._served, estimator._prices, estimator._classes.tolist()
-        if prices and served is not estimator._trained:  # Those of features that were not selected stand.
-            new, names = served.model.prices.listed, estimator._columns
-            prices = (*new, *(old for old in prices if old.feature not in served.model.schema.names))
-            prices = tuple(sorted(prices, key=lambda price: names.index(price.feature)))
+        served, prices, labels = estimator._served, estimator._listed_prices(), estimator._classes.tolist()
         if all(isinstance(label, str | bytes) for label in labels):
             spellings = tuple(map(text_of, labels))
             info = replace(info, spellings=None if spellings == served.model.schema.classes else spellings)
@@ -166,7 +162,7 @@ def pickled(state: dict[str, Any]) -> dict[str, Any]:
     model: Model | None = None
     if (process := state["_process"]) is not None:
         model = process.learner and process.learner.model
-        write_snapshot(file := io.BytesIO(), process, {})
+        write_snapshot(file := io.BytesIO(), process, {}, rows=False)
         state |= {"_process": file.getvalue(), "_serving": None}
     else:
         trained = state["_serving"]

@@ -167,13 +167,15 @@ class Stream:
         """`predict`, with `fetch(name, ids)` called for just the cells that are bought."""
         ids = list(ids)
         fetcher, progress = Fetcher(fetch, bought, batch_size), self._process.progress
-        table, fetched = self._fetch(ids, fetcher)
+        fetcher.features = self._process.terms.names
+        with fetcher.keeping():
+            table, fetched = self._fetch(ids, fetcher)
         # A label that came early must wait for the last sample, or learning would change what that one buys.
         waiting, keys = progress.memory.early, {id: progress.memory.key(id) for id in _ids(ids)}
         early = {id: waiting.pop(key) for id, key in keys.items() if key in waiting}
         progress.tally.unmatched_labels -= len(early)
         try:
-            with fetcher.reading():
+            with fetcher.keeping(), fetcher.reading():
                 return self._take(table, ids, [None] * len(ids), fetched)
         finally:
             for id, label in early.items():

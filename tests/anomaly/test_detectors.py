@@ -12,9 +12,9 @@ from sklearn.metrics import roc_auc_score
 from ol_jax import AnomalyDetector
 from ol_jax.data.schema import UNSEEN, Feature
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.preprocessing.anomaly.detector import METHODS, NEIGHBOURS
 from ol_jax.preprocessing.anomaly.forest import forest_scores, grow_forest
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
+from ol_jax.preprocessing.anomaly.scorers import METHODS, NEIGHBOURS
 from ol_jax.training.pruning import without_outliers
 from tests import probes
 
@@ -38,11 +38,14 @@ def test_it_finds_new_anomalies_and_scores_each_row_alone(method):
     assert 0.03 < np.mean(detector.predict(plant()[0]) == -1) <= 0.05
 
 
-def test_a_pickle_scores_the_same():
-    detector, (X, _) = AnomalyDetector("gmm").fit(plant()[0]), plant(seed=1)
-    np.testing.assert_array_equal(
-        pickle.loads(pickle.dumps(detector)).score_samples(X), detector.score_samples(X)
-    )
+@pytest.mark.parametrize("method", METHODS)
+def test_a_pickle_scores_the_same_and_holds_rows_only_as_neighbours(method):
+    (X, y), new = plant(), plant(seed=1)[0]
+    detector = AnomalyDetector(method).fit(X, y)
+    stored = pickle.dumps(detector)
+    np.testing.assert_array_equal(pickle.loads(stored).score_samples(new), detector.score_samples(new))
+    has_rows = any(len(X) in np.shape(array) for array in detector.__getstate__()["_detector"].values())
+    assert has_rows == (method in ("knn", "dbscan"))
 
 
 def test_the_forest_scores_as_scikit_learns_does():

@@ -65,9 +65,7 @@ def test_a_gap_or_a_category_that_training_never_had_is_unknown(method, settings
 def test_no_edge_or_threshold_lies_near_a_lone_extreme_value(method):
     model = probes.METHODS[method](steps(300))
     for leaf in map(np.asarray, jax.tree.leaves(model.value_model)):
-        assert leaf.dtype.kind != "f" or not np.any(
-            (leaf > FAR / 1000) & (leaf < 2 * FAR) & (leaf != 1e4)
-        )
+        assert leaf.dtype.kind != "f" or not np.any((leaf > FAR / 1000) & (leaf < 2 * FAR) & (leaf != 1e4))
 
 
 def test_only_far_values_and_rare_gaps_are_taken_out():

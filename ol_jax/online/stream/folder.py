@@ -52,11 +52,10 @@ class StreamFolder:
 
     @classmethod
     def begin(cls, path: Path, process: StreamLoop, checkpoint_every: float, keep_rows: bool) -> Self:
+        """The model of an earlier stream stays until `close` writes this one's."""
         folder = cls(path, process, checkpoint_every)
         folder.keeps_rows = keep_rows
-        runs.clear(RunFolder(path))
-        for file in (path / "run.json", path / CHECKPOINT):
-            file.unlink(missing_ok=True)
+        (path / CHECKPOINT).unlink(missing_ok=True)
         with replacing(path / PREDICTIONS) as predictions:
             predictions.write(header(process.terms.options.is_regression).encode())
         folder.checkpoint()
