@@ -20,7 +20,7 @@ from ol_jax.datasets.source import locate
 from ol_jax.datasets.unsplit import Unsplit
 from ol_jax.preprocessing.anomaly.detector import fit_detector
 from ol_jax.preprocessing.anomaly.forest import SUBSAMPLE, TREES
-from ol_jax.preprocessing.anomaly.scorers import METHODS, IsolationForest
+from ol_jax.preprocessing.anomaly.scorers import METHODS
 
 SETS = ("annthyroid", "mammography")
 
@@ -38,7 +38,7 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def race(name: str, schema: Schema, rows: Rows, seeds: int) -> None:
     for title, method in (
-        ("Ours", lambda *given: IsolationForest.fit(*given).scores),
+        ("Ours", lambda *given: METHODS["iforest"].fit(*given).scores),
         ("scikit-learn", theirs),
     ):
         areas, times = [], []
