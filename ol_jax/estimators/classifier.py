@@ -21,7 +21,14 @@ from ol_jax.estimators.weights import checked_weights
 from ol_jax.inference.operating import Constraints
 from ol_jax.inference.user_code import Named
 from ol_jax.io.frames import Costs, as_prices
-from ol_jax.io.labels import class_names, classes_in, label_column, label_indices, read_labels
+from ol_jax.io.labels import (
+    class_names,
+    classes_in,
+    declares_classes,
+    label_column,
+    label_indices,
+    read_labels,
+)
 from ol_jax.methods.registry import DEFAULT, TAKE_STREAMS, MethodLike, find_method
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.process import StreamLoop
@@ -129,7 +136,8 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         table = self._table(X) if self.__sklearn_is_fitted__() else self._first_table(X)
         column = label_column(y, len(table))
         if not self.__sklearn_is_fitted__():
-            self._begin_stream(table, y, classes_in(column if classes is None else np.asarray(classes)))
+            given = column if classes is None else np.asarray(classes)
+            self._begin_stream(table, y, classes_in(given, classes is not None or declares_classes(y)))
         elif self._process is None or self._has_new_terms(self._process.terms):
             self._go_on_as_stream()
         assert self._process is not None

@@ -24,7 +24,15 @@ from ol_jax.data.ties import find_ties, joined
 from ol_jax.errors import InputError, warn
 from ol_jax.estimators.weights import checked_weights, drawn_rows
 from ol_jax.io.frames import Frame, column_of, frame_of, unmasked
-from ol_jax.io.labels import Labels, class_names, classes_in, label_column, number_column, read_labels
+from ol_jax.io.labels import (
+    Labels,
+    class_names,
+    classes_in,
+    declares_classes,
+    label_column,
+    number_column,
+    read_labels,
+)
 
 
 def checked(X: Any) -> Frame | np.ndarray:
@@ -81,7 +89,7 @@ def dataset_of(
 
     The rows are read by the `known` schema of a trained model, or else by one that is found from them.
     """
-    y, scale, writing = label_column(y, len(table)), None, None
+    is_declared, y, scale, writing = declares_classes(y), label_column(y, len(table)), None, None
     if not known:
         options = without_identifiers(table, options)
         names = roles.feature_names(options, table)
@@ -99,7 +107,7 @@ def dataset_of(
     if options.is_regression:
         labels = strata(read_numbers(number_column(y[drawn])))
     else:
-        classes = np.array(known.classes, object) if known else classes_in(y[drawn])
+        classes = np.array(known.classes, object) if known else classes_in(y[drawn], is_declared)
         labels = read_labels(y[drawn], class_names(classes))
     held_out = [Part.VALIDATION] if validation is None else []
     parts = split_rows(ties, labels, held_out, seed)

@@ -23,7 +23,7 @@ from ol_jax.inference.raking import with_summary
 from ol_jax.inference.summary import Summary, draw_summary
 from ol_jax.io.costs import find_class, read_error_costs
 from ol_jax.io.frames import Costs, as_prices
-from ol_jax.io.labels import label_text
+from ol_jax.io.labels import class_name
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 from ol_jax.storage.table_link import NoRows, TableLink
 
@@ -81,7 +81,7 @@ class Serving:
         errors = self._error_costs(error_costs)
         prices = None if costs is None else as_prices(costs, schema.names, roles.set_aside(schema.options))
         floors = {
-            find_class(str(label_text(label)), schema.classes, "min_recall"): floor
+            find_class(class_name(label), schema.classes, "min_recall"): floor
             for label, floor in (min_recall or {}).items()
         }
         constraints = replace(constraints, min_recall=floors)
@@ -152,7 +152,7 @@ class Serving:
         if isinstance(given, str | os.PathLike):
             return read_error_costs(Path(given), classes)
         if isinstance(given, pd.DataFrame):
-            named = given.rename(index=label_text, columns=label_text)
+            named = given.rename(index=class_name, columns=class_name)
             is_named = sorted(named.index) == sorted(named.columns) == sorted(classes)
             given = named.loc[list(classes), list(classes)] if is_named else given
         costs = np.asarray(given, float)

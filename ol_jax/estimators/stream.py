@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ol_jax.data.schema import TableOptions
+from ol_jax.data.spelling import GAPS
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
@@ -246,7 +247,8 @@ class Stream:
             return [None] * count if pd.isna(column).all() else number_labels(number_column(column))
         if self._kind is None and not pd.isna(column).all():
             self._kind = label_kind(column)
-        return [label_text(label) for label in column]
+        gaps = GAPS - {name.lower() for name in self._process.terms.classes}
+        return [label_text(label, gaps) for label in column]
 
     def _fetch(self, ids: list[Hashable], fetcher: Fetcher) -> tuple[Table, dict[str, Played]]:
         """A table of just the cells that these samples buy, and what each of them bought."""

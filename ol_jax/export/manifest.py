@@ -42,10 +42,8 @@ def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes
         "format": format,
         "jax": jax.__version__,
         **({"edges": scale.edges, "origin": scale.origin} if scale else {"classes": model.schema.classes}),
-        "features": [
-            _feature(feature, model.schema.options) | _usual(model, place)
-            for place, feature in enumerate(model.schema.features)
-        ],
+        "features": [_feature(feature, model.schema.options) for feature in model.schema.features],
+        "usual": [_usual(model, feature) for feature in range(len(model.schema.features))],
         "actions": _actions(model),
         "unit": model.prices.money(1),
         "gaps": model.settings.gaps,
@@ -74,9 +72,9 @@ def _feature(feature: Feature, options: TableOptions) -> Json:
     }
 
 
-def _usual(model: Model, feature: int) -> Json:
+def _usual(model: Model, feature: int) -> list[float] | None:
     bounds = [float(each[feature]) for each in model.extent or ()]
-    return {"usual": bounds} if bounds and np.isfinite(bounds).all() else {}
+    return bounds if bounds and np.isfinite(bounds).all() else None
 
 
 def _as_number(code: str) -> float | str:

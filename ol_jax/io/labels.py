@@ -1,10 +1,11 @@
 """Labels of any type that Python has, as the text by which a model knows its classes, and back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from jaxtyping import Int32
@@ -14,9 +15,9 @@ from sklearn.utils.validation import column_or_1d
 from ol_jax.data.cells import UNKNOWN, Column, level
 from ol_jax.data.names import listing
 from ol_jax.data.schema import NO_LABEL
-from ol_jax.data.spelling import GAPS, TRUTHS
+from ol_jax.data.spelling import BLANKS, GAPS, TRUTHS
 from ol_jax.data.table import Table, text_of
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, warn
 from ol_jax.io.frames import column_of
 
 Labels = Int32[np.ndarray, " rows"]
@@ -51,11 +52,20 @@ def label_column(y: Any, rows: int) -> np.ndarray:
     return y
 
 
-def classes_in(y: np.ndarray) -> np.ndarray:
-    """The labels that occur, sorted. A gap is no label, and each text stands as it is most often written."""
+def declares_classes(y: Any) -> bool:
+    series = nw.from_native(y, allow_series=True, pass_through=True)
+    kinds = nw.Categorical, nw.Enum
+    return isinstance(y, pd.Categorical) or (isinstance(series, nw.Series) and series.dtype in kinds)
+
+
+def classes_in(y: np.ndarray, is_declared: bool = False) -> np.ndarray:
+    """The labels that occur, sorted, with each text as it is most often written.
+
+    A gap is no label. Nor is a word for one, such as NA, unless the labels are declared as categories.
+    """
     labels = y[~pd.isna(y)]
     if label_kind(labels) in ("text", "bytes"):
-        labels = _commonest_spellings(labels)
+        labels = _commonest_spellings(labels, BLANKS if is_declared else GAPS)
     if labels.dtype == object:
         labels = pd.Series(labels, dtype=object).infer_objects().to_numpy()
     if not len(labels):
@@ -74,22 +84,28 @@ def classes_in(y: np.ndarray) -> np.ndarray:
             f"y has classes that are spelled alike: {listing(map(repr, classes))}. Give one type."
         )
     if len(classes) < 2:
-        raise InputError(f"y has only one class, {label_text(classes[0])!r}. Learning needs at least two.")
+        raise InputError(f"y has only one class, {class_name(classes[0])!r}. Learning needs at least two.")
     return classes
 
 
-def _commonest_spellings(labels: np.ndarray) -> np.ndarray:
+def _commonest_spellings(labels: np.ndarray, gaps: Collection[str]) -> np.ndarray:
     """Spaces around a text make no new class. The user's spelling is kept, so that predictions equal `y`."""
     codes, distinct = pd.factorize(labels)
     spellings = dict[tuple[str, bool], int]()
     for place in np.argsort(-np.bincount(codes), kind="stable"):
-        if (text := label_text(label := distinct[place])) is not None:
+        if (text := class_name(label := distinct[place])).lower() not in gaps:
             spellings.setdefault((text, isinstance(label, str | bytes)), place)
+        elif text.lower() not in BLANKS:
+            warn(f"y has {text!r}, which is taken for no label. If it is a class, give y the dtype category.")
     return labels[np.isin(codes, [*spellings.values()])]
 
 
 def class_names(classes: Sequence[Any] | np.ndarray) -> tuple[str, ...]:
-    return tuple(str(label_text(label)) for label in classes)
+    return tuple(map(class_name, classes))
+
+
+def class_name(label: Any) -> str:
+    return str(label_text(label, gaps=()))
 
 
 def label_indices(y: np.ndarray, classes: Sequence[str]) -> Labels:
@@ -99,8 +115,8 @@ def label_indices(y: np.ndarray, classes: Sequence[str]) -> Labels:
     places |= {name: place for place, name in enumerate(classes)}
 
     def place_of(label: Any) -> int:
-        if isinstance(label, str) and label in places:
-            return places[label]
+        if (name := class_name(label)) in places:
+            return places[name]
         if (text := label_text(label)) is None:
             return NO_LABEL
         return places.get(text, places.get(TRUTHS.get(text.lower(), ""), STRANGER))
@@ -124,10 +140,10 @@ def number_column(y: np.ndarray) -> Column:
     return Column(Table.from_frame("The target", pd.DataFrame({"y": y * 1 if y.dtype == bool else y})), "y")
 
 
-def label_text(label: Any) -> str | None:
+def label_text(label: Any, gaps: Collection[str] = GAPS) -> str | None:
     """As a file would spell it, or None for a gap."""
     if isinstance(label, str | bytes):
-        return None if (text := str(text_of(label)).strip()).lower() in GAPS else text
+        return None if (text := str(text_of(label)).strip()).lower() in gaps else text
     if pd.isna(label) is True or label is pd.NaT:
         return None
     return text_of(label) if label_kind([label]).startswith(("date", "duration")) else level(str(label))

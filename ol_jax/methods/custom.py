@@ -18,7 +18,7 @@ from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError
 from ol_jax.inference.model import env_params
-from ol_jax.io.labels import kind_of_text, label_text, typed_label
+from ol_jax.io.labels import class_names, kind_of_text, typed_label
 from ol_jax.methods.dime import DimeMethod
 from ol_jax.methods.epochs import EpochMethod, Objective, new_chooser, new_mlp
 from ol_jax.methods.gdfs import GdfsMethod
@@ -186,7 +186,7 @@ class FittedClassifier:
     @property
     def _classes(self) -> list[str]:
         """A `Booster` knows its classes only by their number."""
-        return [str(label_text(each)) for each in getattr(self.estimator, "classes_", self.schema.classes)]
+        return [*class_names(getattr(self.estimator, "classes_", self.schema.classes))]
 
     def _table(self, cells: Float[np.ndarray, "rows features"]) -> Any:
         columns: dict[str, Any] = {}

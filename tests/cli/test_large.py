@@ -44,8 +44,8 @@ def run(table):
 
 
 def test_a_sorted_table_trains_well_and_is_evaluated_on_a_sample(table, run, capsys):
-    assert run.row_files == [run.store_file, run.rows_file]
-    assert run.store_file.stat().st_size == 4 * 4 * len(run.dataset().store)
+    assert not [*run.path.glob("rows.*")]
+    assert len(run.dataset().store) == pytest.approx(0.7 * 3000, abs=2)
     capsys.readouterr()
     assert command("evaluate", run.path, table, "--budget=4", "--json") == 0
     assert json.loads(capsys.readouterr().out)["rows"] == 250

@@ -99,11 +99,12 @@ def files_up_to(size):
     ],
 )
 def test_a_failed_write_names_its_file_and_the_way_on(ol_jax, command, file):
-    with files_up_to(1000):
+    with files_up_to(1500):
         status, _, err = ol_jax(command)
     assert status == 2
     assert err.splitlines()[-1].startswith(f"error: {file}: File too large. Raise the limit")
-    assert ol_jax(command + " --overwrite" * command.startswith("stream")).status == 0
+    again = {"stream": " --overwrite", "train": " --resume"}.get(command.split()[0], "")
+    assert ol_jax(command + again).status == 0
 
 
 @pytest.mark.parametrize(

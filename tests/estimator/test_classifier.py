@@ -30,7 +30,7 @@ def test_a_frame_with_text_and_gaps_is_learned_under_any_budget(fitted):
     assert fitted.classes_.tolist() == ["ill", "well"]
     assert fitted.score(NEW, TRUTH) > 0.9 > fitted.score(NEW, TRUTH, budget=3)
     trace = fitted.trace(NEW.set_axis(range(500, 600)), budget=13)
-    assert list(trace) == ["prediction", "certainty", "cost", "acquired", "p_ill", "p_well"]
+    assert list(trace) == ["prediction", "certainty", "cost", "acquired", "p_ill", "p_well", "unusual"]
     assert trace.loc[500, ["cost", "acquired"]].tolist() == [12.5, ["lab"]]
 
 
@@ -92,14 +92,14 @@ def test_the_commands_read_a_saved_estimator(fitted, tmp_path, capsys):
         assert exit.value.code == status
     out, err = capsys.readouterr()
     assert f"{100 * fitted.score(NEW, TRUTH):.1f}" in out
-    assert "no test rows" in err
+    assert "It holds none" in err
     with pytest.raises(InputError, match="not a run"):
         fitted.save(tmp_path)
 
 
 @pytest.mark.parametrize("labels", [(True, False), (7, -3), ("01", "NA")])
 def test_labels_keep_their_type(labels, tmp_path):
-    y = np.where(Y == "ill", *labels)
+    y = pd.Series(np.where(Y == "ill", *labels), dtype="category")
     OpportunisticClassifier(probes.PATIENT_COSTS, settings=QUICK).fit(X, y).save(tmp_path)
     predicted = load(tmp_path).predict(NEW).tolist()
     assert {repr(label) for label in predicted} == set(map(repr, labels))
@@ -119,10 +119,12 @@ def test_partial_fit_learns_from_nothing_and_goes_on_after_a_pickle():
     model = OpportunisticClassifier(probes.PATIENT_COSTS, budget=14)
     model.partial_fit(X[:1], Y[:1], classes=["well", "ill"]).partial_fit(X[1:300], Y[1:300])
     again = pickle.loads(pickle.dumps(model))
-    for each in (model, again):
-        each.partial_fit(X[300:], Y[300:])
     np.testing.assert_array_equal(again.predict_proba(NEW), model.predict_proba(NEW))
-    assert model.score(NEW, TRUTH) > 0.85
+    assert again.partial_fit(X[300:], Y[300:]).score(NEW, TRUTH) > 0.85
+    again.set_params(
+        costs={name: 5 * bool(cost) for name, cost in probes.PATIENT_COSTS.items()}, budget=5
+    ).partial_fit(X[:16], Y[:16])
+    assert again._process.progress.tally.mean_cost == 5
     with pytest.raises(InputError, match="'dead', which is none"):
         model.partial_fit(X[:1], ["dead"])
 

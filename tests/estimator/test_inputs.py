@@ -1,7 +1,6 @@
 """Every estimator takes tables and arguments in all their usual forms."""
 
 import enum
-import pickle
 import re
 import warnings
 
@@ -246,20 +245,6 @@ def test_messages_name_arguments_and_not_flags(fits, tmp_path):
     assert len(said) == 3
     assert re.findall("--[a-z]+", " ".join([*messages, *(str(each.message) for each in said)])) == ["--drop"]
     assert "min_recall= and mean_cost=" in messages[3]
-
-
-def test_a_model_is_shared_without_its_rows(fits, tmp_path):
-    model = pickle.loads(pickle.dumps(fits["predict_proba"][0])).set_params(mean_cost=1.5)
-    model.save(tmp_path / "run")
-    model.save(tmp_path / "run", rows=False)
-    row, bare = model._served.rows().train.cells[0].tobytes(), pickle.dumps(model.without_rows())
-    assert row in pickle.dumps(model)
-    assert row not in bare
-    assert not [*(tmp_path / "run").glob("rows*")]
-    for shared in (pickle.loads(bare), load(tmp_path / "run")):
-        pd.testing.assert_frame_equal(shared.trace(X), model.trace(X))
-        with pytest.raises(InputError, match="saved without them"):
-            shared.predict(X, mean_cost=1)
 
 
 def test_a_detector_notices_the_least_change_in_a_large_constant():

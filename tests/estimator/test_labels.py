@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ol_jax import OpportunisticClassifier, load
+from ol_jax import InputWarning, OpportunisticClassifier, load
 from ol_jax.io.labels import class_names, classes_in, label_column, label_kind, read_labels, typed_label
 
 DAYS = pd.to_datetime(["2024-01-01 09:00", "2024-07-01 00:00"])
@@ -34,8 +34,11 @@ def test_a_label_comes_back_from_its_text(y):
 
 def test_spaces_make_no_class_and_words_for_a_gap_are_no_label():
     y = np.array(["ckd", "ckd\t", "ckd", " none", "?", "", "N/A"], object)
-    assert classes_in(y).tolist() == [" none", "ckd"]
-    assert read_labels(y, class_names(classes_in(y))).tolist() == [1, 1, 1, 0, -1, -1, -1]
+    with pytest.warns(InputWarning, match="'N/A', which is taken for no label"):
+        classes = classes_in(y)
+    assert classes.tolist() == [" none", "ckd"]
+    assert read_labels(y, class_names(classes)).tolist() == [1, 1, 1, 0, -1, -1, -1]
+    assert read_labels(y, class_names(classes_in(y, is_declared=True))).tolist() == [2, 2, 2, 0, -1, -1, 1]
 
 
 def test_predictions_are_spelled_as_y_was_also_after_a_load(tmp_path):

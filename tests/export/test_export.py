@@ -20,6 +20,7 @@ from ol_jax.inference.mean_cost import Threshold
 from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
 from ol_jax.storage.folder import RunFolder
 from ol_jax.storage.packing import Manifest
+from ol_jax.training.config import Config
 from tests import probes
 from tests.estimator import test_inputs as inputs
 from tests.export.models import random_model, ward
@@ -179,7 +180,7 @@ def test_an_infinite_threshold_buys_only_what_is_required(driver, ensemble):
 def run(tmp_path_factory, paper):
     folder = RunFolder(tmp_path_factory.mktemp("run"))
     folder.write_manifest(Manifest.of(paper))
-    folder.write_rows(DATA)
+    folder.write_table(DATA, Config().link(DATA), keep_rows=True)
     folder.write_model(paper)
     return folder.path
 

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 from ol_jax.core.env import state_knowing
+from ol_jax.data.schema import UNSEEN
 from ol_jax.errors import InputError
 from ol_jax.export import export, orbax
 from ol_jax.inference.operating import Constraints, OperatingPoint
@@ -24,7 +25,7 @@ from tests import probes
 from tests.export.models import random_model
 from tests.export.test_export import DATA, PANELS, command, raw, table
 
-KNOWN = np.random.default_rng(0).random(DATA.test.cells.shape) < 0.6
+KNOWN = (np.random.default_rng(0).random(DATA.test.cells.shape) < 0.6) & (DATA.test.cells != UNSEEN)
 PLAYING = """
 losses = [loss(own, state, labels) for own in (params, trained)]
 found["play"] = outputs, play(trained, cells)[1], *losses
@@ -98,7 +99,6 @@ def test_the_command_exports_p_and_q_which_play_learn_and_are_rebuilt(script, pa
     (run := Path("run")).mkdir()
     folder = RunFolder(run)
     folder.write_manifest(Manifest.of(paper))
-    folder.write_rows(DATA)
     folder.write_model(paper)
     Path("exported").mkdir()
     assert command(run, "--format=orbax", "--out=exported", "--budget=7.4") == 0

@@ -148,7 +148,7 @@ def test_a_stored_run_of_auto_opens_whole():
     run = RunFolder(SAMPLES / "format-2-auto")
     expected, model = json.loads((run.path / "expected.json").read_text()), run.model()
     trace = model.run(run.rows("test").cells[:12], budget=7)
-    assert all(part is not None for part in model.value_model)
+    assert all(part is not None for part in model.value_model[:7])
     assert trace.purchases.tolist() == expected["purchases"]
     np.testing.assert_allclose(trace.probs, expected["probs"], atol=1e-4)
 

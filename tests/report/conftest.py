@@ -10,6 +10,7 @@ from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Feature
 from ol_jax.storage.folder import RunFolder
 from ol_jax.storage.packing import Manifest
+from ol_jax.training.config import Config
 
 NAMES = (
     "__proto__",
@@ -48,7 +49,7 @@ def run(marked_up, tmp_path):
     folder = RunFolder(tmp_path / "<title>run")
     folder.path.mkdir()
     folder.write_manifest(Manifest.of(model))
-    folder.write_rows(data)
+    folder.write_table(data, Config().link(data), keep_rows=True)
     folder.write_model(model)
     return folder
 

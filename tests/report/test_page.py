@@ -50,7 +50,7 @@ def fits_a_phone(page):
 def test_the_keyboard_drives_every_figure_and_the_numbers_are_the_evaluations(marked_up, visit, tmp_path):
     model, data = marked_up
     study = run_study(model, data, data.test, [0.1, 3, 8, 30], [5])
-    write_page(study, tmp_path / "page.html", "clinic")
+    write_page(study, tmp_path / "page.html", "clinic", cases=True)
     page, evaluation, seen = visit(tmp_path / "page.html"), study.evaluation, []
     for key in ("Tab", "Tab", "Home"):
         page.keyboard.press(key)
@@ -145,8 +145,8 @@ def test_baselines_rewrite_the_runs_page_only_for_its_own_prices_and_limits(
     priced = f"--error-costs={tmp_path}/errors.json"
 
     assert ol_jax(*command, "--report", tmp_path / "errors.json") == 2
-    assert ol_jax("evaluate", run.path, "--no-cases") == 2
-    assert ol_jax(*command, priced, "--no-cases", "--report", tmp_path / "priced.html") == 0
+    assert ol_jax("evaluate", run.path, "--cases") == 2
+    assert ol_jax(*command, priced, "--report", tmp_path / "priced.html") == 0
     assert ol_jax(*command, priced) == 0
     assert ol_jax(*command) == 0
     assert not run.report_file.exists()
@@ -162,7 +162,7 @@ def test_baselines_rewrite_the_runs_page_only_for_its_own_prices_and_limits(
 def test_a_long_case_is_cut_short_and_still_adds_up(model, clinic, visit, tmp_path, monkeypatch):
     monkeypatch.setattr(cases, "MAX_STEPS", 2)
     study = run_study(model, clinic, clinic.test.take([0]), [30])
-    write_page(study, tmp_path / "page.html", "one row")
+    write_page(study, tmp_path / "page.html", "one row", cases=True)
     steps = [step for step in cells(visit(tmp_path / "page.html"), "case-steps") if step[2]]
     assert [len(steps), steps[-1][0]] == [3, "4 more"]
     assert sum(float(step[2]) for step in steps) == pytest.approx(study.traces[LEARNED].by_budget[0].cost[0])
@@ -178,7 +178,7 @@ def test_many_classes_and_no_purchases_make_a_small_page(model, clinic, visit, t
     many = replace(model, schema=replace(model.schema, classes=names))
     details = {"budget": tuple(Detail(limit, {}, (), (), (), None) for limit in range(16))}
     study = Study(Comparison(many, clinic, rows, range(16)), policies, details=details)
-    write_page(study, tmp_path / "page.html", "many", cases=False)
+    write_page(study, tmp_path / "page.html", "many")
     page = visit(tmp_path / "page.html")
     assert (tmp_path / "page.html").stat().st_size < 250_000
     assert "100 of 150 classes" in page.text_content("#confusion-note")
@@ -200,7 +200,7 @@ def test_each_class_has_its_precision_and_pr_auc(model, clinic, visit, tmp_path)
 def test_a_number_is_shown_with_its_errors_and_intervals(visit, tmp_path):
     data = probes.skewed()
     study = run_study(fit(data, probes.quick(data, folds=1)), data, data.test, [0, 2])
-    write_page(study, path := tmp_path / "page.html", "Numbers")
+    write_page(study, path := tmp_path / "page.html", "Numbers", cases=True)
     page, point = visit(path), study.evaluation.by_budget[0].points[1]
     assert tiles(page)["R²"] == f"{100 * point.r2.value:.1f}%"
     errors = [float(cell) for cell in cells(page, "confusion")[1][1:]]

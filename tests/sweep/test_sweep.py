@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 from ol_jax.cli import main
+from ol_jax.core.arrays import under
 from ol_jax.errors import InputError
 from ol_jax.methods.protocol import Diverged
 from ol_jax.research.sweep.grid import parse_variations, read_grid
@@ -32,7 +33,8 @@ def command(text):
 
 
 def weights(run):
-    return np.concatenate([array.ravel() for _, array in sorted(checkpoint.read(Path(run, "model")).items())])
+    arrays = under("model", checkpoint.read(Path(run, "model")))
+    return np.concatenate([array.ravel() for _, array in sorted(arrays.items())])
 
 
 @pytest.fixture(scope="module")

@@ -18,10 +18,10 @@ MAX_CATEGORIES = 128
 
 
 class Split(NamedTuple):
-    """A number goes right if it is above `value`, and a category if it is `value`."""
+    """A number goes right if it is above `cut`, and a category if it is `cut`."""
 
     feature: Int[Array, "*nodes"]
-    value: Float[Array, "*nodes"]
+    cut: Float[Array, "*nodes"]
     is_category: Bool[Array, "*nodes"]
     gap_goes_right: Bool[Array, "*nodes"]
 
@@ -119,7 +119,7 @@ def _draw_splits(
 
 
 def _goes_right(split: Split, cell: Float[Array, "*nodes"]) -> Bool[Array, "*nodes"]:
-    by_value = jnp.where(split.is_category, cell == split.value, cell > split.value)
+    by_value = jnp.where(split.is_category, cell == split.cut, cell > split.cut)
     return jnp.where(jnp.isnan(cell), split.gap_goes_right, by_value)
 
 
