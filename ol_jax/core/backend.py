@@ -1,9 +1,10 @@
 """All that depends on the kind of device: compiler options, the precision of products, loop or `vmap`."""
 
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial, wraps
-from os import environ
 from typing import Any, Generic, Literal, TypeVar
 
 import jax
@@ -45,6 +46,10 @@ def platform() -> str:
     return compiling_for.value or jax.default_backend()
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def is_old_gpu() -> bool:
     """NVIDIA's GPUs multiply in bfloat16, and run Triton's kernels, from compute capability 8 on."""
     return str(getattr(jax.local_devices()[0], "compute_capability", "")).startswith(("5.", "6.", "7."))
@@ -57,7 +62,7 @@ def matmul_precision(precision: str) -> AbstractContextManager[None]:
 
 
 def _not_set_by_user(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in environ.get("XLA_FLAGS", "")}
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
 class Program(Generic[Out]):
@@ -84,6 +89,29 @@ class Program(Generic[Out]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Out:
         return self.jitted(*args, **kwargs)
+
+
+@jax.tree_util.register_pytree_node_class
+class Packed(Generic[In]):
+    """A pytree, flattened once. Walking Flax's modules takes longer than a small program runs."""
+
+    def __init__(self, leaves: Sequence[Any], structure: Any) -> None:
+        self._leaves, self._structure = leaves, structure
+
+    @staticmethod
+    def of(tree: Out) -> "Packed[Out]":
+        return Packed(*jax.tree.flatten(jax.device_put(tree)))
+
+    @property
+    def tree(self) -> In:
+        return self._structure.unflatten(self._leaves)
+
+    def tree_flatten(self) -> tuple[Sequence[Any], Any]:
+        return self._leaves, self._structure
+
+    @classmethod
+    def tree_unflatten(cls, structure: Any, leaves: Sequence[Any]) -> "Packed[In]":
+        return cls(leaves, structure)
 
 
 def map_stacked(function: Callable[[In], Out], stacked: In) -> Out:

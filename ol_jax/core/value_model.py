@@ -28,6 +28,9 @@ class ValueModel(Protocol):
       overlap. `ByParts` then serves it.
     - `without_plans()`: the model without what holds only for its training prices, and whether it had any.
     - `fixed_orders`: the orders of purchase that its method has tried, for the baseline of the best one.
+    - `order_under(budget)`: the priorities by which it buys under this many units, if those do not depend on
+      what it sees, and otherwise None.
+    - `follower()`: a `Follower`, which a batch then buys by.
 
     Example:
         >>> class Prior(NamedTuple):
@@ -46,6 +49,22 @@ class ValueModel(Protocol):
 
     def gains(self, state: State) -> Gains:
         """What each action is expected to gain, before its price is counted."""
+
+
+class Follower(Protocol):
+    """A quicker form of a value model, which carries work over from each state of an episode to the next.
+
+    It follows several samples at once, one in each lane. A lane begins a new sample at a `step` of 0.
+    """
+
+    def start(self, lanes: int) -> Any:
+        """The memo, before any state has been seen."""
+
+    def follow(self, memo: Any, states: State) -> tuple[Any, Any]:
+        """The memo after the lanes' next states, and estimates that have a leading axis of lanes."""
+
+    def given(self, estimates: Any) -> ValueModel:
+        """A model that answers for one lane's state, from its estimates, as the value model would."""
 
 
 class Output(NamedTuple):

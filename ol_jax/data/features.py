@@ -149,11 +149,8 @@ def read_values(
 ) -> Float32[np.ndarray, " n"]:
     """Numbers, text, or None and NaN for a gap, as the cells of one feature."""
     described, options = schema.features[feature], schema.options
-    has_codes = any(rule.startswith(f"{described.name}=") for rule in options.missing)
-    if not (has_codes or described.time or described.origin or described.writing.unit == "%"):
-        cells = [_plain(value, described.categories) for value in values]
-        if None not in cells:
-            return np.array(cells, np.float32)
+    if (cells := plain_cells(schema, feature, values)) is not None:
+        return np.array(cells, np.float32)
     import pandas as pd
 
     given = [cells_of(pd.Series(values, dtype=object))]
@@ -161,14 +158,25 @@ def read_values(
     return read_cells(roles.column(table, described.name, options), described)
 
 
+def plain_cells(schema: Schema, feature: int, values: Sequence[Any]) -> list[float] | None:
+    """The cells of values that need no interpreting, or None if any does."""
+    described, codes = schema.features[feature], schema.options.missing
+    has_codes = codes and any(rule.startswith(f"{described.name}=") for rule in codes)
+    if has_codes or described.time or described.origin or described.writing.unit == "%":
+        return None
+    cells: list[Any] = [_plain(value, described.categories) for value in values]
+    return None if None in cells else cells
+
+
 def _plain(value: Any, categories: tuple[str, ...] | None) -> float | None:
-    """The cell of a value that needs no interpreting, which spares a live step the table's machinery."""
-    if value is None:
+    if value is None or (type(value) is float and math.isnan(value)):
         return math.nan
     if categories is not None:
-        is_exact = type(value) in (str, int) and str(value) in categories
-        return categories.index(str(value)) if is_exact else None
-    is_number = isinstance(value, NUMBERS)
+        is_whole = type(value) is float and value.is_integer() and abs(value) < LONG_NUMBER
+        text = str(int(value) if is_whole else value)
+        is_exact = (is_whole or type(value) in (str, int, bool)) and text in categories
+        return categories.index(text) if is_exact else None
+    is_number = isinstance(value, NUMBERS) and not isinstance(value, np.timedelta64)
     return float(value) if is_number and not abs(value) > MAX_NUMBER else None
 
 

@@ -20,7 +20,7 @@ from ol_jax.estimators.tables import TableEstimator
 from ol_jax.inference.model import Model
 from ol_jax.inference.operating import Constraints, OperatingPoint
 from ol_jax.inference.predictions import warn_if_far_out
-from ol_jax.inference.trace import Trace
+from ol_jax.inference.trace import Purchases, Trace
 from ol_jax.inference.user_code import Named, with_rule
 from ol_jax.io.frames import Costs, as_prices, column_of, in_order
 from ol_jax.online import batch
@@ -75,7 +75,8 @@ class Fitted(TableEstimator):
 
     @property
     def _trained(self) -> Serving:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         if self._serving is None:
             assert self._process is not None
             self._serving = Serving(self._process.model, self._dataset, self._process.paced)
@@ -148,15 +149,19 @@ class Fitted(TableEstimator):
         return as_prices(costs, self._columns) if is_positional and was_selected else self._by_name(costs)
 
     def _run(self, point: OperatingPoint, X: Any, ids: Sequence[Any] | None) -> Trace:
-        return self._play(point, with_ids(self._rows(X), ids))
+        """For a caller that asks neither what was bought nor what it cost."""
+        return self._play(point, with_ids(self._rows(X), ids), ordered=False)
 
     @staticmethod
-    def _play(point: OperatingPoint, rows: Rows) -> Trace:
-        trace = batch.run(point, rows)
+    def _play(point: OperatingPoint, rows: Rows, ordered: bool = True) -> Trace:
+        model = point.model
+        if ordered or not point.buys_all or (known := model.known_without_limit(rows.cells)) is None:
+            trace, known = batch.run(point, rows), None
+        else:
+            trace = model.trace_knowing(rows.cells, known, Purchases(*np.zeros((2, len(rows), 0), np.int32)))
         if np.any(trace.unusual):
-            warn_if_far_out(point.model, rows.cells, point.model.known(trace.purchases))
+            warn_if_far_out(model, rows.cells, model.known(trace.purchases) if known is None else known)
         return trace
 
     def _rows(self, X: Any) -> Rows:
-        schema = self.model_.schema
-        return inputs.rows_of(self._table(X), schema)
+        return inputs.new_rows(*self._with_names(X), self._trained.model.schema)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array
 
 from ol_jax.data import roles
 from ol_jax.data.dataset import Dataset
-from ol_jax.data.features import find_features, read_rows
+from ol_jax.data.features import find_features, plain_cells, read_rows
 from ol_jax.data.identifiers import without_identifiers
 from ol_jax.data.labels import find_scale, read_numbers
 from ol_jax.data.leaks import warn_if_gaps_predict_label
@@ -23,7 +23,7 @@ from ol_jax.data.table import Table, check_shape
 from ol_jax.data.ties import find_ties, joined
 from ol_jax.errors import InputError, warn
 from ol_jax.estimators.weights import checked_weights, drawn_rows
-from ol_jax.io.frames import Frame, column_of, frame_of, unmasked
+from ol_jax.io.frames import Frame, as_table, column_of, frame_of, unmasked
 from ol_jax.io.labels import (
     Labels,
     class_names,
@@ -33,6 +33,8 @@ from ol_jax.io.labels import (
     number_column,
     read_labels,
 )
+
+FEW_ROWS = 200
 
 
 def checked(X: Any) -> Frame | np.ndarray:
@@ -72,6 +74,26 @@ def rows_of(table: Table, schema: Schema, y: Any = None, is_training: bool = Fal
         return replace(rows, labels=read_labels(column, schema.classes))
     values = read_numbers(number_column(column), schema.scale, schema.target)
     return replace(rows, labels=schema.scale.labels(values), values=values)
+
+
+def new_rows(X: Frame | np.ndarray, names: Sequence[str], schema: Schema) -> Rows:
+    """As `rows_of` its table. Making one takes far longer than a few rows of plain values take to predict."""
+    is_few = isinstance(X, pd.DataFrame | np.ndarray) and X.ndim == 2 and 0 < len(X) <= FEW_ROWS
+    if not (is_few and len({*names}) == len(names) == X.shape[1] and {*names} >= {*schema.names}):
+        return rows_of(as_table(X, names), schema)
+    frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, copy=False)
+    columns = dict(zip(names, frame.to_numpy(object).T.tolist(), strict=True))
+    plain = [plain_cells(schema, place, columns[name]) for place, name in enumerate(schema.names)]
+    cells = np.array([own or [0.0] * len(X) for own in plain], np.float32).T.copy()
+    others = [place for place, own in enumerate(plain) if own is None]
+    done = {name for name, own in zip(schema.names, plain, strict=True) if own}
+    places = [place for place, name in enumerate(names) if name not in done]
+    if not others and not (schema.options.id and places):
+        return Rows(cells, np.full(len(X), NO_LABEL, np.int32), np.arange(1, len(X) + 1).astype(str))
+    table = as_table(frame.iloc[:, places], [names[place] for place in places])
+    rows = rows_of(table, replace(schema, features=tuple(schema.features[place] for place in others)))
+    cells[:, others] = rows.cells
+    return replace(rows, cells=cells)
 
 
 def dataset_of(

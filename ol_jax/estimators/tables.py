@@ -93,13 +93,16 @@ class TableEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(given_names, object)
 
     def _table(self, X: Any) -> Table:
+        return as_table(*self._with_names(X))
+
+    def _with_names(self, X: Any) -> tuple[Frame | np.ndarray, Sequence[str]]:
         """Labelled columns are found by label, in any order and among others. The rest go by position."""
         X = inputs.checked(X)
         if names := names_for(X, self._columns, self._labels, hasattr(self, "feature_names_in_")):
-            return as_table(X, names)
+            return X, names
         if len(X.shape) == 2:
             validate_data(self, X, reset=False, skip_check_array=True)
-        return as_table(X, self._columns)
+        return X, self._columns
 
     def _options(self, table: Table, y: Any, regression: bool = False) -> TableOptions:
         options = inputs.table_options(table, y, named(self.categorical, table, self._labels), regression)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
-from operator import itemgetter
 from typing import Any, Self
 
 import jax
@@ -14,21 +13,24 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ol_jax.core.arrays import flatten
+from ol_jax.core.backend import Packed, platform
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import EnvParams
 from ol_jax.core.extent import Extent, Trend
 from ol_jax.core.overlap import ByParts
+from ol_jax.core.prices import actions_with_any, features_of
 from ol_jax.core.ranges import COVERAGE, Forecast, forecast
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.settings import Settings
 from ol_jax.core.stopping import StopRule
-from ol_jax.core.value_model import ValueModel, gain_unit, params_of, without_plans
+from ol_jax.core.value_model import Follower, ValueModel, gain_unit, params_of, without_plans
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.inference import policy
+from ol_jax.inference import batches
+from ol_jax.inference.batches import Terms, in_tiles, map_rows, rows_a_call, tile_for
 from ol_jax.inference.planner import Planner
 from ol_jax.inference.policy import PolicyParams
 from ol_jax.inference.summary import Summary
@@ -36,9 +38,6 @@ from ol_jax.inference.trace import Purchases, Trace
 
 Cells = Float[np.ndarray, "rows features"]
 Budget = float | Float[np.ndarray, " rows"] | None
-
-ROWS_A_TILE = 256
-"""Every call runs on tiles of this one size, so that no row's result depends on how many came with it."""
 
 
 def check_confidence(confidence: float | None) -> None:
@@ -187,25 +186,43 @@ class Model:
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
     ) -> Purchases:
         """The buying half of `run`."""
+        check_confidence(confidence)
+        rows, budgets = len(cells), self.prices.budgets(budget, len(cells))
+        has_threshold = bool(np.any(min_gain_per_cost))
+        if priorities is None and not (has_threshold or np.ndim(budget) or self.max_rounds):
+            order_under = getattr(self.value_model, "order_under", lambda _: None)
+            priorities = order_under(self.prices.budget(budget))
 
-        def each_row(value: Any, dtype: type, *shape: int) -> Any:
-            return None if value is None else np.broadcast_to(np.asarray(value, dtype), (len(cells), *shape))
+        def each_row(value: Any, *shape: int) -> Any:
+            return None if value is None else np.broadcast_to(np.asarray(value, np.float32), (rows, *shape))
 
-        has_threshold = np.ndim(min_gain_per_cost) or min_gain_per_cost
-        tiles = in_tiles(
-            partial(policy.buy, self.stopping_at(confidence)),
-            cells,
-            self.prices.budgets(budget, len(cells)),
-            each_row(min_gain_per_cost if has_threshold else None, np.float32),
-            each_row(priorities, np.float32, len(self.prices.actions)),
-        )
+        # With a threshold of 0 the learned policy needs no second program, and a fixed order no model.
+        asks_model = has_threshold or priorities is None
+        thresholds = each_row(min_gain_per_cost if asks_model else None)
+        terms = Terms(budgets, thresholds, each_row(priorities, len(self.prices.actions)))
+        level = None if confidence is None else np.float32(confidence)
+        if self.max_rounds:
+            play = partial(batches.buy_in_rounds, self.packed, level)
+            tiles = in_tiles(play, cells, terms, size=tile_for(rows))
+        else:
+            play = partial(batches.buy, self._following if asks_model else self._not_following, level)
+            tiles = in_tiles(play, cells, terms, np.ones(rows, bool), size=rows_a_call(*cells.shape))
         return Purchases.concatenate([Purchases(*tile).trimmed() for tile in tiles])
+
+    def known_without_limit(self, cells: Cells) -> Bool[np.ndarray, "rows features"] | None:
+        """What rows know once they have bought all that is for sale. None if that depends on the order."""
+        prices = self.prices.on_host
+        if self.settings.gaps == "charged":
+            return np.ones(cells.shape, bool)
+        if prices.members is not None:
+            return None
+        return features_of(prices, actions_with_any(prices, ~np.isnan(cells)) | (prices.full == 0))
 
     def probs(
         self, cells: Cells, known: Bool[np.ndarray, "rows features"]
     ) -> Float[np.ndarray, "rows classes"]:
         """The probability of each class, given the `known` cells."""
-        return map_rows(partial(policy.probs_of_rows, self.params), cells, known)
+        return map_rows(partial(batches.predict, self.packed), cells, known, size=tile_for(len(cells)))
 
     def decide(self, probs: Float[np.ndarray, "*rows classes"]) -> Int[np.ndarray, "*rows"]:
         """The prediction with the least expected cost."""
@@ -327,6 +344,21 @@ class Model:
         )
         return jax.device_put(params)
 
+    @cached_property
+    def packed(self) -> Packed[PolicyParams]:
+        return Packed.of(self.params)
+
+    @cached_property
+    def _following(self) -> Packed[tuple[PolicyParams, Follower | None]]:
+        """An accelerator multiplies quickly, and would wait on each turn of a follower's inner loop."""
+        model: Any = self.value_model
+        follower = model.follower() if hasattr(model, "follower") and platform() == "cpu" else None
+        return self._not_following if follower is None else Packed.of((self.params, follower))
+
+    @cached_property
+    def _not_following(self) -> Packed[tuple[PolicyParams, Follower | None]]:
+        return Packed.of((self.params, None))
+
     def stopping_at(self, confidence: float | None) -> PolicyParams:
         check_confidence(confidence)
         return self.params if confidence is None else replace(self.params, confidence=np.float32(confidence))
@@ -339,19 +371,3 @@ def env_params(prices: PriceList, settings: Settings) -> EnvParams:
 def digest(tree: Any) -> str:
     content = b"".join(leaf.tobytes() for leaf in flatten(tree).values())
     return hashlib.sha256(content).hexdigest()[:16]
-
-
-def in_tiles(function: Callable[..., Any], *arguments: Any, size: int = ROWS_A_TILE) -> Iterator[Any]:
-    """The results of each tile of rows, on the host. The last tile is padded for the call."""
-    rows = len(jax.tree.leaves(arguments)[0])
-    if not rows:
-        raise InputError("There are no rows to predict.")
-    for start in range(0, rows, size):
-        index = np.minimum(np.arange(start, start + size), rows - 1)
-        result = function(*jax.tree.map(itemgetter(index), arguments))
-        yield jax.tree.map(itemgetter(slice(rows - start)), jax.device_get(result))
-
-
-def map_rows(function: Callable[..., Any], *arguments: Any, size: int = ROWS_A_TILE) -> Any:
-    """`in_tiles`, with the results joined."""
-    return jax.tree.map(lambda *tiles: np.concatenate(tiles), *in_tiles(function, *arguments, size=size))

@@ -48,6 +48,15 @@ class OperatingPoint:
     def budget(self) -> Budget:
         return self.constraints.budget if self.budgets is None else self.budgets
 
+    @property
+    def buys_all(self) -> bool:
+        """Whether nothing can stop a row while anything is for sale."""
+        model, limits = self.model, self.constraints
+        stops = limits.confidence, limits.total_budget, self.budgets, model.width, model.rule
+        if self.threshold != Threshold(0.0) or any(each is not None for each in stops):
+            return False
+        return bool(model.prices.budget(limits.budget) >= model.prices.on_host.full.sum())
+
     def run(self, rows: Rows, mix: bool = True) -> Trace:
         min_gain_per_cost = (
             0.0 if self.threshold == Threshold(0.0) else self.threshold.for_rows(rows.ids, mix)

@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ol_jax.core.backend import Program
 from ol_jax.core.calibration import Calibration, calibrated, unweighted
 from ol_jax.core.env import EnvParams, State, affordable, state_knowing
 from ol_jax.core.extent import Trend
 from ol_jax.core.policy import Policy, Scores, as_cost, gain_per_cost, per_cost
 from ol_jax.core.ranges import Ranges, margin
-from ol_jax.core.rollout import Episode, Stop, choose, decide, ranked, rollout
+from ol_jax.core.rollout import Episode, Stop, decide, ranked, rollout
 from ol_jax.core.rounds import Round, awaiting, decide_in_round, rollout_in_rounds
 from ol_jax.core.settings import static
 from ol_jax.core.stopping import StopRule, any_of, by_rule, when_certain, when_narrow, when_not_worth
@@ -159,32 +158,6 @@ def episode_of(
     return rollout_in_rounds(params, policy, sample, budget, jnp.int32(max_rounds), stop)
 
 
-@Program
-def buy(
-    params: PolicyParams,
-    cells: Float[Array, "rows features"],
-    budgets: Int[Array, " rows"],
-    min_gain_per_cost: Float[Array, " rows"] | None = None,
-    priorities: Float[Array, "rows actions"] | None = None,
-) -> tuple[Int[Array, "rows steps"], Int[Array, "rows steps"], Int[Array, " rows"] | None]:
-    """The fields of `Purchases`, under the learned policy or in the order of each row's `priorities`."""
-
-    def play(sample: Array, budget: Array, threshold: Scalar | None, priority: Scores | None) -> Any:
-        learned, stop = make_policy(params, threshold)
-        if priority is None:
-            return episode_of(params.env, learned, stop, sample, budget, params.max_rounds)
-
-        def by_gain(state: State, _: Scalar) -> Bool[Array, ""]:
-            """A priority is no gain, so the learned policy still says whether anything is worth buying."""
-            return stop(state, choose(params.env, learned, state)[1])
-
-        return episode_of(params.env, lambda state: priority, by_gain, sample, budget, params.max_rounds)
-
-    episodes, rounds = jax.vmap(play)(cells, budgets, min_gain_per_cost, priorities)
-    return episodes.purchases, episodes.paid, rounds
-
-
-@Program
 def probs_of_rows(
     params: PolicyParams, cells: Float[Array, "rows features"], known: Bool[Array, "rows features"]
 ) -> Float[Array, "rows classes"]:

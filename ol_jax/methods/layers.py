@@ -52,7 +52,10 @@ class Layers(nnx.Module):
         return cls(*(dense(arrays[f"{name}-kernel"], arrays[f"{name}-bias"]) for name in names))
 
     def __call__(self, inputs: Float[Array, " inputs"]) -> Float[Array, " outputs"]:
-        return self.last(jax.nn.relu(self.second(jax.nn.relu(self.first(inputs)))))
+        return self.after_first(self.first(inputs))
+
+    def after_first(self, sums: Float[Array, " units"]) -> Float[Array, " outputs"]:
+        return self.last(jax.nn.relu(self.second(jax.nn.relu(sums))))
 
     def on_columns(self, units: Activations, noise: Noise | None = None) -> Float[Array, "outputs states"]:
         """With the states on the last axis, a CPU sums a bias's gradient several times sooner."""

@@ -4,7 +4,7 @@ The joint distribution of the class and any one feature is then one matrix produ
 of every feature with the label is exact, and there is no Q to learn.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ from ol_jax.core.env import State
 from ol_jax.core.overlap import Parts
 from ol_jax.core.sharding import sum_devices
 from ol_jax.core.task import Probs
-from ol_jax.core.value_model import Gains, GainUnit, entropy
+from ol_jax.core.value_model import Gains, GainUnit, entropy, safe_log
 from ol_jax.methods.handful import HANDFUL
 
 Table = Float[Any, "classes components features bins"]
@@ -25,7 +25,7 @@ Table = Float[Any, "classes components features bins"]
 TINY = 1e-12
 NEVER = -1e30
 """The log weight of a component that has no rows."""
-AWAITED_RESULTS = 16
+AWAITED_RESULTS, FEW_CLASSES = 16, 4
 PAST_ROWS = 5000
 """What a trained mixture knows weighs as much as this many new rows, where nothing better is known."""
 BLURRED_ROWS = 30
@@ -56,11 +56,7 @@ class Mixture(NamedTuple):
 
     def posterior(self, state: State) -> tuple[Float[Array, " classes"], Float[Array, "classes components"]]:
         """The log probability of each class, and the probability of each component given its class."""
-        logits = self.log_weights + jnp.tensordot(self.evidence, self.seen(state), 2)
-        top = logits.max(1, keepdims=True)
-        odds = jnp.exp(logits - top)
-        total = odds.sum(1, keepdims=True)
-        return jax.nn.log_softmax((top + jnp.log(total))[:, 0]), odds / total
+        return posterior_of(self.log_weights + jnp.tensordot(self.evidence, self.seen(state), 2))
 
     def probs(self, state: State) -> Probs:
         return jnp.exp(self.posterior(state)[0])
@@ -96,17 +92,24 @@ class Mixture(NamedTuple):
 
     def gains_given(
         self,
-        probs: Probs,
-        components: Float[Array, "classes components"],
+        probs: Float[Array, "classes *rows"],
+        components: Float[Array, "classes *rows components"],
         unknown: Bool[Any, " #parts"] = True,
-    ) -> Gains:
+    ) -> Float[Array, "actions *rows"]:
+        """For one sample or, if no bundles overlap, for several."""
+
+        def gains(table: Table) -> Float[Array, "*rows features"]:
+            likelihood = jnp.einsum("c...k,ckm->c...m", components, table.reshape(*table.shape[:2], -1))
+            terms = (
+                information(probs, likelihood)
+                if self.values is None
+                else explained(probs, likelihood, self.values)
+            )
+            terms = terms.reshape(*probs.shape[1:], *table.shape[2:])
+            return terms.sum(-1) if terms.ndim == 2 else terms @ _ones(terms.shape[-1])
+
         tables = [self.table] if self.bundles is None else [self.table, self.bundles]
-        likelihoods = (jnp.einsum("ck,ckfb->cfb", components, table) for table in tables)
-        gains = [
-            information(probs, each) if self.values is None else explained(probs, each, self.values)
-            for each in likelihoods
-        ]
-        own = jnp.maximum(jnp.concatenate(gains), 0)
+        own = jnp.maximum(jnp.concatenate([*map(gains, tables)], -1), 0).T
         own = own if self.bundles is None else own[self.source]  # With no bundle, each feature is an action.
         return own if self.parts is None else self.parts.joined(own * unknown, entropy(probs))
 
@@ -115,20 +118,46 @@ def one_hot(codes: Int[Array, "*shape"], bins: int) -> Float[Array, "*shape bins
     return (codes[..., None] == jnp.arange(bins)).astype(jnp.float32)
 
 
-def information(probs: Probs, likelihood: Float[Array, "classes features bins"]) -> Float[Array, " features"]:
-    """I(y; x) = Σ p(y) p(x | y) log(p(x | y) / p(x)), for each feature x."""
-    joint = probs[:, None, None] * likelihood
-    return jnp.sum(joint * jnp.log((likelihood + TINY) / (joint.sum(0) + TINY)), (0, 2))
+def posterior_of(
+    logits: Float[Array, "classes *rows components"],
+) -> tuple[Float[Array, "classes *rows"], Float[Array, "classes *rows components"]]:
+    top = logits.max(-1, keepdims=True)
+    odds = jnp.exp(logits - top)
+    total = odds.sum(-1, keepdims=True)
+    return jax.nn.log_softmax((top + jnp.log(total))[..., 0], 0), odds / total
+
+
+def information(
+    probs: Float[Array, "classes *rows"], likelihood: Float[Array, "classes *rows outcomes"]
+) -> Float[Array, "*rows outcomes"]:
+    """Each outcome's term of I(y; x) = Σ p(y) p(x | y) log(p(x | y) / p(x))."""
+    joint = probs[..., None] * likelihood
+    return _over_classes(joint * jnp.log((likelihood + TINY) / (_over_classes(joint)[None] + TINY)))
 
 
 def explained(
-    probs: Probs, likelihood: Float[Array, "classes features bins"], values: Float[Array, " classes"]
-) -> Float[Array, " features"]:
-    """The share of the target's variance that each feature explains, as that share of the entropy."""
-    errors = values - probs @ values
-    shifts = jnp.tensordot(probs * errors, likelihood, 1)
-    between = jnp.sum(shifts**2 / (jnp.tensordot(probs, likelihood, 1) + TINY), 1)
-    return between / (probs @ errors**2 + TINY) * entropy(probs)
+    probs: Float[Array, "classes *rows"],
+    likelihood: Float[Array, "classes *rows outcomes"],
+    values: Float[Array, " classes"],
+) -> Float[Array, "*rows outcomes"]:
+    """Each outcome's term of the share of the target's variance that is explained, times the entropy."""
+    errors = (values - (probs.T @ values)[..., None]).T
+    shifts, chances = (_over_classes(each[..., None] * likelihood) for each in (probs * errors, probs))
+    doubt = -jnp.sum(probs * safe_log(probs), 0)
+    return shifts**2 / (chances + TINY) * (doubt / (jnp.sum(probs * errors**2, 0) + TINY))[..., None]
+
+
+def _over_classes(terms: Float[Array, "classes *rows outcomes"]) -> Float[Array, "*rows outcomes"]:
+    if terms.ndim == 2:
+        return terms.sum(0)
+    if len(terms) <= FEW_CLASSES:
+        return reduce(jnp.add, terms)
+    return jnp.tensordot(_ones(len(terms)), terms, 1)
+
+
+def _ones(count: int) -> Float[Array, " count"]:
+    """To sum by. XLA would take a plain sum's logarithms one at a time on a CPU, and not as vectors."""
+    return jax.lax.optimization_barrier(jnp.ones(count))
 
 
 class Tiles(NamedTuple):

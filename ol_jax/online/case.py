@@ -23,7 +23,7 @@ from ol_jax.online import saved
 from ol_jax.online.explaining import Explanation, Option, Result, likely_results, similar, watched_class
 from ol_jax.online.fetching import UNAVAILABLE, is_unavailable
 from ol_jax.online.ledger import Ledger
-from ol_jax.online.session import Session, advisor_of, advisor_of_one, from_table
+from ol_jax.online.session import Session, advisor_of, from_table
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
 FUTURES = 64
@@ -60,7 +60,7 @@ class Case:
         self._confidence, self._min_gain_per_cost = confidence, min_gain_per_cost
         self._classes = model.schema.classes if classes is None else classes
         self._ledger = Ledger(model.prices, model.settings, model.prices.budgets(budget, 1), model.max_rounds)
-        advisor = advisor_of_one(model, min_gain_per_cost, confidence)
+        advisor = advisor_of(model, np.array([min_gain_per_cost]), confidence)
         self._session = Session(self._ledger, advisor)
         self._unseen: dict[int, str] = {}
         self._advice: Advice | None = None
@@ -281,7 +281,9 @@ class Case:
 
     def _advised(self) -> Advice:
         if self._advice is None:
-            self._advice = Advice(*(field[0] for field in self._session.advice()))
+            holding = self._ledger.holdings(ONE)
+            advice = self._session.advice()._replace(probs=self.model.probs(holding.cells, holding.known))
+            self._advice = Advice(*(field[0] for field in advice))
         return self._advice
 
     def _chances_of_purchase(self) -> Float[np.ndarray, " actions"]:

@@ -1,17 +1,18 @@
 """Live samples, whose values come from outside. Cases, `acquire` and streams all buy through a session."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ol_jax.core.backend import Program
+from ol_jax.core.backend import Packed, Program
 from ol_jax.core.rollout import NO_ACTION
-from ol_jax.inference.model import Cells, Model, map_rows
+from ol_jax.inference.batches import map_rows
+from ol_jax.inference.model import Cells, Model, check_confidence
 from ol_jax.inference.policy import Advice, PolicyParams, advice
 from ol_jax.online.ledger import Holding, Index, Ledger
 
@@ -72,25 +73,27 @@ def from_table(cells: Cells) -> Supply:
     return lambda feature, rows: (cells[rows, feature], False)
 
 
-@partial(jax.vmap, in_axes=(None, 0, 0))
-def _advice(params: PolicyParams, holding: Holding, min_gain_per_cost: Float[Array, ""]) -> Advice:
-    return advice(params, holding.state(params.env.prices), min_gain_per_cost, holding.round)
+@Program
+def _advise(
+    packed: Packed[PolicyParams],
+    confidence: Float[Array, ""] | None,
+    holdings: Holding,
+    min_gain_per_cost: Float[Array, " rows"],
+) -> Advice:
+    """With no `probs`, which take longer than the choice, and which most steps do not need."""
+    params, unused = replace(packed.tree, confidence=confidence), cast(Any, None)
 
+    def one(holding: Holding, threshold: Float[Array, ""]) -> Advice:
+        return advice(params, holding.state(params.env.prices), threshold, holding.round)
 
-_UNUSED: Any = None
-_advise = Program(_advice)
-_choose = Program(lambda *arguments: _advice(*arguments)._replace(gains=_UNUSED, probs=_UNUSED))
-"""Spares each step the prediction, which takes longer than the choice."""
+    return jax.vmap(one)(holdings, min_gain_per_cost)._replace(probs=unused)
 
 
 def advisor_of(
     model: Model, min_gain_per_cost: Float[np.ndarray, " samples"], confidence: float | None
 ) -> Advisor:
-    """For many samples, whose advice has no `gains` and no `probs`."""
-    step = partial(_choose, model.stopping_at(confidence))
-    return lambda holdings, rows: map_rows(step, holdings, np.float32(min_gain_per_cost[rows]))
-
-
-def advisor_of_one(model: Model, min_gain_per_cost: float, confidence: float | None) -> Advisor:
-    params, threshold = model.stopping_at(confidence), np.full(1, min_gain_per_cost, np.float32)
-    return lambda holding, _: jax.device_get(_advise(params, holding, threshold))
+    check_confidence(confidence)
+    step = partial(_advise, model.packed, None if confidence is None else np.float32(confidence))
+    if len(thresholds := np.asarray(min_gain_per_cost, np.float32)) == 1:
+        return lambda holding, _: jax.tree.map(np.asarray, step(holding, thresholds))
+    return lambda holdings, rows: map_rows(step, holdings, thresholds[rows])

@@ -1,8 +1,6 @@
 """Where a fit's arrays live: on one device, with its rows divided among several, or with its members."""
 
 import math
-import os
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -25,10 +23,6 @@ Devices = Sequence[Any]
 MEMBERS = "members"
 ROWS_SHARE = 0.25
 """Of a device's memory, the most that a table's rows may take."""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def first_devices(count: int | None, local: bool = False) -> Devices:

@@ -18,6 +18,7 @@ from typing import Any
 import jax
 
 from ol_jax import hosts
+from ol_jax.core.backend import usable_cores
 from ol_jax.core.stage import HostStage, Stage
 from ol_jax.errors import warn
 from ol_jax.inference.model import Model
@@ -26,7 +27,7 @@ from ol_jax.methods.protocol import Diverged
 from ol_jax.training import runs
 from ol_jax.training.checkpoints import Checkpointer, UnderWay, restore
 from ol_jax.training.clock import NO_CLOCK, Clock
-from ol_jax.training.devices import Devices, spans_hosts, usable_cores
+from ol_jax.training.devices import Devices, spans_hosts
 from ol_jax.training.fits import Fit
 from ol_jax.training.logs import TrainingLog
 from ol_jax.training.members import FIRST, Member, needed

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import jax
 
-from ol_jax.core.backend import compiling_for
+from ol_jax.core.backend import compiling_for, usable_cores
 from ol_jax.core.stage import HostStage, Stage
-from ol_jax.training.devices import Devices, spans_hosts, usable_cores
+from ol_jax.training.devices import Devices, spans_hosts
 from ol_jax.training.members import Member
 from ol_jax.training.programs import Group, program_of
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ol_jax.core.arrays import DamagedArrays
 from ol_jax.core.encoder import Encoder
-from ol_jax.core.stage import HostStage, Stage
+from ol_jax.core.stage import HostStage, Stage, round_up
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import UserCode
 from ol_jax.methods.auto import trials
@@ -23,6 +23,7 @@ from ol_jax.methods.auto.pooling import Pooling, pools
 from ol_jax.methods.auto.settings import AutoSettings, MixtureSettings
 from ol_jax.methods.auto.setup import ONCE, Setup, budgets_of, encoder_of, rows_of
 from ol_jax.methods.auto.trials import Trials
+from ol_jax.methods.mixture import NEVER
 from ol_jax.methods.protocol import Fitted, Method, Online, Problem, Shape, Stored
 from ol_jax.preprocessing.selection.forward import price_powers
 
@@ -65,8 +66,12 @@ class MixtureMethod(Method):
 
     def model(self, problem: Problem, fitted: Fitted) -> Pooled:
         merged: Merged = fitted["mixture"]
+        # Components that EM has emptied are left out, up to a round number that like fits share.
+        is_empty = np.asarray(merged.mixture.log_weights) <= NEVER
+        count = min(round_up(int(np.sum(~is_empty, 1).max()), 16), int(merged.components))
+        kept = np.arange(problem.classes)[:, None], np.argsort(is_empty, 1, kind="stable")[:, :count]
         arrays = {
-            name: getattr(merged.mixture, name)[:, : merged.components]
+            name: np.asarray(getattr(merged.mixture, name))[kept]
             for name in ("log_weights", "table", "evidence", "bundles")
             if getattr(merged.mixture, name) is not None
         }

@@ -21,4 +21,11 @@ class Network(NamedTuple):
         """Of one state, or of a batch that lies on the last axis."""
         inputs = encode(self.encoder, cells, known)
         logits = self.layers(inputs) if inputs.ndim == 1 else self.layers.on_columns(inputs)
+        return self._normalised(logits)
+
+    def after_first_layer(self, sums: Float[Array, " units"]) -> Float[Array, " classes"]:
+        """`log_probs`, from what the first layer gives."""
+        return self._normalised(self.layers.after_first(sums))
+
+    def _normalised(self, logits: Float[Array, "classes *states"]) -> Float[Array, "classes *states"]:
         return jax.nn.log_softmax(logits if self.readout is None else self.readout @ logits, 0)

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ol_jax.core.bins import Bins, ordered
 from ol_jax.core.env import State
 from ol_jax.core.value_model import Gains
+from ol_jax.methods.auto.forest import GAP
 
 LEAD = 1.01
 NODES = 31
@@ -52,6 +54,12 @@ class Plans(NamedTuple):
         """The ranks of a plan that is a fixed order."""
         ranks = np.asarray(self.ranks)[plan]
         return ranks[0] if (ranks == ranks[0]).all() and len(np.unique(ranks)) == len(ranks[0]) else None
+
+    def node(
+        self, bins: Bins, cells: Float[Array, " features"], known: Bool[Array, " features"]
+    ) -> Int[Array, ""]:
+        values = ordered(bins, cells)
+        return self.tree.node(jnp.where(jnp.isnan(values), GAP, values), known)
 
     def gains(self, state: State, node: Int[Array, ""], greedy: Gains, doubt: Float[Array, ""]) -> Gains:
         """The `greedy` gains, with the plan's next action raised until every policy prefers it."""

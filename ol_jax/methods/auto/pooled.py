@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ol_jax.core.bins import ordered
 from ol_jax.core.calibration import knot_shares
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import State
 from ol_jax.core.task import Probs
-from ol_jax.core.value_model import Gains, GainUnit, Output, entropy
-from ol_jax.methods.auto.forest import GAP, Forest
+from ol_jax.core.value_model import Follower, Gains, GainUnit, Output, entropy
+from ol_jax.methods.auto.forest import Forest
 from ol_jax.methods.auto.network import Network
 from ol_jax.methods.auto.plans import Plans
 from ol_jax.methods.mixture import Mixture
@@ -75,6 +75,15 @@ class Pooled(NamedTuple):
         orders = map(self.plans.order, range(len(self.plans.ranks))) if self.plans else ()
         return [order for order in orders if order is not None]
 
+    def order_under(self, budget: int) -> Float[np.ndarray, " actions"] | None:
+        plans = self.plans
+        return plans and plans.order(np.asarray(plans.chosen)[np.sum(budget >= np.asarray(plans.limits))])
+
+    def follower(self) -> Follower | None:
+        from ol_jax.methods.auto.running import Running
+
+        return Running.of(self) if self.mixture.parts is None else None
+
     def without_plans(self) -> tuple["Pooled", bool]:
         return self._replace(plans=None), self.plans is not None and bool(np.any(self.plans.chosen))
 
@@ -95,8 +104,11 @@ class Pooled(NamedTuple):
         return forest_log_probs(outputs) if self.mixture.values is None else outputs
 
     def probs(self, state: State) -> Probs:
-        state = self.read(state)
-        pooled, values = self.pool(self.opinions(state), state), self.mixture.values
+        read = self.read(state)
+        return self.with_forest(self.pool(self.opinions(read), read), read)
+
+    def with_forest(self, pooled: LogProbs, state: State) -> Probs:
+        values = self.mixture.values
         if self.forest_pool is None:
             return jnp.exp(pooled)
         if values is None:
@@ -114,11 +126,14 @@ class Pooled(NamedTuple):
         read = self.read(state)
         probs = jnp.exp(self.pool(self.opinions(read), read))
         gains = self.mixture.gains_in(state, probs, self.mixture.posterior(read)[1])
+        node = self.plans and self.plans.node(self.mixture.bins, read.cells, read.known)
+        return self.with_plans(Output(probs, gains), state, node)
+
+    def with_plans(self, greedy: Output, state: State, node: Int[Array, ""] | None) -> Output:
+        probs, gains = greedy
         gains = gains if self.gain_scales is None else gains * self.gain_scales
-        if self.plans is None:
+        if self.plans is None or node is None:
             return Output(probs, gains)
-        values = ordered(self.mixture.bins, state.cells)
-        node = self.plans.tree.node(jnp.where(jnp.isnan(values), GAP, values), read.known)
         return Output(probs, self.plans.gains(state, node, gains, entropy(probs)))
 
 

@@ -19,8 +19,9 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.names import listing
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError, warn
+from ol_jax.inference.batches import map_rows
 from ol_jax.inference.mean_cost import Paced, Threshold, uniform_hash
-from ol_jax.inference.model import Cells, Model, env_params, map_rows
+from ol_jax.inference.model import Cells, Model, env_params
 from ol_jax.inference.policy import Advice
 from ol_jax.inference.predictions import Columns
 from ol_jax.inference.user_code import NO_CODE, UserCode, check, require

@@ -21,7 +21,7 @@ from ol_jax.data.encoding import inputs_of_actions
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison
 from ol_jax.evaluation.baselines.tuning import Variant
-from ol_jax.inference.model import in_tiles
+from ol_jax.inference.batches import in_tiles
 from ol_jax.inference.trace import Purchases
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.building import agent_of, ensemble_of

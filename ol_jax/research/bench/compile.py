@@ -7,12 +7,12 @@ from operator import attrgetter
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.stages import Traced
 
-from ol_jax.core.backend import Program, compiling_for
-from ol_jax.inference import policy as inference
-from ol_jax.inference.model import ROWS_A_TILE
+from ol_jax.core.backend import Packed, Program, compiling_for
+from ol_jax.inference import batches
+from ol_jax.inference.batches import ROWS_A_TILE
 from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.methods.opportunistic.settings import Kernel, OpportunisticSettings
 from ol_jax.research.bench import h100
@@ -63,11 +63,12 @@ def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
             "certainty, XLA": (xla, xla),
             "certainty, fused": (fused, xla),
         }
-    params = untrained_model(dataset, settings).params
-    tile = dataset.test.cells[:ROWS_A_TILE]
+    params, tile = untrained_model(dataset, settings).params, dataset.test.cells[:ROWS_A_TILE]
+    terms = batches.Terms(np.zeros(len(tile), np.int32), tile[:, 0], None)
     with compiling_for("gpu"):
-        buying = inference.buy.jitted.trace(*h100.shapes(params, tile, jnp.zeros(len(tile), int)))
-        predicting = inference.probs_of_rows.jitted.trace(*h100.shapes(params, tile, tile > 0))
+        given = Packed.of((params, None)), None, tile, terms, tile[:, 0] > 0
+        buying = batches.buy.jitted.trace(*h100.shapes(*given))
+        predicting = batches.predict.jitted.trace(*h100.shapes(Packed.of(params), tile, tile > 0))
         programs |= {"buying": (buying, buying), "predicting": (predicting, predicting)}
         compiled = {name: h100.compiled(traced) for name, (traced, _) in programs.items()}
         launched, fused_kernel = h100.launches(compiled["round"]), h100.registers(fused, "certainty")

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from ol_jax.core import backend
+from ol_jax.core.backend import usable_cores
 from ol_jax.research.bench.timing import measure_program
-from ol_jax.training.devices import usable_cores
 
 PACKAGES = ("ol-jax", "jax", "jaxlib", "flax", "optax", "numpy", "torch")
 

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 
 from ol_jax.cache import use_compilation_cache
-from ol_jax.training.devices import usable_cores
+from ol_jax.core.backend import usable_cores
 
 MAX_WORKERS = 8
 
