@@ -169,7 +169,9 @@ class Auto(MixtureMethod):
                 orders_stage(problem, setup),
                 importance_stage(problem, setup) if looks_ahead else None,
                 _playing("plans", trials.with_plans, on_trial, *greedy, *proposed),
-                _playing("rollouts", trials.with_variants, on_trial, "plans") if looks_ahead else None,
+                _playing("rollouts", trials.with_variants, on_trial, "plans", "mixture.first_gains")
+                if looks_ahead
+                else None,
                 _playing("visits", trials.by_promise, on_trial, "plans", "rollouts" if looks_ahead else None),
             ]
         else:

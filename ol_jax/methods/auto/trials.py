@@ -5,6 +5,7 @@ that look ahead.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from ol_jax.core.prices import features_of
 from ol_jax.core.settings import static
 from ol_jax.core.stage import Given
 from ol_jax.core.tiles import map_tiles
+from ol_jax.core.value_model import Gains
 from ol_jax.methods.auto.episodes import (
     GREEDY,
     MIN_ROWS,
@@ -44,15 +46,17 @@ SCALING_PRIOR = 0.02
 MATTERS = 0.1
 """As a share of the way from the median importance to the greatest."""
 VARIANTS = 7
-"""Of a plan that looks ahead: itself, and six with a second purchase of their own."""
-VARIANT_BUDGETS = 5
-"""The smallest ones, under which a second purchase matters."""
+"""Of a plan: itself, and six with a first or a second purchase of their own."""
+FIRST_BUDGETS, SECOND_BUDGETS = 3, 5
+"""The smallest ones, under which a first and a second purchase matter."""
 SECOND = 1.5
 """The rank between that of the first purchase and that of the other actions that matter."""
 ERRORS, LEAST_LEAD = 2.0, 1e-3
 """A clear lead is this many standard errors, and this share of the loss."""
 NEAR = 0.05
 """A plan within this share of the best loss is a near miss."""
+FIRST_SHARE = 0.2
+"""Of the episodes that predictors learn from, for a plan with a better first purchase."""
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -154,23 +158,35 @@ def with_plans(
     )
 
 
-def with_variants(given: Given, tried: Episodes) -> Playing:
-    """If looking ahead does best, the last plan with each of a few second purchases, as a rollout would."""
+def with_variants(given: Given, tried: Episodes, first_gains: Gains) -> Playing:
+    """Rollouts. If looking ahead does best, they try the last plan with each of a few second purchases.
+
+    Otherwise they try a few first purchases, which the greedy plan follows up. The one that tells most alone
+    is often not the best to begin with.
+    """
     trials: Trials = given.constants
     now, last = tried.state, trials.count - 1
     ranks, shares, places = now.plans.ranks[last], now.plans.shares[last], jnp.arange(trials.plans)
     turns = jax.vmap(ranks_of)(-shares * (ranks[0] < SECOND)[None])[
         _nodes_around(given, now, *now.plans.tree[:2])
     ]
-    variants = jnp.maximum(ranks[None], SECOND * (turns[None] == places[:, None, None] - 1))
-    plans = now.plans._replace(ranks=variants, shares=jnp.broadcast_to(shares, variants.shape))
-    is_tried = (places < VARIANTS) & (choose(now, tried.log_losses)[-1] >= last - 1)
+    seconds = jnp.maximum(ranks[None], SECOND * (turns[None] == places[:, None, None] - 1))
+    prices = trials.setup.env.prices
+    merits = jnp.where((prices.full > 0) & ~prices.required, first_gains / prices.full.clip(1) ** 0.5, -1)
+    firsts = jnp.float32((ranks_of(-merits)[None] == places[:, None]) & (places != GREEDY)[:, None])
+
+    looks_ahead = _looks_ahead(given, tried)
+    plans = now.plans._replace(
+        ranks=jnp.where(looks_ahead, seconds, firsts[:, None]),
+        shares=jnp.broadcast_to(shares * looks_ahead, seconds.shape),
+    )
+    is_tried = places < VARIANTS
     return now._replace(
         model=now.model._replace(plans=plans),
         is_order=jnp.zeros_like(now.is_order),
         shares=jnp.float32(is_tried),
         plays_rows=is_tried,
-        budgets=jnp.minimum(now.budgets, VARIANT_BUDGETS),
+        budgets=jnp.minimum(now.budgets, jnp.where(looks_ahead, SECOND_BUDGETS, FIRST_BUDGETS)),
     )
 
 
@@ -188,7 +204,10 @@ def by_promise(given: Given, tried: Episodes, variants: Episodes | None) -> Play
     votes += 1.5 * (places == 1)  # If trees found this order, the network may not yet see what they did.
     votes += 0.5 * ((places == GREEDY) | (places == 1 + means[1:].sum(1).argmin()))
     now = now._replace(shares=votes / votes.sum(), plays_rows=jnp.zeros_like(now.plays_rows))
-    return _on_training_rows(now if variants is None else _improved(given, now, variants))
+    if variants is not None:
+        both = _with_best_second(given, now, variants), _with_best_firsts(given, now, variants)
+        now = jax.tree.map(partial(jnp.where, _looks_ahead(given, tried)), *both)
+    return _on_training_rows(now)
 
 
 def by_greedy(given: Given, before: Episodes, network: Network) -> Playing:
@@ -252,7 +271,31 @@ def _on_training_rows(now: Playing) -> Playing:
     return now._replace(plan_of_tile=jnp.where((plans == GREEDY) & jnp.all(now.scales == 1), NO_PLAN, plans))
 
 
-def _improved(given: Given, now: Playing, variants: Episodes) -> Playing:
+def _looks_ahead(given: Given, tried: Episodes) -> Bool[Array, ""]:
+    return choose(tried.state, tried.log_losses)[-1] >= given.constants.count - 2
+
+
+def _with_best_firsts(given: Given, now: Playing, variants: Episodes) -> Playing:
+    """If a first purchase leads clearly under a budget, the best two replace the plans that look ahead.
+
+    The network has not yet learned from their states, so it cannot tell which of the two is better.
+    """
+    trials: Trials = given.constants
+    places, is_row = jnp.arange(trials.plans), jnp.arange(trials.rows) < now.rows
+    losses = jnp.asarray(variants.log_losses)[:, :FIRST_BUDGETS]
+    is_tried, turn = variants.state.shares > 0, places - (trials.count - 2)
+    winners = jax.vmap(_clear_best, (1, None, None, None))(losses, jnp.int32(GREEDY), is_tried, is_row)
+    best = 1 + jax.lax.top_k((losses[:1] - losses[1:VARIANTS]).sum(2).max(1), 2)[1]
+    is_new = (turn >= 0) & (turn < 2) & jnp.any(winners != GREEDY)
+    plans = now.plans._replace(
+        ranks=jnp.where(is_new[:, None, None], variants.state.plans.ranks[best[turn]], now.plans.ranks),
+        shares=now.plans.shares * ~is_new[:, None, None],
+    )
+    shares = jnp.where(is_new, jnp.maximum(now.shares, FIRST_SHARE), now.shares)
+    return now._replace(model=now.model._replace(plans=plans), shares=shares, plays_rows=is_new)
+
+
+def _with_best_second(given: Given, now: Playing, variants: Episodes) -> Playing:
     """Each node that the first purchase leads to takes the second purchase that served it best."""
     trials: Trials = given.constants
     rows, last, is_tried = jnp.arange(trials.rows), trials.count - 1, variants.state.shares > 0
@@ -263,16 +306,16 @@ def _improved(given: Given, now: Playing, variants: Episodes) -> Playing:
         # A named purchase wins a tie with the greedy one, which may change as the predictors learn more.
         is_row = (of_row == node) & (rows < now.rows)
         named = 1 + jnp.argmin((losses @ jnp.float32(is_row))[1:VARIANTS])
-        return jnp.where(is_row.any() & is_tried.any(), _clear_best(losses, named, is_tried, is_row), 0)
+        return jnp.where(is_row.any(), _clear_best(losses, named, is_tried, is_row), 0)
 
     chosen = jax.vmap(best)(_nodes_around(given, now, *now.plans.tree[:2]))
     ranks = now.plans.ranks.at[last].set(variants.state.plans.ranks[chosen, jnp.arange(NODES)])
     # It may have had no share, if the other plan that looks ahead did far better.
-    shares = now.shares.at[last].max(is_tried.any() * now.shares[last - 1])
+    shares = now.shares.at[last].max(now.shares[last - 1])
     return now._replace(
         model=now.model._replace(plans=now.plans._replace(ranks=ranks)),
         shares=shares,
-        plays_rows=now.plays_rows.at[last].set(is_tried.any()),
+        plays_rows=now.plays_rows.at[last].set(True),
     )
 
 
