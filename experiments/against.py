@@ -1,7 +1,7 @@
 """This checkout's speed beside another's, in turns on the same cores. Prints Markdown.
 
-git worktree add ../before ea6df4c
-python -m experiments.against ../before [--repeats N] [--only NAME]...
+git worktree add ../before 4f8a95c
+python -m experiments.against ../before [--data-dir DATA] [--repeats N] [--only NAME]...
 """
 
 import argparse
@@ -13,12 +13,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 from sklearn.datasets import load_digits
 
 from experiments.markdown import header, row
+from experiments.tables import load
 
 Figures = dict[str, float]
 
@@ -42,10 +44,48 @@ ol_jax.cli.use_compilation_cache = listen
 runpy.run_module("ol_jax")
 """
 
+ANSWERING = """
+import json, pathlib, statistics, sys, time, warnings
+import pandas as pd
+import ol_jax
+
+ol_jax.use_compilation_cache()
+warnings.simplefilter("ignore")
+name, budget, rows = sys.argv[1], float(sys.argv[2]), int(sys.argv[3])
+X = pd.read_parquet(f"../{name}.parquet")
+y, values = X.pop("y"), X[:20].to_dict("records")
+if not pathlib.Path(name).exists():
+    ol_jax.OpportunisticClassifier().fit(X, y).save(name)
+
+def seconds(call, *arguments):
+    start = time.perf_counter()
+    call(*arguments)
+    return time.perf_counter() - start
+
+def steps(values):
+    case = model.start(budget=budget)
+    while True:
+        start = time.perf_counter()
+        if (name := case.next()) is None:
+            return
+        case.observe(name, values[name])
+        yield time.perf_counter() - start
+
+def median(frame, times):
+    return statistics.median([seconds(lambda: model.predict(frame, budget=budget)) for _ in range(times)][1:])
+
+model = ol_jax.load(name)
+first = seconds(lambda: model.start(budget=budget).next())
+step = statistics.median(each for own in values for each in steps(own))
+print(json.dumps([rows / median(X[:rows], 3), 1000 * median(X[:1], 12), 1000 * step, first]))
+"""
+BATCHES = {"physionet": (30, 10_000), "letter": (5, 10_000), "mnist": (20, 2048)}
+"""The budget and the rows of each table."""
+
 
 class Checkout:
-    def __init__(self, path: Path, scratch: Path) -> None:
-        self.path, self.scratch, self.run = path.resolve(), scratch, scratch / "run"
+    def __init__(self, path: Path, scratch: Path, data_dir: Path | None) -> None:
+        self.path, self.scratch, self.run, self.data_dir = path.resolve(), scratch, scratch / "run", data_dir
         scratch.mkdir()
         subprocess.run([sys.executable, "-m", "compileall", "-q", self.path / "ol_jax"], check=True)
 
@@ -82,6 +122,21 @@ def predict(checkout: Checkout) -> Figures:
     return {"`predict` on 100 rows, seconds": min(checkout.python(*command)[0] for _ in range(2))}
 
 
+def answering(name: str, checkout: Checkout) -> Figures:
+    """By each checkout's own default model, from a data frame, with a full compilation cache."""
+    if not (table := checkout.scratch.parent / f"{name}.parquet").exists():
+        rows = (dataset := load(name, checkout.data_dir, 0)).train
+        pd.DataFrame(rows.cells, columns=dataset.schema.names).assign(y=rows.labels).to_parquet(table)
+    command = "-c", ANSWERING, name, *BATCHES[name]
+    if not (checkout.scratch / name).exists():
+        checkout.python(*command)
+    titles = "a batch, rows a second", "one row, ms", "a live step, ms", "the first after `load`, s"
+    figures = json.loads(checkout.python(*command)[1])
+    return {
+        f"{name} at {BATCHES[name][0]}: {title}": each for title, each in zip(titles, figures, strict=True)
+    }
+
+
 def certainty(checkout: Checkout) -> Figures:
     figures = {}
     for net in ("diabetes", "mnist"):
@@ -97,25 +152,26 @@ def train(checkout: Checkout) -> Figures:
 
 MEASURES: dict[str, Callable[[Checkout], Figures]] = {
     measure.__name__: measure for measure in (demo, predict, certainty, train)
-}
+} | {name: partial(answering, name) for name in BATCHES}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path)
+    parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", action="append", choices=MEASURES)
     given = parser.parse_args()
     header("Medians", "The other", "This", "This over the other", "Lowest", "Highest")
     with tempfile.TemporaryDirectory() as scratch:
-        other = Checkout(given.other, Path(scratch, "other"))
-        this = Checkout(Path(__file__).parents[1], Path(scratch, "this"))
+        other = Checkout(given.other, Path(scratch, "other"), given.data_dir)
+        this = Checkout(Path(__file__).parents[1], Path(scratch, "this"), given.data_dir)
         for name in given.only or MEASURES:
             pairs = [(MEASURES[name](other), MEASURES[name](this)) for _ in range(given.repeats)]
             for title in pairs[0][0]:
                 theirs, ours = ([pair[side][title] for pair in pairs] for side in (0, 1))
                 ratios = [own / their for their, own in zip(theirs, ours, strict=True)]
-                medians = (f"{statistics.median(each):,.1f}" for each in (theirs, ours))
+                medians = (f"{statistics.median(each):,.2f}" for each in (theirs, ours))
                 row(title, *medians, *(f"{of(ratios):.2f}" for of in (statistics.median, min, max)))
 
 

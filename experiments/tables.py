@@ -24,6 +24,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -192,6 +193,9 @@ def measure(name: str, method: str, split: int, flags: argparse.Namespace) -> di
         start = time.process_time()
     else:
         overrides |= parse_assignments(flags.set)
+        if flags.cache:
+            jax.config.update("jax_compilation_cache_dir", str(flags.cache))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         model = fit(dataset, method, overrides=overrides, options=Options(Clock.start(flags.time_limit)))
         seconds = time.perf_counter() - start
     comparison = TunedForMetric(
@@ -249,6 +253,7 @@ def main() -> None:
     parser.add_argument("--time-limit", type=float)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--release", type=Path, help=f"a checkout of {RELEASE}, for the method of that name")
+    parser.add_argument("--cache", type=Path, help="keep compiled programs here, for a second run")
     parser.add_argument("--jobs", type=int, default=1, help="fits at a time; above 1, they slow each other")
     parser.add_argument("--out", type=Path, default=Path("runs/tables.jsonl"))
     flags = parser.parse_args()

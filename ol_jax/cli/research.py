@@ -20,7 +20,7 @@ bench = typer.Typer(help="Measure speed.", no_args_is_help=True)
 Net = Annotated[Literal["diabetes", "mnist"], flag("Which of Table 1's networks.")]
 Samples = Annotated[int, flag("Dropout samples for each certainty.", min=1)]
 Repeats = Annotated[int, flag("Timed repeats, after a call to compile and one to warm up.", min=1)]
-Kernel = Annotated[Literal["xla", "fused"] | None, flag("Default: the one that measures faster.")]
+Kernel = Annotated[Literal["xla", "bfloat16", "fused"] | None, flag("Default: the one that measures faster.")]
 Torch = Annotated[bool, switch("--torch", "Also run the baseline in PyTorch.")]
 Values = Annotated[list[str] | None, flag("Values to measure at.", "N,N,...")]
 
@@ -59,6 +59,38 @@ def reproduce(
         paper.save_claims(table, folder / "claims.csv")
         print()
         print_table([list(table), *table.astype(str).to_numpy().tolist()])
+
+
+@bench.command()
+@options.with_flag_groups
+def fit(data: options.Data, source: options.DatasetFlags, as_json: options.Json = False) -> None:
+    """The default's fit, with an empty and a full compilation cache, beside LightGBM's."""
+    from ol_jax.research.bench.default import bench_fit
+    from ol_jax.training.config import Config
+
+    _print(bench_fit(Config().overridden(source.config_fields(data), source.table_fields(), {})), as_json)
+
+
+@bench.command()
+@options.with_flag_groups
+def predict(
+    data: options.Data,
+    source: options.DatasetFlags,
+    budget: Annotated[float | None, flag("Default: the middle one of `evaluate`'s.", "B")] = None,
+    run: Annotated[Path | None, flag("A run of these rows. Default: fit one.", "RUN")] = None,
+    rows: Annotated[int, flag("Rows in a batch.", min=2)] = 10_000,
+    repeats: Repeats = 3,
+    as_json: options.Json = False,
+) -> None:
+    """The default's predictions for a batch, for one row and live, beside LightGBM's."""
+    from ol_jax.research.bench.default import bench_predict
+    from ol_jax.storage.folder import RunFolder
+    from ol_jax.training.config import Config
+
+    model = RunFolder(run).model() if run else None
+    dataset = Config().overridden(source.config_fields(data), source.table_fields(), {}).load(start=model)
+    with _cold():
+        _print(bench_predict(dataset, model, budget, rows, repeats), as_json, "rows")
 
 
 @bench.command()
@@ -196,7 +228,10 @@ def _print(result: Any, as_json: bool, unit: str = "") -> None:
     if rates:
         print()
         _print_rates(unit, rates)
-        print(*(f"{name} was skipped: {reason}." for name, reason in skipped.items()), machine, sep="\n")
+    for name, reason in (skipped or {}).items():
+        print(f"{name} was skipped: {reason}.")
+    if machine:
+        print(machine)
 
 
 def _print_rates(unit: str, rates: dict[str, Any]) -> None:

@@ -58,11 +58,11 @@ def test_a_kernel_that_is_wrong_gives_way(gpu, monkeypatch, probs):
     ],
 )
 def test_nothing_is_measured_when_there_is_no_choice(gpu, monkeypatch, given):
-    monkeypatch.delattr(kernel_choice, "_fused_wins")
+    monkeypatch.delattr(kernel_choice, "_wins")
     assert resolve("paper", SHAPE, SMALL | given).kernel == given.get("kernel", "xla")
 
 
 def test_nothing_is_measured_without_a_gpu(monkeypatch):
     monkeypatch.setattr(kernel_choice, "can_fuse", lambda: False)
-    monkeypatch.delattr(kernel_choice, "_fused_wins")
+    monkeypatch.delattr(kernel_choice, "_wins")
     assert resolve("paper", SHAPE, SMALL).kernel == "xla"

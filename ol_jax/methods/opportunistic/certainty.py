@@ -19,8 +19,8 @@ from ol_jax.methods.layers import bias_of
 from ol_jax.methods.opportunistic.dropout import Bank
 from ol_jax.methods.opportunistic.networks import PNetwork
 
-BLOCK, MAX_BLOCKS = 2**16, 8
-"""The most activations, of states by kept units, that one core multiplies at a time. They fit its cache."""
+BLOCK_BYTES, MAX_BLOCKS = 2**18, 8
+"""Of activations, states by kept units, that one core multiplies at a time. They fit its cache."""
 
 
 class Tiling(NamedTuple):
@@ -51,7 +51,7 @@ def narrow(p_network: PNetwork, bank: Bank, dtype: DTypeLike = jnp.float32) -> N
         every_output = jnp.arange(p_network.rest[-1].out_features)
         kernels, biases = [], []
         for layer, fan_in, fan_out in zip(p_network.rest, kept, [*kept[1:], every_output], strict=True):
-            kernel = (layer.kernel[...].T * (layer.in_features / len(fan_in))).astype(dtype)
+            kernel = _to_move((layer.kernel[...].T * (layer.in_features / len(fan_in))).astype(dtype))
             kernels.append(take(kernel, (fan_out[:, None], fan_in[None, :])))
             biases.append(take(bias_of(layer), fan_out))
         return Narrowed(kept[0], tuple(kernels), tuple(biases))
@@ -65,13 +65,19 @@ def certainty(
     """The mean softmax over the dropout samples, from the outputs of P's first layer."""
     samples, kept = narrowed.first_kept.shape
     size = max(size for size in range(1, tiling().samples + 1) if samples % size == 0)
-    block = max(BLOCK // kept, -(-len(first) // MAX_BLOCKS), 1) if size == 1 else len(first)
+    dtype = _to_multiply(narrowed.kernels[0]).dtype
+    block = (
+        max(BLOCK_BYTES // dtype.itemsize // kept, -(-len(first) // MAX_BLOCKS), 1)
+        if size == 1
+        else len(first)
+    )
     blocks = [first[start : start + block] for start in range(0, len(first), block)]
-    activations = [jax.nn.relu(own).astype(narrowed.kernels[0].dtype).T for own in blocks]
+    activations = [_to_move(jax.nn.relu(own).astype(dtype)).T for own in blocks]
 
     def summed(tile: Narrowed, units: Float[Array, "units states"]) -> Float[Array, "outputs states"]:
         def probs(sample: Narrowed) -> Float[Array, "outputs states"]:
-            return _probs(task, sample.kernels, sample.biases, take(units, sample.first_kept))
+            kernels = [*map(_to_multiply, sample.kernels)]
+            return _probs(task, kernels, sample.biases, _to_multiply(take(units, sample.first_kept)))
 
         return probs(tile) if size == 1 else jax.vmap(probs)(tile).sum(0)
 
@@ -93,6 +99,16 @@ def softmax_certainty(
     """The softmax of P without dropout: what figure 5 compares MC dropout with."""
     kernels = [layer.kernel[...].T for layer in p_network.rest]
     return _probs(task, kernels, [bias_of(layer) for layer in p_network.rest], jax.nn.relu(first).T).T
+
+
+def _to_move(array: Array) -> Array:
+    """A CPU would widen `bfloat16` to gather or slice it. As bits it stays half the size."""
+    is_halved = array.dtype == jnp.bfloat16 and platform() == "cpu"
+    return jax.lax.bitcast_convert_type(array, jnp.uint16) if is_halved else array
+
+
+def _to_multiply(array: Array) -> Array:
+    return jax.lax.bitcast_convert_type(array, jnp.bfloat16) if array.dtype == jnp.uint16 else array
 
 
 def _probs(

@@ -1,4 +1,4 @@
-"""Choosing certainty's kernel by trying both on the device at hand."""
+"""Choosing certainty's kernel by trying two on the device at hand."""
 
 import time
 import warnings
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ol_jax.core.backend import Program
+from ol_jax.core.backend import Program, platform
 from ol_jax.core.task import Classification
 from ol_jax.errors import InputWarning
 from ol_jax.hosts import anywhere
@@ -22,9 +22,11 @@ from ol_jax.methods.opportunistic.settings import Kernel
 WIDEST = 1024
 """A tile of a wider layer does not fit on chip, and the compiler can take minutes to say so."""
 MAX_STATES = 32_768
-TOLERANCE = 0.01
+WIDE, CPU_SAMPLES = 512, 40
+"""In a narrower network, converting to `bfloat16` takes a CPU longer than its products save."""
+TOLERANCES = {"fused": 0.01, "bfloat16": 0.005}
 MARGIN = 1.1
-"""The fused kernel must win by this factor, so that noise seldom decides."""
+"""Another kernel must win by this factor, so that noise seldom decides."""
 REPEATS = 7
 
 Round = Callable[[], Float[Array, "states classes"]]
@@ -45,11 +47,19 @@ class Workload(NamedTuple):
 
 @cache
 def choose_kernel(work: Workload) -> Kernel:
-    """`fused` if it compiles, agrees with XLA and is faster, in every process. Only a GPU is asked."""
-    if not can_fuse() or work.precision != "bfloat16" or max(*work.widths, work.classes) > WIDEST:
+    """Another than `xla` if it compiles, agrees with that and is faster, in every process.
+
+    On a GPU that is `fused`. On a CPU it is `bfloat16`, for a wide network, if the processor is quick at it.
+    """
+    rival: Kernel
+    if platform() == "cpu" and work.precision == "float32" and work.widths[0] >= WIDE:
+        rival, work = "bfloat16", work._replace(states=min(work.states, 1024), samples=CPU_SAMPLES)
+    elif can_fuse() and work.precision == "bfloat16" and max(*work.widths, work.classes) <= WIDEST:
+        rival, work = "fused", work._replace(states=min(work.states, MAX_STATES))
+    else:
         return "xla"
-    (lost,) = anywhere(not _fused_wins(work._replace(states=min(work.states, MAX_STATES))))
-    return "xla" if lost else "fused"
+    (lost,) = anywhere(not _wins(rival, work))
+    return "xla" if lost else rival
 
 
 def random_p_network(inputs: int, widths: tuple[int, ...], classes: int, seed: int = 0) -> PNetwork:
@@ -60,18 +70,18 @@ def random_p_network(inputs: int, widths: tuple[int, ...], classes: int, seed: i
     )
 
 
-def _fused_wins(work: Workload) -> bool:
-    xla, fused = _round(work, "xla"), _round(work, "fused")
+def _wins(kernel: Kernel, work: Workload) -> bool:
+    xla, rival = _round(work, "xla"), _round(work, kernel)
     try:
-        found = np.asarray(fused())
+        found = np.asarray(rival())
     except Exception as error:  # Pallas, Triton and the driver each fail in their own way.
         cause = str(error).partition("\n")[0][:200]
-        warnings.warn(f"The fused kernel does not run here, so XLA is used: {cause}", InputWarning, 2)
+        warnings.warn(f"The {kernel} kernel does not run here, so XLA is used: {cause}", InputWarning, 2)
         return False
-    if not np.allclose(found, xla(), rtol=0, atol=TOLERANCE):
-        warnings.warn("The fused kernel disagrees with XLA here, so XLA is used.", InputWarning, 2)
+    if not np.allclose(found, xla(), rtol=0, atol=TOLERANCES[kernel]):
+        warnings.warn(f"The {kernel} kernel disagrees with XLA here, so XLA is used.", InputWarning, 2)
         return False
-    return MARGIN * _seconds(fused) < _seconds(xla)
+    return MARGIN * _seconds(rival) < _seconds(xla)
 
 
 def _round(work: Workload, kernel: Kernel) -> Round:

@@ -33,5 +33,6 @@ def dropout_certainty(
         tile = partial(fused.fused_certainty, task.classes, fused.pack(p_network, bank, precision))
         most = FUSED_STATES
     else:
-        tile, most = partial(certainty, task, narrow(p_network, bank, precision)), tiling().states
+        narrowed = narrow(p_network, bank, "bfloat16" if kernel == "bfloat16" else precision)
+        tile, most = partial(certainty, task, narrowed), tiling().states
     return lambda first: tile(first) if len(first) <= most else map_tiles(tile, first, most)

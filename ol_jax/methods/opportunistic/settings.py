@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ol_jax.core.settings import Count, Factor, Rate, Settings, Share, Size, static
 
 Widths = Annotated[tuple[Size, ...], MinLen(1)]
-Kernel = Literal["xla", "fused"]
+Kernel = Literal["xla", "bfloat16", "fused"]
 
 RAMP = 0.03
 """The share of the rounds over which the cosine schedule rises."""

@@ -123,6 +123,7 @@ def bench_certainty(
         return compiled_rate(net, sizes, samples, precision, repeats, device)
 
     rates, skipped = parted({"ol_jax": ours, "naive JAX": plain, "torch.compile": try_torch(compiled, torch)})
+    precision = "bfloat16" if kernel == "bfloat16" else precision
     flops, peak = ours.median * certainty_flops(net, samples), peak_flops_per_s(precision)
     return CertaintySpeed(
         net=name,
