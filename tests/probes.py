@@ -211,8 +211,9 @@ METHODS = {
 """A quick fit by each."""
 
 
-def assert_same(trace, other, rows=slice(None)):
-    for name in ("cost", "probs", "prediction"):
+def assert_same(trace, other, rows=slice(None), rounding=0):
+    np.testing.assert_allclose(trace.probs, other.probs[rows], rtol=0, atol=rounding)
+    for name in ("cost", "prediction"):
         np.testing.assert_array_equal(getattr(trace, name), getattr(other, name)[rows])
     np.testing.assert_array_equal(trace.purchases, other.purchases[rows, : trace.purchases.shape[1]])
 

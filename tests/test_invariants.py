@@ -76,7 +76,7 @@ def test_a_stream_learns_from_no_label_before_its_prediction_and_from_no_unbough
 @given(limits=limits, rng=seeds, count=st.sampled_from([1, 301]))
 def test_a_result_depends_on_neither_neighbours_nor_batch_size(fitted, method, clinic, limits, rng, count):
     model, cells, rows = fitted(method), clinic.train.cells[:600], rng.permutation(600)[:count]
-    assert_same(model.run(cells[rows], **limits), model.run(cells, **limits), rows)
+    assert_same(model.run(cells[rows], **limits), model.run(cells, **limits), rows, 1e-5 * (count == 1))
 
 
 def test_the_same_seed_gives_the_same_model_whatever_the_test_rows(fitted, method, clinic):

@@ -185,16 +185,20 @@ def live(
 def compile_(
     net: Net = "diabetes",
     recipe: Annotated[Literal["paper", "tuned"], flag("Whose round.")] = "paper",
+    default: Annotated[bool, switch("--default", "Count the default method's stages instead.")] = False,
     set_: options.Set = None,
     as_json: options.Json = False,
 ) -> None:
     """Compile for an H100, with or without one, and count the kernels. This shows no time."""
     os.environ["JAX_PLATFORMS"] = "cpu"
-    from ol_jax.research.bench.compile import bench_compile
+    from ol_jax.research.bench.compile import bench_compile, bench_compile_default
     from ol_jax.training.resolve import parse_assignments
 
+    settings = parse_assignments(set_ or ())
     with _cold():
-        _print(bench_compile(net, recipe, parse_assignments(set_ or ())), as_json)
+        _print(
+            bench_compile_default(net, settings) if default else bench_compile(net, recipe, settings), as_json
+        )
 
 
 def _cold(kernel: str | None = None) -> AbstractContextManager[None]:

@@ -189,7 +189,9 @@ class Model:
         check_confidence(confidence)
         rows, budgets = len(cells), self.prices.budgets(budget, len(cells))
         has_threshold = bool(np.any(min_gain_per_cost))
-        if priorities is None and not (has_threshold or np.ndim(budget) or self.max_rounds):
+        if priorities is None and not (
+            has_threshold or np.ndim(budget) or self.max_rounds or self.settings.overshoot
+        ):
             order_under = getattr(self.value_model, "order_under", lambda _: None)
             priorities = order_under(self.prices.budget(budget))
 

@@ -8,6 +8,7 @@ from ol_jax.cli import main
 from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.research.bench import machine, scaling, timing
 from ol_jax.research.bench.flops import certainty_flops
+from tests import probes
 
 
 @pytest.fixture
@@ -93,3 +94,28 @@ def test_algorithm_1_in_pytorch_updates_as_often_as_the_paper():
     algorithm = Algorithm1(TorchNetworks(*TABLE_1["diabetes"]), 45, 2, "cpu")
     assert len(list(algorithm.play(torch.ones(45), 0))) == algorithm.updates == int(45 / 1.45)
     assert sorted(algorithm.actions[:45].tolist()) == list(range(45))
+
+
+@pytest.fixture
+def patients(write):
+    X, y = probes.patients(300)
+    return write(X.assign(y=y).to_csv(index=False))
+
+
+def test_predict_gives_scores_beside_rates(bench, patients):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(f"train {patients} --target y --method mixture --set components=1 --out run".split())
+    printed = bench(f"predict {patients} --target y --run run --budget 1 --rows 20 --repeats 1 --json")
+    found = json.loads(printed[printed.index("{") :])
+    rates = {name: rate["median"] for name, rate in found["rates"].items()}
+    assert found["row_time_over_lightgbm"] == rates["one row, LightGBM"] / rates["one row, no limit"]
+    assert found["metric"] == "auroc"
+    assert found["score_at_budget"] <= found["score"]
+    assert min(found["score"], found["lightgbm_score"]) > 0.9
+
+
+@pytest.mark.slow
+def test_fit_is_timed_with_an_empty_and_a_full_cache(bench, patients):
+    found = json.loads(bench(f"fit {patients} --target y --json"))
+    assert min(found["cold_s"], found["warm_s"], found["lightgbm_s"]) > 0
+    assert min(found["score"], found["lightgbm_score"]) > 0.9

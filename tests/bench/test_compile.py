@@ -75,3 +75,10 @@ def test_members_share_their_kernels():
     few, many = (compiled("--net=diabetes", "--recipe=tuned", *more) for more in ((), ("--set=folds=4",)))
     assert many["members"] == 4 * few["members"]
     assert many["kernels_per_round"] < 1.1 * few["kernels_per_round"]
+
+
+@needs_compiler
+def test_every_stage_of_the_default_compiles():
+    programs = compiled("--default")["programs"]
+    assert {"mixture", "episodes", "network", "pools", "buying", "predicting"} <= programs.keys()
+    assert all(cost["kernels"] > 0 for cost in programs.values())

@@ -66,3 +66,10 @@ def test_nothing_is_measured_without_a_gpu(monkeypatch):
     monkeypatch.setattr(kernel_choice, "can_fuse", lambda: False)
     monkeypatch.delattr(kernel_choice, "_wins")
     assert resolve("paper", SHAPE, SMALL).kernel == "xla"
+
+
+@pytest.mark.parametrize(("seconds", "chosen"), [(0.5, "bfloat16"), (2.0, "xla")])
+def test_a_cpu_takes_a_wide_network_in_bfloat16_if_that_agrees_and_is_faster(monkeypatch, seconds, chosen):
+    times = iter([seconds, 1.0])
+    monkeypatch.setattr(kernel_choice, "_seconds", lambda _: next(times))
+    assert choose_kernel(Workload((512, 8), 3, 0.5, 1000, 10, "float32")) == chosen

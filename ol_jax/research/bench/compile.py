@@ -11,14 +11,20 @@ import numpy as np
 from jax.stages import Traced
 
 from ol_jax.core.backend import Packed, Program, compiling_for
+from ol_jax.data.dataset import Dataset
 from ol_jax.inference import batches
 from ol_jax.inference.batches import ROWS_A_TILE
+from ol_jax.inference.model import Model
 from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.methods.opportunistic.settings import Kernel, OpportunisticSettings
+from ol_jax.methods.registry import method_of
 from ol_jax.research.bench import h100
 from ol_jax.research.bench.certainty import default_states, fast, random_problem
 from ol_jax.research.bench.flops import traced_flops
 from ol_jax.research.bench.problems import random_dataset, rounds_of, untrained_model
+from ol_jax.training.fits import Fit
+from ol_jax.training.fitting import fit
+from ol_jax.training.outline import outline
 from ol_jax.training.programs import Group
 from ol_jax.training.resolve import resolve, shape_of
 
@@ -49,6 +55,14 @@ class Compiled:
     programs: dict[str, Cost]
 
 
+@dataclass(frozen=True)
+class CompiledDefault:
+    net: str
+    device: str
+    jax: str
+    programs: dict[str, Cost]
+
+
 def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
     card, dataset = h100.device(), random_dataset(net)
     with compiling_for("gpu"):
@@ -63,13 +77,9 @@ def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
             "certainty, XLA": (xla, xla),
             "certainty, fused": (fused, xla),
         }
-    params, tile = untrained_model(dataset, settings).params, dataset.test.cells[:ROWS_A_TILE]
-    terms = batches.Terms(np.zeros(len(tile), np.int32), tile[:, 0], None)
+    model = untrained_model(dataset, settings)
     with compiling_for("gpu"):
-        given = Packed.of((params, None)), None, tile, terms, tile[:, 0] > 0
-        buying = batches.buy.jitted.trace(*h100.shapes(*given))
-        predicting = batches.predict.jitted.trace(*h100.shapes(Packed.of(params), tile, tile > 0))
-        programs |= {"buying": (buying, buying), "predicting": (predicting, predicting)}
+        programs |= {name: (own, own) for name, own in _serving(model, dataset).items()}
         compiled = {name: h100.compiled(traced) for name, (traced, _) in programs.items()}
         launched, fused_kernel = h100.launches(compiled["round"]), h100.registers(fused, "certainty")
     return Compiled(
@@ -87,6 +97,30 @@ def bench_compile(net: str, recipe: str, overrides: dict[str, Any]) -> Compiled:
         fused_spilled_bytes=fused_kernel.spilled_bytes,
         programs={name: _cost(compiled[name], counted) for name, (_, counted) in programs.items()},
     )
+
+
+def bench_compile_default(net: str, overrides: dict[str, Any]) -> CompiledDefault:
+    """A stage's program is its steps or, if it has none, all of it."""
+    card, dataset = h100.device(), random_dataset(net)
+    model = fit(dataset, overrides=overrides)
+    with compiling_for("gpu"):
+        programs = {
+            group.stage.name: traced[group.stage.step is not None]
+            for _, group, traced in outline(Fit(dataset, method_of(model), model.settings).members, [card])
+        }
+        programs |= _serving(model, dataset)
+        costs = {name: _cost(h100.compiled(traced), traced) for name, traced in programs.items()}
+    return CompiledDefault(net, h100.NAME, jax.__version__, costs)
+
+
+def _serving(model: Model, dataset: Dataset) -> dict[str, Traced]:
+    params, tile = model.params, dataset.test.cells[:ROWS_A_TILE]
+    terms = batches.Terms(np.zeros(len(tile), np.int32), tile[:, 0], None)
+    given = Packed.of((params, None)), None, tile, terms, tile[:, 0] > 0
+    return {
+        "buying": batches.buy.jitted.trace(*h100.shapes(*given)),
+        "predicting": batches.predict.jitted.trace(*h100.shapes(Packed.of(params), tile, tile > 0)),
+    }
 
 
 def _round(rounds: Group) -> Traced:
