@@ -29,7 +29,7 @@ CPU_LANES, CELLS_A_CALL = 128, 2**20
 MAX_THREADS = 8
 
 
-class Terms(NamedTuple):
+class RowLimits(NamedTuple):
     """What one row buys under or, with a leading axis, each of several. None is not compiled."""
 
     budget: Int[Any, "*rows"]
@@ -53,14 +53,14 @@ def buy(
     packed: Packed[tuple[PolicyParams, Follower | None]],
     confidence: Scalar | None,
     cells: Float[Array, "rows features"],
-    terms: Terms,
+    terms: RowLimits,
     is_row: Bool[Array, " rows"],
 ) -> tuple[Int[Array, "rows steps"], Int[Array, "rows steps"]]:
     """Each row's purchases, and what it paid. The rows that are padding come last, and are not played."""
     params, follower = packed.tree
     lanes = min(len(cells), CPU_LANES) if platform() == "cpu" else max(len(cells) // 4, 1)
 
-    def action(state: State, terms: Terms, estimates: Any) -> Int[Array, ""]:
+    def action(state: State, terms: RowLimits, estimates: Any) -> Int[Array, ""]:
         model = params.value_model if follower is None else follower.given(estimates)
         policy, stop = _policy(replace(params, value_model=model, confidence=confidence), terms)
         return decide(params.env, policy, stop, state)
@@ -78,12 +78,12 @@ def buy_in_rounds(
     packed: Packed[PolicyParams],
     confidence: Scalar | None,
     cells: Float[Array, "rows features"],
-    terms: Terms,
+    terms: RowLimits,
 ) -> tuple[Int[Array, "rows steps"], Int[Array, "rows steps"], Int[Array, " rows"]]:
     """As `buy`, and how often each row waited."""
     params = replace(packed.tree, confidence=confidence)
 
-    def play(sample: Array, terms: Terms) -> Any:
+    def play(sample: Array, terms: RowLimits) -> Any:
         return episode_of(params.env, *_policy(params, terms), sample, terms.budget, params.max_rounds)
 
     episodes, rounds = jax.vmap(play)(cells, terms)
@@ -97,7 +97,7 @@ def predict(
     return probs_of_rows(packed.tree, cells, known)
 
 
-def _policy(params: PolicyParams, terms: Terms) -> tuple[Policy, Stop]:
+def _policy(params: PolicyParams, terms: RowLimits) -> tuple[Policy, Stop]:
     learned, stop = make_policy(params, terms.min_gain_per_cost)
     if (priorities := terms.priorities) is None:
         return learned, stop

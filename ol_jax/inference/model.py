@@ -30,7 +30,7 @@ from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference import batches
-from ol_jax.inference.batches import Terms, in_tiles, map_rows, rows_a_call, tile_for
+from ol_jax.inference.batches import RowLimits, in_tiles, map_rows, rows_a_call, tile_for
 from ol_jax.inference.planner import Planner
 from ol_jax.inference.policy import PolicyParams
 from ol_jax.inference.summary import Summary
@@ -189,11 +189,10 @@ class Model:
         check_confidence(confidence)
         rows, budgets = len(cells), self.prices.budgets(budget, len(cells))
         has_threshold = bool(np.any(min_gain_per_cost))
-        if priorities is None and not (
-            has_threshold or np.ndim(budget) or self.max_rounds or self.settings.overshoot
-        ):
+        is_plain = not (has_threshold or self.max_rounds or self.settings.overshoot)
+        if priorities is None and is_plain and rows and not np.ptp(budgets):
             order_under = getattr(self.value_model, "order_under", lambda _: None)
-            priorities = order_under(self.prices.budget(budget))
+            priorities = order_under(int(budgets[0]))
 
         def each_row(value: Any, *shape: int) -> Any:
             return None if value is None else np.broadcast_to(np.asarray(value, np.float32), (rows, *shape))
@@ -201,11 +200,11 @@ class Model:
         # With a threshold of 0 the learned policy needs no second program, and a fixed order no model.
         asks_model = has_threshold or priorities is None
         thresholds = each_row(min_gain_per_cost if asks_model else None)
-        terms = Terms(budgets, thresholds, each_row(priorities, len(self.prices.actions)))
+        terms = RowLimits(budgets, thresholds, each_row(priorities, len(self.prices.actions)))
         level = None if confidence is None else np.float32(confidence)
         if self.max_rounds:
-            play = partial(batches.buy_in_rounds, self.packed, level)
-            tiles = in_tiles(play, cells, terms, size=tile_for(rows))
+            in_rounds = partial(batches.buy_in_rounds, self.packed, level)
+            tiles = in_tiles(in_rounds, cells, terms, size=tile_for(rows))
         else:
             play = partial(batches.buy, self._following if asks_model else self._not_following, level)
             tiles = in_tiles(play, cells, terms, np.ones(rows, bool), size=rows_a_call(*cells.shape))

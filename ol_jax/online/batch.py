@@ -35,16 +35,16 @@ class SharedBudget(Session):
             )
         planned = max(PLANNED_SHARE * total / rows, prices.required)
         self._is_planned = point.spending is not None
-        self._thresholds = np.full(
-            rows, point.spending.threshold(planned).low_cost if point.spending else 0.0
-        )
-        super().__init__(ledger, advisor_of(point.model, self._thresholds, point.constraints.confidence))
+        threshold = point.spending.threshold(planned).low_cost if point.spending else 0.0
+        model, confidence = point.model, point.constraints.confidence
+        self._with_no_threshold = advisor_of(model, np.zeros(rows), confidence)
+        super().__init__(ledger, advisor_of(model, np.full(rows, threshold), confidence))
 
     def order(self, rows: Index) -> Index:
         self._left = self._total - int(self.ledger.spent.sum(dtype=np.int64))
         if self._is_planned and len(going := super().order(rows)):
             return going
-        self._is_planned, self._thresholds[:] = False, 0
+        self._is_planned, self.advisor = False, self._with_no_threshold
         return super().order(self.ledger.rows)
 
     def _holdings(self, rows: Index) -> Holding:

@@ -282,8 +282,8 @@ class Case:
     def _advised(self) -> Advice:
         if self._advice is None:
             holding = self._ledger.holdings(ONE)
-            advice = self._session.advice()._replace(probs=self.model.probs(holding.cells, holding.known))
-            self._advice = Advice(*(field[0] for field in advice))
+            probs: Any = self.model.probs(holding.cells, holding.known)
+            self._advice = Advice(*(field[0] for field in self._session.advice()._replace(probs=probs)))
         return self._advice
 
     def _chances_of_purchase(self) -> Float[np.ndarray, " actions"]:

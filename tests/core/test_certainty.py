@@ -44,7 +44,7 @@ def masked_passes(p_network, first, bank):
     ],
 )
 def test_narrowed_networks_equal_masked_ones(p_network, inputs, monkeypatch, rate, tile, dtype, tolerance):
-    monkeypatch.setattr(module, "BLOCK", 100 if rate == 0.2 else 2**16)
+    monkeypatch.setattr(module, "BLOCK_BYTES", 400 if rate == 0.2 else 2**18)
     monkeypatch.setattr(module, "tiling", lambda: module.Tiling(16, tile, 7, 1024))
     bank, first = draw_bank(KEY, WIDTHS, rate, 120), jax.vmap(p_network.first)(inputs)
     found = jax.jit(lambda: certainty(TASK, narrow(p_network, bank, dtype), first))()

@@ -70,7 +70,7 @@ class MixtureMethod(Method):
         is_empty = np.asarray(merged.mixture.log_weights) <= NEVER
         count = min(round_up(int(np.sum(~is_empty, 1).max()), 16), int(merged.components))
         kept = np.arange(problem.classes)[:, None], np.argsort(is_empty, 1, kind="stable")[:, :count]
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.asarray(getattr(merged.mixture, name))[kept]
             for name in ("log_weights", "table", "evidence", "bundles")
             if getattr(merged.mixture, name) is not None

@@ -77,7 +77,9 @@ class Pooled(NamedTuple):
 
     def order_under(self, budget: int) -> Float[np.ndarray, " actions"] | None:
         plans = self.plans
-        return plans and plans.order(np.asarray(plans.chosen)[np.sum(budget >= np.asarray(plans.limits))])
+        return plans and plans.order(
+            int(np.asarray(plans.chosen)[np.sum(budget >= np.asarray(plans.limits))])
+        )
 
     def follower(self) -> Follower | None:
         from ol_jax.methods.auto.running import Running

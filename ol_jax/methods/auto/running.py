@@ -129,7 +129,7 @@ class Running(NamedTuple):
         code = binned(_of(bins, feature[None]), cell)[0]
         evidence = self.evidence[jnp.where(counts[0] & (code != NO_BIN), feature * bins.width + code, -1)]
         first_layer = sums.first_layer
-        if self.weights is not None:
+        if first_layer is not None and self.weights is not None:
             inputs = encode(jax.tree.map(lambda field: take(field, feature), self.inputs), cell, counts)
             first_layer += inputs @ take(self.weights, feature)
         counted = sums.counted | (counts & (jnp.arange(len(known)) == feature))
@@ -141,10 +141,10 @@ class Running(NamedTuple):
         evidence = sums.evidence.reshape(-1, *log_weights.shape).swapaxes(0, 1)
         log_probs, components = posterior_of(log_weights[:, None] + evidence)
         members = [log_probs.T]
-        if model.network is not None:
+        if model.network is not None and sums.first_layer is not None:
             first = sums.first_layer + bias_of(model.network.layers.first)[None]
             members.append(jax.vmap(model.network.after_first_layer)(first))
-        pooled = jax.vmap(model.pool)(softened(jnp.stack(members, 1)), read)
+        pooled = jax.vmap(model.pool.__call__)(softened(jnp.stack(members, 1)), read)
         gains, node = model.mixture.gains_given(jnp.exp(pooled).T, components).T, None
         if model.plans is not None and self.splits is not None:
             bins, node_of = _of(model.mixture.bins, self.splits), jax.vmap(model.plans.node, (None, 0, 0))

@@ -28,27 +28,27 @@ Blocks = list[Float[Array, "states block"]]
 Ref = Any
 
 
-class Packed(NamedTuple):
+class PaddedLayers(NamedTuple):
     """P after its first layer, once for each dropout sample, padded to whole blocks."""
 
     kernels: tuple[Float[Array, "samples fan_in fan_out"], ...]
     biases: tuple[Float[Array, "samples fan_out"], ...]
 
 
-def pack(p_network: PNetwork, bank: Bank, dtype: DTypeLike = jnp.bfloat16) -> Packed:
+def pack(p_network: PNetwork, bank: Bank, dtype: DTypeLike = jnp.bfloat16) -> PaddedLayers:
     """As `narrow`, but the first layer's dropped units get zero weights, so all samples read one tile."""
     (mask,) = as_masks(bank[:1], p_network.widths[:1])
     every_unit = jnp.broadcast_to(jnp.arange(mask.shape[1]), mask.shape)
     _, (entry, *deeper), (*hidden, last) = narrow(p_network, (every_unit, *bank[1:]))
     kernels = [entry * mask[:, None], *deeper]
-    return Packed(
+    return PaddedLayers(
         tuple(_pad(kernel.mT.astype(dtype)) for kernel in kernels),
         (*map(_pad, hidden), _pad(last, -jnp.inf)),  # A class that is only padding has no probability.
     )
 
 
 def fused_certainty(
-    classes: int, packed: Packed, first: Float[Array, "states units"], interpret: bool = False
+    classes: int, packed: PaddedLayers, first: Float[Array, "states units"], interpret: bool = False
 ) -> Float[Array, "states classes"]:
     """The mean softmax over the dropout samples, from the outputs of P's first layer."""
     samples, units, _ = packed.kernels[0].shape
@@ -82,7 +82,7 @@ def fused_certainty(
     return totals.sum(0)[: len(first), :classes] / samples
 
 
-def _add_samples(activations: Ref, packed: Packed, totals: Ref) -> None:
+def _add_samples(activations: Ref, packed: PaddedLayers, totals: Ref) -> None:
     """One program: the sum of a tile's probabilities over a group of samples."""
     states, outputs = totals.shape
     tile = [activations[:, block] for block in _blocks(activations.shape[1])]

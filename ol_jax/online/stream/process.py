@@ -262,7 +262,7 @@ class StreamLoop:
             return HeldSample(number, values, bought, cost, commonest, count / (labels.total() + 1))
         for feature in arrivals.unseen(row, known):
             self._warn_once(f"unseen {feature}", arrivals.tell_unseen(row, feature))
-        for feature in np.flatnonzero(self.learner.far_out(cells[None], is_known)):
+        for feature in np.flatnonzero(self.learner.far_out(cells[None], is_known)).tolist():
             self._warn_once(
                 f"far {feature}",
                 f"Sample {number:,} has a value of {self.terms.names[feature]!r} far outside what training "

@@ -152,6 +152,7 @@ def _score(schema: Schema, answers: Float[np.ndarray, "rows *classes"], rows: Ro
 def _column(feature: Feature, cells: Float[np.ndarray, " rows"]) -> Any:
     """As a user's frame would hold it."""
     if feature.categories is not None:
-        return pd.Categorical.from_codes(np.nan_to_num(cells, nan=UNSEEN).astype(int), [*feature.categories])
+        codes = np.nan_to_num(cells, nan=UNSEEN).astype(int)
+        return pd.Categorical.from_codes(codes, pd.Index(feature.categories))
     is_plain = not (feature.time or feature.origin or feature.writing.unit == "%")
     return cells if is_plain else [*map(feature.spelled, cells)]
