@@ -146,7 +146,7 @@ dataset = dataclasses.replace(dataset, prices=dataset.prices.without_discounts()
 start = time.perf_counter()
 model = fit(dataset, overrides=overrides)
 print(time.perf_counter() - start)
-runs.save(RunFolder(out), model, None)
+runs.save(RunFolder(out), model, None, "tuned")
 """
 
 

@@ -76,10 +76,9 @@ class Pooled(NamedTuple):
         return [order for order in orders if order is not None]
 
     def order_under(self, budget: int) -> Float[np.ndarray, " actions"] | None:
-        plans = self.plans
-        return plans and plans.order(
-            int(np.asarray(plans.chosen)[np.sum(budget >= np.asarray(plans.limits))])
-        )
+        if (plans := self.plans) is None:
+            return None
+        return plans.order(int(np.asarray(plans.chosen)[np.sum(budget >= np.asarray(plans.limits))]))
 
     def follower(self) -> Follower | None:
         from ol_jax.methods.auto.running import Running
