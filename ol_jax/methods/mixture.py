@@ -51,6 +51,13 @@ class Mixture(NamedTuple):
     def gain_unit(self) -> GainUnit:
         return "nats"
 
+    def with_components(self, index: Any) -> "Mixture":
+        """Only those at this index into the classes and the components."""
+        names = "log_weights", "table", "evidence", "bundles"
+        return self._replace(
+            **{name: own[index] for name in names if (own := getattr(self, name)) is not None}
+        )
+
     def seen(self, state: State) -> Float[Array, "features bins"]:
         return one_hot(binned(self.bins, state.cells), self.bins.width) * state.known[:, None]
 

@@ -7,6 +7,7 @@ they fill in `Playing`: with which model, and which plan for which rows.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,17 +16,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.env import State
+from ol_jax.core.lanes import rollouts
 from ol_jax.core.noise import Noise
-from ol_jax.core.policy import Scores, gain_per_cost
+from ol_jax.core.policy import gain_per_cost
 from ol_jax.core.prices import features_of
-from ol_jax.core.rollout import rollout
+from ol_jax.core.rollout import choose
 from ol_jax.core.settings import static
 from ol_jax.core.sharding import map_devices, spread
 from ol_jax.core.stage import Batch, Given, Metrics, round_up
 from ol_jax.core.tiles import take
 from ol_jax.methods.auto.plans import Plans
 from ol_jax.methods.auto.pooled import Pooled
-from ol_jax.methods.auto.setup import Known, Setup, budgets_of, rows_of, work_of
+from ol_jax.methods.auto.running import Estimates, Places, Running, Sums, places_of
+from ol_jax.methods.auto.setup import Known, Setup, budgets_of, encoder_of, rows_of, work_of
 from ol_jax.methods.protocol import Problem
 from ol_jax.methods.unknown import withheld
 
@@ -60,6 +63,7 @@ class Arena:
     """
 
     setup: Setup
+    places: Places | None
     episode_rows: Int[Any, "tiles tile"]
     budgets: Int[Any, " budgets"]
     run_of_slot: Int[Any, " slots"]
@@ -92,6 +96,7 @@ class Arena:
         played = tiles * tile / problem.dataset.class_sizes.sum()
         return Arena(
             setup,
+            places_of(jax.device_get(encoder_of(problem))) if trains else None,
             _evenly(problem, tiles * tile).reshape(tiles, tile),
             budgets,
             np.pad(np.arange(len(budgets), dtype=np.int32) * (not is_one_run), 1),
@@ -189,12 +194,14 @@ def play(given: Given, now: Playing) -> tuple[Playing, Metrics]:
     budgets = np.append(np.arange(own) % len(arena.budgets), run + len(arena.budgets) - arena.runs)
     budgets = arena.budgets[jnp.minimum(budgets, now.budgets - 1)]
     rows = jnp.concatenate([arena.episode_rows, start[:, None] + np.arange(tile, dtype=np.int32)])
+    running = Running.of(now.model, arena.places).skipping_padding() if arena.setup.parts is None else None
 
     def play_tile(number: Int[Array, ""]) -> StepOf:
         cells = jnp.where(
             number < own, given.train.rows.cells[rows[number]], given.validation.rows.cells[rows[number]]
         )
-        return map_devices(_episodes, (arena.setup, now, plans[number], budgets[number]), (cells,))
+        shared = arena.setup, running, now, plans[number], budgets[number]
+        return map_devices(_episodes, shared, (cells,))
 
     def visit(turn: Int[Array, ""], tiles: StepOf) -> StepOf:
         number = turn * STEPS + given.step
@@ -209,30 +216,45 @@ def play(given: Given, now: Playing) -> tuple[Playing, Metrics]:
 
 def _episodes(
     setup: Setup,
+    running: Running | None,
     now: Playing,
     plan: Int[Array, ""],
     budget: Int[Array, ""],
     cells: Float[Array, "rows features"],
 ) -> StepOf:
-    model, prices = now.model._replace(gain_scales=now.scales[plan]), setup.env.prices
+    model, env = now.model._replace(gain_scales=now.scales[plan]), setup.env
     if (plans := model.plans) is not None:
         ranks, shares = plans.ranks[plan], plans.shares[plan]
         model = model._replace(
             plans=Plans(plans.tree, ranks[None], shares[None], jnp.zeros(0, int), jnp.zeros(1, int))
         )
 
-    def policy(state: State) -> Scores:
-        def by_model() -> Scores:
-            return gain_per_cost(prices, state, model.gains(state), setup.overhead)
+    running = running and running._replace(model=model._replace(mixture=running.model.mixture))
 
-        return by_model() if plans is None else jax.lax.cond(now.is_order[plan], lambda: ranks[0], by_model)
+    def action(state: State, estimates: Estimates | None) -> Int[Array, ""]:
+        own = model if running is None or estimates is None else running.given(estimates)
+        return choose(
+            env, lambda _: gain_per_cost(env.prices, state, own.gains(state), setup.overhead), state
+        )[0]
 
-    def episode(sample: Float[Array, " features"]) -> StepOf:
-        purchases = rollout(setup.env, policy, sample, budget).purchases
-        steps = jnp.arange(1, prices.actions + 1, dtype=jnp.int16)
-        return jnp.full(prices.actions + 1, UNBOUGHT, jnp.int16).at[purchases].set(steps)[:-1]
+    def by_model(memo: Sums | None, states: State) -> tuple[Sums | None, Int[Array, " rows"]]:
+        memo, estimates = (None, None) if running is None or memo is None else running.follow(memo, states)
+        return memo, jax.vmap(action)(states, estimates)
 
-    return jax.vmap(episode)(cells)
+    def in_order(memo: Sums | None, states: State) -> tuple[Sums | None, Int[Array, " rows"]]:
+        return memo, jax.vmap(partial(choose, env, lambda _: ranks[0]))(states)[0]
+
+    def actions(memo: Sums | None, states: State, _: Array) -> tuple[Sums | None, Int[Array, " rows"]]:
+        if plans is None:
+            return by_model(memo, states)
+        return jax.lax.cond(now.is_order[plan], in_order, by_model, memo, states)
+
+    rows, count = len(cells), env.prices.actions
+    budgets, memo = jnp.full(rows, budget), running and running.start(rows)
+    purchases = rollouts(env, actions, memo, cells, budgets, jnp.int32(rows), rows)[0]
+    steps = jnp.broadcast_to(jnp.arange(1, count + 1, dtype=jnp.int16), purchases.shape)
+    step_of = jnp.full((rows, count + 1), UNBOUGHT, jnp.int16)
+    return step_of.at[jnp.arange(rows)[:, None], purchases].set(steps)[:, :-1]
 
 
 def judged(given: Given, now: Playing) -> Episodes:

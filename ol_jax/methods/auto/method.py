@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from ol_jax.core.arrays import DamagedArrays
@@ -70,15 +71,10 @@ class MixtureMethod(Method):
         is_empty = np.asarray(merged.mixture.log_weights) <= NEVER
         count = min(round_up(int(np.sum(~is_empty, 1).max()), 16), int(merged.components))
         kept = np.arange(problem.classes)[:, None], np.argsort(is_empty, 1, kind="stable")[:, :count]
-        arrays: dict[str, Any] = {
-            name: np.asarray(getattr(merged.mixture, name))[kept]
-            for name in ("log_weights", "table", "evidence", "bundles")
-            if getattr(merged.mixture, name) is not None
-        }
         network = next((fitted[name].best for name in ("further", "network") if name in fitted), None)
         earlier = 0 if problem.start is None or problem.start.rows is None else problem.start.rows
         model = Pooled(
-            merged.mixture._replace(**arrays),
+            jax.device_get(merged.mixture).with_components(kept),
             Pool.equal(1 + (network is not None), problem.classes),
             network,
             rows=np.float32(problem.dataset.class_sizes.sum() + earlier),

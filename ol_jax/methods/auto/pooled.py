@@ -83,7 +83,7 @@ class Pooled(NamedTuple):
     def follower(self) -> Follower | None:
         from ol_jax.methods.auto.running import Running
 
-        return Running.of(self) if self.mixture.parts is None else None
+        return Running.trimmed(self) if self.mixture.parts is None else None
 
     def without_plans(self) -> tuple["Pooled", bool]:
         return self._replace(plans=None), self.plans is not None and bool(np.any(self.plans.chosen))
