@@ -23,6 +23,7 @@ from ol_jax.core.prices import features_of
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import TableOptions
 from ol_jax.datasets.loading import load_dataset
+from ol_jax.limits import Limits
 from ol_jax.training.fitting import fit
 
 TUTORIAL = Path(__file__).resolve().parents[1] / "docs" / "study.md"
@@ -87,7 +88,7 @@ def main() -> None:
             data = load_dataset(str(table), options, costs=Path("panels.csv"), split_seed=split)
             model, found = fit(data, overrides={"seed": split}), {"LightGBM": best_fixed_sets(data)}
             for name, rounds in (("1 round", 1), ("2 rounds", 2), ("no limit", None)):
-                traces = model.with_rounds(rounds).run_budgets(data.test.cells, BUDGETS)
+                traces = model.under(Limits(max_rounds=rounds)).run_budgets(data.test.cells, BUDGETS)
                 found[name] = [roc_auc_score(data.test.labels, trace.probs[:, 1]) for trace in traces]
             for name, own in found.items():
                 scores.setdefault(name, []).append(own)

@@ -22,8 +22,9 @@ from ol_jax.data.prices import PriceList
 from ol_jax.errors import InputWarning
 from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.model import Model
-from ol_jax.inference.operating import Constraints, OperatingPoint
+from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.raking import with_summary
+from ol_jax.limits import Limits
 from ol_jax.training.fitting import fit
 
 MEAN_COSTS = {"thyroid": (10, 20, 25, 30), "spambase": (3, 5, 10, 15), "physionet": (3, 5, 10, 20)}
@@ -42,7 +43,7 @@ def misses(model: Model, dataset: Dataset, mean_costs: tuple[float, ...]) -> lis
     """Under thresholds from the stand-ins, and from the validation rows."""
 
     def miss(curve: CostCurve, asked: float) -> float:
-        point = OperatingPoint(model, Constraints(), curve.threshold(asked))
+        point = OperatingPoint(model, Limits(), curve.threshold(asked))
         return abs(point.run(dataset.test).cost.mean() / asked - 1)
 
     assert model.summary is not None

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ol_jax.cache import use_compilation_cache
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.limits import Limits
 
 if TYPE_CHECKING:
     from ol_jax.core.settings import Settings
@@ -33,6 +34,7 @@ __all__ = [
     "HostStage",
     "InputError",
     "InputWarning",
+    "Limits",
     "Method",
     "OpportunisticClassifier",
     "OpportunisticRegressor",

@@ -1,16 +1,17 @@
-"""Keeping compiled programs between processes."""
+"""Keeping compiled programs between processes, and not too many within one."""
 
+import gc
 import hashlib
 import os
 import platform
 import sys
-import time
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
-MAX_BYTES = 2 * 10**9
-CHECKED = "checked"
+MAX_BYTES = 2 * 10**8
+"""JAX looks through the whole cache for each program that it adds, so a larger one would slow compiling."""
+MAPS_SHARE = 0.6
+"""This leaves room for the largest fit."""
 FOLDER, LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 ENABLED, MAX_SIZE = "jax_enable_compilation_cache", "jax_compilation_cache_max_size"
 JAX_DEFAULTS = {FOLDER: None, LEAST_SECONDS: 1.0, MAX_SIZE: -1}
@@ -20,21 +21,22 @@ def use_compilation_cache() -> None:
     """Turn on JAX's persistent cache, in the user's cache folder, unless JAX has been told of another.
 
     The `ol-jax` command does this. From Python, call it before anything is compiled. What you have set
-    for the cache, in the environment or with `jax.config`, stands.
+    for the cache, in the environment or with `jax.config`, stands. JAX keeps it under 200 MB.
     """
     if _is_set(FOLDER) or _is_turned_off():
         return
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ol_jax" / _processor()
+        folder = (
+            Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            / "ol_jax"
+            / f"programs-{_processor()}"
+        )
         folder.mkdir(0o700, parents=True, exist_ok=True)
     except (OSError, RuntimeError):  # With no home to write to, everything works, only more slowly.
         return
     if not os.access(folder, os.W_OK):
         return
-    if not _is_set(MAX_SIZE):
-        _prune(folder)
-    _drop_cut_entries(folder)
-    for name, value in {FOLDER: str(folder), LEAST_SECONDS: 0.0}.items():
+    for name, value in {FOLDER: str(folder), LEAST_SECONDS: 0.0, MAX_SIZE: MAX_BYTES}.items():
         if not _is_set(name):
             os.environ[name.upper()] = str(value)  # Importing JAX would slow `--help`.
             if "jax" in sys.modules:
@@ -52,38 +54,17 @@ def _is_turned_off() -> bool:
     return os.environ.get(ENABLED.upper(), "").lower() in ("0", "f", "false", "n", "no", "off")
 
 
-def _prune(folder: Path) -> None:
-    """JAX's own limit leaves out XLA's autotuning results, and fails for good after an ill-timed kill."""
-    with suppress(OSError):  # Another process may be pruning too.
-        entries = {path: path.stat() for path in folder.rglob("*") if path.is_file()}
-        total = 0
-        for path in sorted(entries, key=lambda path: -entries[path].st_atime):
-            total += entries[path].st_size
-            if total > MAX_BYTES or not entries[path].st_size:
-                path.unlink()
+def free_programs() -> None:
+    """Forget compiled programs if they have taken most of the memory maps that Linux allows a process.
 
-
-def _drop_cut_entries(folder: Path) -> None:
-    """JAX writes an entry in place, and never replaces one that a kill or a full disk cut short."""
-    stamp = folder / CHECKED
+    On a CPU each kernel holds a few maps for as long as JAX keeps its program. At `vm.max_map_count`, which
+    some hundred fits reach, the next compilation would crash the process.
+    """
     with suppress(OSError):
-        since, now = stamp.stat().st_mtime if stamp.exists() else 0, time.time()
-        for path in folder.glob("*-cache"):
-            if path.stat().st_mtime >= since and not _is_whole(path.read_bytes()):
-                path.unlink()
-        stamp.write_text("Older entries are whole.")
-        os.utime(stamp, (now, now - 2))  # Some file systems keep times coarsely.
-
-
-def _is_whole(entry: bytes) -> bool:
-    """JAX compresses with Zstandard where that is installed, and otherwise with zlib."""
-    with suppress(OSError, zlib.error):
-        if not entry.startswith(b"\x28\xb5\x2f\xfd"):
-            return bool(zlib.decompress(entry))
-        import pyarrow as pa
-
-        return bool(pa.CompressedInputStream(pa.BufferReader(entry), "zstd").read())
-    return False
+        allowed = int(Path("/proc/sys/vm/max_map_count").read_text())
+        if Path("/proc/self/maps").read_bytes().count(b"\n") > MAPS_SHARE * allowed:
+            sys.modules["jax"].clear_caches()
+            gc.collect()
 
 
 def _processor() -> str:

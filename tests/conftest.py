@@ -10,7 +10,7 @@ import jaxlib
 import pytest
 from hypothesis import settings
 
-from ol_jax.cache import use_compilation_cache
+from ol_jax.cache import free_programs, use_compilation_cache
 from tests import probes
 
 os.environ["OL_JAX_OFFLINE"] = "1"  # No test may reach a real host.
@@ -34,6 +34,7 @@ BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[2] / "shared" / "data"
 def pytest_configure(config):
     """Workers, and the commands that tests start, share one compilation cache, which is not the user's."""
     if not hasattr(config, "workerinput"):
+        os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"  # It lasts for one run, and needs no pruning.
         os.environ["XDG_CACHE_HOME"] = folder = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(folder))
     use_compilation_cache()
@@ -46,11 +47,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="module", autouse=True)
 def room_to_compile():
-    """Every compiled program holds memory maps, and jaxlib crashes at Linux's limit of 65,530."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
-        jax.clear_caches()
-        gc.collect()
+    free_programs()
 
 
 @pytest.fixture(scope="session")

@@ -1,35 +1,31 @@
 import os
 import subprocess
 import sys
-import zlib
 from types import SimpleNamespace as Namespace
 
-import pyarrow as pa
 import pytest
 
 from ol_jax import cache
 
 
-def test_pruning_reaches_into_subfolders_and_keeps_the_latest(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
-    (tmp_path / "autotuning").mkdir()
-    for age, name in enumerate(["newest", "autotuning/new", "autotuning/old", "oldest"]):
-        (tmp_path / name).write_bytes(bytes(1000))
-        os.utime(tmp_path / name, (100 - age, 100 - age))
-    cache._prune(tmp_path)
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["autotuning", "new", "newest"]
-
-
-@pytest.mark.parametrize(
-    "compress", [zlib.compress, lambda content: pa.compress(content, "zstd", asbytes=True)]
-)
-def test_an_entry_that_was_cut_short_is_dropped(tmp_path, compress):
-    cache._drop_cut_entries(tmp_path)
-    entry = compress(os.urandom(1000))
-    (tmp_path / "whole-cache").write_bytes(entry)
-    (tmp_path / "cut-cache").write_bytes(entry[:500])
-    cache._drop_cut_entries(tmp_path)
-    assert [path.name for path in tmp_path.glob("*-cache")] == ["whole-cache"]
+@pytest.mark.skipif(sys.platform != "linux", reason="counts Linux's memory maps")
+def test_programs_give_their_memory_maps_back_when_those_run_short():
+    code = """
+import jax, pathlib
+from ol_jax import cache
+maps = lambda: pathlib.Path("/proc/self/maps").read_text().count("\\n")
+double = jax.jit(lambda x: 2 * x)
+double(1.0)
+counts = [maps()]
+for size in range(2, 30):
+    double(jax.numpy.ones(size))
+for cache.MAPS_SHARE in (1, 0):
+    cache.free_programs()
+    counts.append(maps())
+print(*counts)
+"""
+    before, kept, freed = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
+    assert freed - before < (kept - before) / 2
 
 
 @pytest.fixture(params=["variable", "variable, before JAX is imported", "jax.config"])
@@ -62,12 +58,11 @@ def test_a_cache_that_is_elsewhere_or_off_is_left_alone(after_setting, tmp_path,
 
 
 @pytest.mark.parametrize(("name", "own"), [(cache.LEAST_SECONDS, 5.0), (cache.MAX_SIZE, 10**10)])
-def test_the_users_limits_hold_in_our_folder(after_setting, tmp_path, monkeypatch, name, own):
-    monkeypatch.setattr(cache, "_prune", (pruned := []).append)
+def test_the_users_limits_hold_in_our_folder(after_setting, tmp_path, name, own):
     told = after_setting(name, own)
     assert told[name] == str(own)
     assert told[cache.FOLDER].startswith(str(tmp_path))
-    assert bool(pruned) == (name != cache.MAX_SIZE)
+    assert int(told[cache.MAX_SIZE]) > 0
 
 
 def test_the_defaults_that_tell_what_was_set_are_jaxs_own():

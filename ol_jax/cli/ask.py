@@ -31,8 +31,7 @@ Type the value, or:
 def ask(
     run: options.Run,
     policy: options.PolicyFlags,
-    budget: options.Budget = None,
-    mean_cost: options.MeanCost = None,
+    limits: options.SampleLimits,
     known: Annotated[list[str] | None, flag("A value that costs nothing.", "NAME=VALUE")] = None,
     id: Annotated[str | None, flag("The sample's id, for --mean-cost.", "ID", "--id")] = None,
     panel: Annotated[bool, switch("--panel", "Order slow tests together.")] = False,
@@ -42,11 +41,11 @@ def ask(
     """Work through one live sample: be asked for each feature, and get the prediction."""
     import numpy as np
 
-    from ol_jax.inference.operating import Constraints, operating_point
+    from ol_jax.inference.operating import operating_point
     from ol_jax.online.case import Case
 
     folder = options.open_run(run, policy.method)
-    model, constraints = policy.load(folder, budget, mean_cost)
+    model = policy.load(folder)
 
     @cache
     def past() -> np.ndarray:
@@ -54,12 +53,10 @@ def ask(
 
     if case_file and case_file.exists():
         case = Case.from_json(case_file.read_bytes(), model, past=past, source=str(case_file))
-        if constraints != Constraints():
+        if limits.given():
             note(f"{case_file} goes on under the limits that it began with.")
     else:
-        point = operating_point(model, constraints, partial(folder.rows, "validation"))
-        min_gain_per_cost = point.threshold.for_rows(np.array([id]), mix=id is not None)[0]
-        case = Case(point.model, budget, policy.confidence, min_gain_per_cost, id, past=past)
+        case = Case.at(operating_point(model, limits, partial(folder.rows, "validation")), id, past=past)
     for assignment in known or ():
         name, equals, value = assignment.partition("=")
         if not equals:

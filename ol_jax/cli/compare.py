@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def compare(
     data: options.Data,
     source: options.DatasetFlags,
+    stopping: options.Stopping,
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     method: Annotated[
         list[str] | None, flag("Methods or baselines. The first is the reference.", "NAME...")
@@ -48,7 +49,7 @@ def compare(
         raise InputError("--resume keeps a comparison and --overwrite replaces it. Give one of them.")
     config = Config().overridden(source.config_fields(data), source.table_fields(), {})
     limits = tuple(budget or ()), tuple(mean_cost or ())
-    terms = Terms(config, protocol, *limits, priced or bool(source.costs), max_rows, time_limit)
+    terms = Terms(config, protocol, *limits, priced or bool(source.costs), max_rows, time_limit, stopping)
     names, path = (
         options.listed([*(method or ()), *(more or ())]),
         out or options.default_folder(data, "-compare"),

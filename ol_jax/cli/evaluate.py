@@ -16,6 +16,7 @@ from ol_jax.errors import InputError
 def evaluate(
     run: options.Run,
     policy: options.PolicyFlags,
+    limits: options.CurveLimits,
     file_format: options.FormatFlags,
     data: Annotated[str | None, Argument(metavar="DATA", help="Labelled rows. Default: test rows.")] = None,
     budget: Annotated[list[float] | None, flag("A budget for each sample.", "B")] = None,
@@ -49,7 +50,7 @@ def evaluate(
     from ol_jax.storage.table_link import NoRows
 
     options.check_outputs((), None, plot)
-    if ndcg and (report or policy.error_costs or policy.min_recall):
+    if ndcg and (report or policy.error_costs or limits.min_recall):
         raise InputError("--report, --error-costs and --min-recall judge classes. Leave out --ndcg.")
     folder = options.open_run(run, policy.method)
     compared = find_baselines(options.listed(baseline) or baselines, folder.manifest.schema)
@@ -60,18 +61,20 @@ def evaluate(
         and os.access(run, os.W_OK)
     ):
         plot = plot or folder.baselines_file
-        if not (budget or mean_cost) and policy == options.PolicyFlags(method=policy.method):
+        if not (budget or mean_cost or limits.given()) and policy == options.PolicyFlags(
+            method=policy.method
+        ):
             report = report or folder.report_file
     if report:
         check_page_path(report)
     elif cases:
         raise InputError("--cases applies to a page, and none is being written. Add --report FILE.")
 
-    model, constraints = policy.load(folder)
+    model = policy.load(folder)
     try:
         dataset = folder.dataset()
     except NoRows as error:
-        needs_thresholds = mean_cost or policy.error_costs or policy.min_recall
+        needs_thresholds = mean_cost or policy.error_costs or limits.min_recall
         if compared or not data or (needs_thresholds and not model.summary):
             raise
         note(f"The best fixed order is left out. {error}")
@@ -85,9 +88,7 @@ def evaluate(
     if not len(rows):
         raise InputError(f"{run} has no test rows, as it was fitted in Python. Give DATA.")
     groups = grouped(schema, rows, columns)
-    study = run_study(
-        model, dataset, rows, budget or (), mean_cost or (), compared, ndcg, constraints, groups
-    )
+    study = run_study(model, dataset, rows, budget or (), mean_cost or (), compared, ndcg, limits, groups)
 
     if as_json:
         print(study.evaluation.to_json().decode(), end="")

@@ -1,21 +1,21 @@
 """Arguments and flags that several commands share. Flags that go together are the fields of a dataclass."""
 
-import inspect
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import Field, dataclass, fields, is_dataclass
 from functools import partial, wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from typer import Argument, Option
 
 from ol_jax.errors import InputError
 from ol_jax.folders import check_output
+from ol_jax.limits import NAMES, OF_A_STREAM, STOPPING, Limits
 
 if TYPE_CHECKING:
     from ol_jax.data.schema import TableOptions
     from ol_jax.inference.model import Model
-    from ol_jax.inference.operating import Constraints
     from ol_jax.storage.folder import RunFolder
 
 
@@ -37,11 +37,12 @@ METHODS = "auto, mixture, opportunistic, gdfs, dime, sefa, aaco, or your own MOD
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.", show_default=False)]
 Data = Annotated[str, Argument(metavar="DATA", help="A table, or a named set.", show_default=False)]
 DataDir = Annotated[Path | None, flag("Where the named data sets are. Default: $OL_JAX_DATA.", "DIR")]
-Budget = Annotated[float | None, flag("The most to spend on a sample.", "B")]
-MeanCost = Annotated[float | None, flag("What to spend on average.", "C")]
-MaxRounds = Annotated[int | None, flag("Order in sets, and wait at most this often.", "N", min=1)]
+SampleLimits = Annotated[Limits, *OF_A_STREAM, "min_recall"]
+StreamLimits = Annotated[Limits, *OF_A_STREAM]
+CurveLimits = Annotated[Limits, *STOPPING, "min_recall"]
+Stopping = Annotated[Limits, *STOPPING]
+"""These give a command a flag for each of the limits that they name. A plain `Limits` gives it all."""
 By = Annotated[list[str] | None, flag("Score each subgroup of this column.", "COL")]
-Confidence = Annotated[float | None, flag("Stop once this certain.", "P")]
 Unusual = Annotated[bool, switch("--unusual", "Flag samples that are unlike the training rows.")]
 Json = Annotated[bool, switch("--json", "Print JSON in place of a table.")]
 Plot = Annotated[Path | None, flag("Draw it as PNG, PDF or SVG.", "FILE")]
@@ -133,28 +134,19 @@ class DatasetFlags(TaskFlags):
 
 @dataclass
 class PolicyFlags:
-    """Which of a run's models, and how it is to buy and to stop, beside a budget and a mean cost."""
+    """Which of a run's models, and what it is to buy under, beside the limits."""
 
     step: Annotated[int | None, flag("Take the model from this checkpoint.", "N")] = None
     method: OwnMethod = None
-    max_rounds: MaxRounds = None
-    confidence: Confidence = None
-    width: Annotated[float | None, flag("Stop once a number's 90% interval is this narrow.", "W")] = None
     stop: Annotated[str | None, flag("A stopping rule of your own.", "MODULE:FUNCTION")] = None
     costs: Annotated[Path | None, flag("Prices to use in place of the run's.", "FILE")] = None
     error_costs: Annotated[
         Path | None, flag("What each kind of mistake costs: buy while that pays.", "FILE")
     ] = None
-    min_recall: Annotated[list[str] | None, flag("Spend the least that reaches this recall.", "CLASS=R")] = (
-        None
-    )
 
-    def load(
-        self, run: "RunFolder", budget: float | None = None, mean_cost: float | None = None
-    ) -> tuple["Model", "Constraints"]:
-        """The run's model, with the user's prices, error costs and rule; and what is asked of it."""
+    def load(self, run: "RunFolder") -> "Model":
+        """The run's model, with the user's prices, error costs and rule."""
         from ol_jax.data import roles
-        from ol_jax.inference.operating import Constraints
         from ol_jax.inference.user_code import with_rule
         from ol_jax.io.costs import read_error_costs, read_prices
 
@@ -165,8 +157,7 @@ class PolicyFlags:
         if self.error_costs:
             schema.require_classes("--error-costs")
             model = model.with_error_costs(read_error_costs(self.error_costs, schema.classes))
-        min_recall = dict(_min_recall(model, assignment) for assignment in self.min_recall or ())
-        return model, Constraints(budget, self.confidence, mean_cost, min_recall, self.width, self.max_rounds)
+        return model
 
 
 def open_run(path: Path, method: str | None) -> "RunFolder":
@@ -176,37 +167,46 @@ def open_run(path: Path, method: str | None) -> "RunFolder":
     return RunFolder(path, find_method(method) if method else None)
 
 
-def _min_recall(model: "Model", assignment: str) -> tuple[int, float]:
-    from ol_jax.io.costs import find_class
-
-    model.schema.require_classes("--min-recall")
-    classes = model.schema.classes
-    try:
-        name, number = assignment.rsplit("=", 1)
-        recall = float(number)
-    except ValueError:
-        raise InputError(
-            f"--min-recall {assignment} is not CLASS=R. Write, say, {classes[-1]}=0.9."
-        ) from None
-    return find_class(name.strip(), classes, "--min-recall"), recall
-
-
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer must see it: each argument that is a dataclass is replaced by its fields."""
-    groups, flags = dict[str, Any](), list[inspect.Parameter]()
-    for name, argument in inspect.signature(command).parameters.items():
-        if is_dataclass(argument.annotation):
-            groups[name] = argument.annotation
-        flags += inspect.signature(groups[name]).parameters.values() if name in groups else [argument]
+    groups, flags = dict[str, tuple[Callable[..., Any], list[Parameter]]](), list[Parameter]()
+    for name, argument in signature(command).parameters.items():
+        kind = argument.annotation
+        if Limits in (kind, *get_args(kind)):
+            groups[name] = _limits, _limit_flags(get_args(kind)[1:] or NAMES)
+        elif is_dataclass(kind) and isinstance(kind, type):
+            groups[name] = kind, [*signature(kind).parameters.values()]
+        flags += groups[name][1] if name in groups else [argument]
 
     @wraps(command)
     def call(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        for name, (group, own) in groups.items():
+            values[name] = group(**{each.name: values.pop(each.name) for each in own})
         command(**values)
 
-    vars(call)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flags])
+    vars(call)["__signature__"] = Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flags])
     return call
+
+
+def _limit_flags(names: Collection[str]) -> list[Parameter]:
+    def parameter(limit: Field[Any]) -> Parameter:
+        kind: Any = list[str] | None if limit.name == "min_recall" else limit.type
+        option = flag(limit.metadata["help"], limit.metadata["metavar"])
+        return Parameter(limit.name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
+
+    return [parameter(limit) for limit in fields(Limits) if limit.name in names]
+
+
+def _limits(min_recall: list[str] | None = None, **others: Any) -> Limits:
+    return Limits(min_recall=dict(map(_recall, min_recall or ())) or None, **others)
+
+
+def _recall(assignment: str) -> tuple[str, float]:
+    try:
+        name, number = assignment.rsplit("=", 1)
+        return name.strip(), float(number)
+    except ValueError:
+        raise InputError(f"--min-recall {assignment} is not CLASS=R. Write, say, ill=0.9.") from None
 
 
 def given(**flags: Any) -> dict[str, Any]:

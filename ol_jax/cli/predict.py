@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from ol_jax.cli import options
 from ol_jax.cli.console import note
 from ol_jax.cli.options import flag
+from ol_jax.limits import Limits
 from ol_jax.tabular import table_output
 
 Mix = Annotated[bool, flag("Meet --mean-cost by mixing two thresholds, or take the cheaper.")]
@@ -19,9 +20,7 @@ def predict(
     data: options.Data,
     policy: options.PolicyFlags,
     file_format: options.FormatFlags,
-    budget: options.Budget = None,
-    mean_cost: options.MeanCost = None,
-    total_budget: Annotated[float | None, flag("The most to spend on all rows together.", "B")] = None,
+    limits: Limits,
     mix: Mix = True,
     unusual: options.Unusual = False,
     out: options.Output = None,
@@ -34,31 +33,31 @@ def predict(
     from ol_jax.inference.operating import operating_point
     from ol_jax.inference.predictions import warn_if_far_out, write_predictions
     from ol_jax.inference.trace import Trace
-    from ol_jax.online import batch
+    from ol_jax.online.batch import buy_together
     from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
     options.check_outputs([data, policy.costs, policy.error_costs], out, plot)
     folder, table_options = options.open_run(run, policy.method), file_format.table_options()
-    model, constraints = policy.load(folder, budget, mean_cost)
+    model = policy.load(folder)
     chunks = stream_rows(data, model.schema, labelled=False, options=table_options, data_dir=data_dir)
-    if total_budget is not None:
-        constraints, chunks = (
-            replace(constraints, total_budget=total_budget),
-            iter([Rows.concatenate([*chunks])]),
-        )
-    point = operating_point(model, constraints, partial(folder.rows, "validation"))
+    if is_shared := limits.total_budget is not None:
+        chunks = iter([Rows.concatenate([*chunks])])
+    point = operating_point(model, limits, partial(folder.rows, "validation"))
     novelty = unusual and NoveltyDetector(model.schema, model.past(partial(folder.rows, "train")))
+
+    def played(rows: Rows) -> Trace:
+        return model.trace(rows.cells, buy_together(point, rows)) if is_shared else point.run(rows, mix)
 
     if plot:
         from ol_jax.report.images import SHOWN, plot_bought
 
         first = next(chunks)
-        shown = first if total_budget is not None else first.take(slice(SHOWN))
-        plot_bought(point.model, shown.cells, batch.run(point, shown, mix), plot)
+        shown = first if is_shared else first.take(slice(SHOWN))
+        plot_bought(point.model, shown.cells, played(shown), plot)
         chunks = chain([first], chunks)
 
     def run_on(rows: Rows) -> Trace:
-        trace = batch.run(point, rows, mix)
+        trace = played(rows)
         warn_if_far_out(model, rows.cells, known := model.known(trace.purchases))
         return trace.flagged(novelty.unusual(rows.cells, known)) if novelty else trace
 
@@ -73,8 +72,7 @@ def export(
         Path, flag("The file, beside PATH.json; for orbax, a folder.", "PATH", show_default=False)
     ],
     policy: options.PolicyFlags,
-    budget: options.Budget = None,
-    mean_cost: options.MeanCost = None,
+    limits: options.SampleLimits,
     mix: Mix = True,
 ) -> None:
     """Write the model as a file that runs without ol-jax, and a JSON manifest."""
@@ -86,7 +84,7 @@ def export(
     writing.check_exportable(format, out)
     for path in (out, manifest) if format != "orbax" else ():
         options.check_outputs([policy.costs, policy.error_costs], path)
-    point = operating_point(*policy.load(folder, budget, mean_cost), partial(folder.rows, "validation"))
+    point = operating_point(policy.load(folder), limits, partial(folder.rows, "validation"))
     if not mix:
         point = replace(point, threshold=Threshold(point.threshold.low_cost))
     writing.export(point, format, out)

@@ -28,14 +28,11 @@ EVENTS = ("repeated_samples", "repeated_labels", "conflicting_labels", "unmatche
 
 def stream(
     table: options.TaskFlags,
+    limits: options.StreamLimits,
     data: Annotated[str, Argument(metavar="DATA", help="A table, or - for standard input.")] = "-",
     start: Annotated[Path | None, flag("A run to go on from.", "RUN", "--from")] = None,
     method: options.OwnMethod = None,
     costs: Annotated[Path | None, flag("Default: the run's, or 1 a feature.", "FILE")] = None,
-    budget: options.Budget = None,
-    mean_cost: options.MeanCost = None,
-    max_rounds: options.MaxRounds = None,
-    confidence: options.Confidence = None,
     classes: Annotated[list[str] | None, flag("Default: those of the warm-up.", "A,B")] = None,
     recipe: options.Recipe = None,
     balance: Annotated[Literal["none", "weights"] | None, flag("Weight each class alike.")] = None,
@@ -56,7 +53,7 @@ def stream(
 ) -> None:
     """Buy, predict and then learn, row by row. Predictions go to standard output as they are made."""
     from ol_jax.data.schema import TableOptions
-    from ol_jax.inference.operating import Constraints, operating_point
+    from ol_jax.inference.operating import operating_point
     from ol_jax.inference.user_code import user_code
     from ol_jax.io.files import Request
     from ol_jax.io.formats import read_feed
@@ -70,14 +67,8 @@ def stream(
 
     flags, name = table.table_fields(), "Standard input" if data == "-" else data
     settings = given(seed=seed, balance=balance) | parse_assignments(set_ or ())
-    asked = given(budget=budget, confidence=confidence, classes=listed(classes), recipe=recipe, memory=memory)
-    asked |= given(
-        mean_cost=mean_cost,
-        max_rounds=max_rounds,
-        warm_up=warm_up,
-        label_delay=label_delay,
-        label_share=label_share,
-    )
+    asked = limits.given() | given(classes=listed(classes), recipe=recipe, memory=memory, warm_up=warm_up)
+    asked |= given(label_delay=label_delay, label_share=label_share)
     asked |= given(settings=settings or None, frozen=frozen or None, recency=False if no_recency else None)
     code = user_code(settings.get("reward"), settings.get("stop"))._replace(
         method=method and find_method(method)
@@ -111,8 +102,7 @@ def stream(
             terms, model = opening.terms_for(first, table_options, model, costs, asked, flags)
             print_table(terms.prices.describe(), sys.stderr, names_first=True)
             trained, threshold = RunFolder(start or "", code.method), None
-            if model and mean_cost is not None and (model.summary or trained.rows_file.exists()):
-                limits = Constraints(budget, confidence, mean_cost, max_rounds=max_rounds)
+            if model and limits.mean_cost is not None and (model.summary or trained.rows_file.exists()):
                 threshold = operating_point(model, limits, lambda: trained.rows("validation")).threshold
             process = StreamLoop.begin(terms, model, trained.dataset, code, threshold)
             folder = StreamFolder.begin(run.path, process, checkpoint_every, keep_rows)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,12 +19,13 @@ from ol_jax.folders import NEXT
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ol_jax.research.sweep.folder import Job, SweepFolder
+    from ol_jax.research.sweep.folder import SweepFolder, SweepRun
 
 
 def sweep(
     source: options.DatasetFlags,
     cluster: DeviceFlags,
+    stopping: options.Stopping,
     data: Data = None,
     seeds: Annotated[int | None, flag("Seeds 0 to N - 1. Default: 3.", "N", min=1)] = None,
     vary: Annotated[list[str] | None, flag("A setting, method, recipe or costs.", "KEY=A,B")] = None,
@@ -52,10 +54,11 @@ def sweep(
     from ol_jax.inference.user_code import user_code
     from ol_jax.methods.registry import SWEPT
     from ol_jax.research.baselines.registry import find_baselines
+    from ol_jax.research.jobs import run_jobs
     from ol_jax.research.sweep.folder import SweepFolder
     from ol_jax.research.sweep.grid import Grid, first_seeds, parse_variations, read_grid
     from ol_jax.research.sweep.results import results
-    from ol_jax.research.sweep.training import train_all
+    from ol_jax.research.sweep.training import batches
     from ol_jax.storage.folder import RunFolder
     from ol_jax.training.config import Config
     from ol_jax.training.devices import free_bytes
@@ -84,21 +87,22 @@ def sweep(
         or grid.seeds[: len(stored.seeds)] != stored.seeds
     ):
         raise InputError(f"{home.path} began as another sweep, and only seeds can be added. Change --out.")
-    jobs = folder.jobs(
+    planned = folder.planned(
         grid, bool(stored), [method or "", *map(str, parse_variations(vary or ()).get("method", ()))]
     )
     for limit in (*(at or ()), *(mean_cost or ())):
-        jobs[0].dataset.prices.budget(limit)
-    compared = find_baselines(options.listed(baseline) or baselines, jobs[0].dataset.schema)
+        planned[0].dataset.prices.budget(limit)
+    stopping.check_task(planned[0].dataset.schema.scale is not None)
+    compared = find_baselines(options.listed(baseline) or baselines, planned[0].dataset.schema)
     if hosts.is_leader():
-        note(f"Sweeping the method {', '.join(dict.fromkeys(job.method.name for job in jobs))}.")
-    share, cache = jobs[jax.process_index() :: jax.process_count()], dict[Any, Any]()
-    waiting = [job for job in share if not (stored and job.run.finished)]
-    fits = [Fit(job.dataset, job.method, job.settings, code, None, job.run, cache) for job in waiting]
+        note(f"Sweeping the method {', '.join(dict.fromkeys(each.method.name for each in planned))}.")
+    share, cache = planned[jax.process_index() :: jax.process_count()], dict[Any, Any]()
+    waiting = [each for each in share if not (stored and each.run.finished)]
+    fits = [Fit(each.dataset, each.method, each.settings, code, None, each.run, cache) for each in waiting]
 
     with claimed(home.path):
         if hosts.is_leader():
-            folder.start(grid, jobs, bool(stored), keep_rows)
+            folder.start(grid, planned, bool(stored), keep_rows)
         hosts.wait_for_all()
         note(f"{len(share):,} runs, of which {len(share) - len(fits):,} are finished.")
         how = Options(
@@ -108,27 +112,35 @@ def sweep(
             keep_checkpoints=keep_checkpoints,
             profile=profile,
         )
-        finished = train_all(fits, how, math.ceil(memory * 1e9) if memory else free_bytes(devices))
+        finished = False
+        with suppress(KeyboardInterrupt):
+            run_jobs(
+                batches(fits, how, math.ceil(memory * 1e9) if memory else free_bytes(devices)), note=note
+            )
+            finished = True
         if hosts.anywhere(not finished)[0]:
             note(f"Stopped. Go on with `ol-jax sweep --out {home.path} --resume`.")
             raise typer.Exit(INTERRUPTED)
         if hosts.is_leader():
-            if not any(job.run.finished for job in jobs):
+            if not any(each.run.finished for each in planned):
                 raise InputError("Every run diverged. Sweep again with a lower --set learning_rate.")
             if folder is not home:
                 home.replace_by(folder)
-                jobs = [job._replace(run=RunFolder(home.runs / job.point.name, job.method)) for job in jobs]
+                planned = [
+                    each._replace(run=RunFolder(home.runs / each.point.name, each.method)) for each in planned
+                ]
             note("Evaluating.")
-            _report(home, jobs, results(jobs, at or [], code, mean_cost or [], compared))
+            _report(home, planned, results(planned, at or [], code, mean_cost or [], compared, stopping))
 
 
-def _report(folder: "SweepFolder", jobs: list["Job"], table: "pd.DataFrame") -> None:
-    from ol_jax.research.sweep.results import plot_summary, summary, write_table
+def _report(folder: "SweepFolder", planned: list["SweepRun"], table: "pd.DataFrame") -> None:
+    from ol_jax.research.jobs import write_table
+    from ol_jax.research.sweep.results import plot_summary, summary
 
     write_table(table, folder.results_file)
     write_table(means := summary(table), folder.summary_file)
-    measure = "accuracy" if jobs[0].settings.balance == "none" else "balanced_accuracy"
-    measure = "r2" if jobs[0].dataset.schema.scale else measure
+    measure = "accuracy" if planned[0].settings.balance == "none" else "balanced_accuracy"
+    measure = "r2" if planned[0].dataset.schema.scale else measure
     plot_summary(means, measure, folder.path.resolve().name, folder.plot_file)
     print(f"Validation {measure.replace('_', ' ')} in percent, with 95% intervals over seeds.\n")
     shown = means[(means["rows"] == "validation") & (means["measure"] == measure)]

@@ -15,6 +15,7 @@ from ol_jax.cli.console import INTERRUPTED, note, print_table
 from ol_jax.cli.options import device_flag, flag, given, switch
 from ol_jax.errors import InputError
 from ol_jax.folders import RUN, check_folder
+from ol_jax.limits import Limits
 
 if TYPE_CHECKING:
     from ol_jax.data.dataset import Dataset
@@ -63,6 +64,7 @@ def train(
     source: options.DatasetFlags,
     pruning_flags: PruningFlags,
     cluster: DeviceFlags,
+    stopping: Annotated[Limits, "max_rounds"],
     data: Data = None,
     method: Annotated[str | None, flag(f"{options.METHODS}. Default: auto.", "NAME")] = None,
     recipe: options.Recipe = None,
@@ -73,7 +75,6 @@ def train(
     folds: Annotated[int | None, flag("Train a model on each of K folds, and average them.", "K")] = None,
     init: Annotated[Path | None, flag("Go on from this run's model, on the new rows.", "RUN")] = None,
     time_limit: Annotated[float | None, flag("Train for at most this long.", "SECONDS", min=0)] = None,
-    max_rounds: options.MaxRounds = None,
     by: options.By = None,
     seed: Annotated[int | None, flag("Seeds training. Default: 0.", "N")] = None,
     out: Annotated[Path | None, flag("The run folder. Default: runs/DATA.", "RUN")] = None,
@@ -162,7 +163,7 @@ def train(
         if hosts.is_leader():
             if is_next:
                 runs.replace_by(home, run)
-            _report(options.open_run(home.path, own), dataset, max_rounds)
+            _report(options.open_run(home.path, own), dataset, stopping)
 
 
 @contextmanager
@@ -208,7 +209,7 @@ def _describe(dataset: "Dataset") -> None:
     print_table(dataset.prices.describe(), sys.stderr, names_first=True)
 
 
-def _report(run: "RunFolder", dataset: "Dataset", max_rounds: int | None) -> None:
+def _report(run: "RunFolder", dataset: "Dataset", stopping: Limits) -> None:
     from ol_jax.cli.tables import print_evaluation
     from ol_jax.evaluation.study import run_study
     from ol_jax.evaluation.subgroups import grouped
@@ -219,7 +220,7 @@ def _report(run: "RunFolder", dataset: "Dataset", max_rounds: int | None) -> Non
 
     note("Evaluating on the test rows.")
     by = grouped(dataset.schema, dataset.test, dataset.schema.options.by)
-    study = run_study(run.model().with_rounds(max_rounds), dataset, dataset.test, by=by)
+    study = run_study(run.model(), dataset, dataset.test, limits=stopping, by=by)
     evaluation, title = study.evaluation, run.path.resolve().name
     with replacing(run.evaluation_file) as file:
         file.write(evaluation.to_json())

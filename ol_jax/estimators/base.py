@@ -1,7 +1,7 @@
 """What the classifier and the regressor share. `docs/python.md` describes their use."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -14,42 +14,54 @@ from ol_jax.core.settings import Balance
 from ol_jax.data.images import in_patches
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs, storage
+from ol_jax.estimators.fitted import for_batches, for_samples, taking
 from ol_jax.estimators.live import Live
-from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds, Serving, with_ids
-from ol_jax.estimators.tables import atomic
+from ol_jax.estimators.serving import Serving, with_ids
+from ol_jax.estimators.tables import Columns, atomic
 from ol_jax.inference.predictions import as_frame, prediction_columns
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices
+from ol_jax.limits import NAMES, STOPPING
 from ol_jax.methods.registry import DEFAULT, MethodLike
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training.clock import Clock
 from ol_jax.training.driver import Options
 from ol_jax.training.fitting import Brief, fit_brief
-from ol_jax.training.logs import Record
 from ol_jax.training.pruning import Pruning, prune
 
 if TYPE_CHECKING:
     from ol_jax.report.results import Results
 
 
+@dataclass(eq=False, repr=False)
 class BaseOpportunistic(Live):
-    """Buys features for each sample, one after another, and predicts from those alone."""
+    """The parameters and the methods that do not depend on whether a class or a number is predicted."""
 
-    method: MethodLike
-    time_limit: float | None
-    verbose: bool
-    warm_start: bool
-    recipe: str
-    balance: Balance | None
-    gaps: str | None
-    select: str | None
-    keep: int | None
-    price_weight: float
-    drop_outliers: float
-    outlier_method: str
-    reward: Named
-    settings: Mapping[str, Any] | None
-    _history: Sequence[Record] = ()
+    costs: Costs = None
+    _: KW_ONLY
+    budget: float | None = None
+    mean_cost: float | None = None
+    max_rounds: int | None = None
+    method: MethodLike = DEFAULT
+    time_limit: float | None = None
+    patch: int | None = None
+    recipe: Literal["tuned", "paper"] = "tuned"
+    balance: Balance | None = None
+    gaps: Literal["charged", "unavailable"] | None = None
+    categorical: Columns = None
+    as_feature: Columns = None
+    split: str | None = None
+    select: str | None = None
+    keep: int | None = None
+    price_weight: float = 0.0
+    drop_outliers: float = 0.0
+    outlier_method: str = "iforest"
+    reward: Named = None
+    stop: Named = None
+    settings: Mapping[str, Any] | None = None
+    random_state: int | np.random.RandomState | None = 0
+    verbose: bool = False
+    warm_start: bool = False
 
     @atomic
     def fit(
@@ -135,21 +147,9 @@ class BaseOpportunistic(Live):
 
     # Stored rows
 
+    @for_batches
     def trace(
-        self,
-        X: Any,
-        *,
-        ids: Sequence[Any] | None = None,
-        unusual: bool = False,
-        budget: Budgets = OWN,
-        total_budget: float | None = None,
-        mean_cost: Limit = OWN,
-        max_rounds: Rounds = OWN,
-        confidence: Limit = OWN,
-        width: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
+        self, X: Any, *, ids: Sequence[Any] | None = None, unusual: bool = False, **limits: Any
     ) -> pd.DataFrame:
         """Buy for each row and predict, with all the details.
 
@@ -157,16 +157,9 @@ class BaseOpportunistic(Live):
             X: a data frame, or an array with the columns that `fit` was given.
             ids: a name for each row. Only a mean cost makes use of them.
             unusual: flag also the rows whose values, though in range, are together unlike those of training.
-            budget: the most to spend on a row, or that for each row.
-            total_budget: the most to spend on all these rows together.
-            mean_cost: what to spend on average.
-            max_rounds: order in sets, and wait for results at most this often.
-            confidence: stop once the predicted class is this probable.
-            width: stop once the 90% interval of a number is this narrow. Limits default to the
-                estimator's own, and None lifts one.
-            min_recall: for some classes, the recall to reach at the least cost.
-            error_costs: what each mistake costs: a file, or a matrix with a row for each true class.
-            costs: new prices.
+            **limits: any of `Limits`. Each defaults to the estimator's own, and None lifts it. `budget` may
+                be one for each row. Two more change the terms: `costs` gives new prices, and `error_costs`
+                what each mistake costs, as a file or as a matrix with a row for each true class.
 
         Returns:
             The columns of `ol-jax predict`: `prediction`, `certainty`, `cost`, `acquired`, each
@@ -175,16 +168,13 @@ class BaseOpportunistic(Live):
         Example:
             >>> model.trace(X, budget=5)[["prediction", "cost", "acquired"]]
         """
-        budget = self._each(budget, X, ids)
-        point = self._point(
-            budget, mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds, total_budget
-        )
-        rows = with_ids(self._rows(X), ids)
-        trace, index = self._play(point, rows), X.index if isinstance(X, pd.DataFrame) else ids
+        model, rows, trace = self._answer(X, ids, limits, ordered=True)
         if unusual:
-            trace = trace.flagged(self._served.metric.unusual(rows.cells, point.model.known(trace.purchases)))
-        return as_frame(prediction_columns(point.model, trace, self._classes), index)
+            trace = trace.flagged(self._served.metric.unusual(rows.cells, model.known(trace.purchases)))
+        index = X.index if isinstance(X, pd.DataFrame) else ids
+        return as_frame(prediction_columns(model, trace, self._classes), index)
 
+    @taking(*STOPPING, "costs")
     def evaluate(
         self,
         X: Any = None,
@@ -192,10 +182,9 @@ class BaseOpportunistic(Live):
         *,
         budget: float | Sequence[float] = (),
         mean_cost: float | Sequence[float] = (),
-        max_rounds: Rounds = OWN,
         by: Any = (),
         baselines: bool = False,
-        costs: Costs = None,
+        **limits: Any,
     ) -> "Results":
         """Score the model at several limits, beside a random order and the best fixed one.
 
@@ -206,16 +195,21 @@ class BaseOpportunistic(Live):
             mean_cost: likewise.
             by: subgroups to score: the names of columns of `X`, or a value for each row.
             baselines: add CEGB and cheapest first.
+            **limits: those that end an episode, which hold at every point, and new `costs`. Of the
+                estimator's own limits, only `max_rounds` holds.
+
+        Returns:
+            The scores, as data frames and as a report.
 
         Example:
             >>> model.evaluate(X_test, y_test, budget=[10, 25], by="sex").subgroups
         """
         from ol_jax.estimators.evaluating import evaluate
 
-        point = self._point(None, None, None, None, costs=costs, max_rounds=max_rounds)
+        point = self._point(**dict.fromkeys({*NAMES} - {"max_rounds"}) | limits)
         table = None if X is None else self._table(X)
-        limits = (np.ravel(each).tolist() for each in (budget, mean_cost))
-        return evaluate(self._served, point.model, table, y, by, baselines, *limits)
+        curves = (np.ravel(each).tolist() for each in (budget, mean_cost))
+        return evaluate(self._served, point.model, table, y, by, baselines, *curves)
 
     # Files
 
@@ -238,24 +232,14 @@ class BaseOpportunistic(Live):
         bare._adopt(Serving(served.summarised, None, served.paced, pruned=served.pruned), self._classes)
         return bare
 
+    @for_samples
     def export(
-        self,
-        path: Path | str,
-        format: Literal["onnx", "stablehlo", "orbax"] = "onnx",
-        *,
-        budget: Limit = OWN,
-        mean_cost: Limit = OWN,
-        max_rounds: Rounds = OWN,
-        confidence: Limit = OWN,
-        width: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
+        self, path: Path | str, format: Literal["onnx", "stablehlo", "orbax"] = "onnx", **limits: Any
     ) -> None:
         """Write one step of buying and predicting, and beside it a manifest with the limits of `trace`."""
         from ol_jax.export import export
 
-        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds)
+        point = self._point(**limits)
         if point.budgets is not None:
             raise InputError("A manifest holds one budget. Give the file each row's as its input.")
         export(point, format, Path(path))
@@ -272,19 +256,12 @@ class BaseOpportunistic(Live):
         check_page_path(Path(path))
         self.evaluate(X, y, baselines=baselines).report(path, cases=cases)
 
-    def picture(
-        self,
-        path: Path | str,
-        X: Any,
-        *,
-        budget: Limit = OWN,
-        mean_cost: Limit = OWN,
-        confidence: Limit = OWN,
-    ) -> None:
+    @for_samples
+    def picture(self, path: Path | str, X: Any, **limits: Any) -> None:
         """Draw what is bought of the first ten images in `X`, as PNG, PDF or SVG."""
         from ol_jax.report.images import SHOWN, plot_bought
 
-        point = self._point(budget, mean_cost, confidence)
+        point = self._point(**limits)
         rows = with_ids(self._rows(X), None).take(slice(SHOWN))
         plot_bought(point.model, rows.cells, point.run(rows), Path(path))
 
@@ -314,7 +291,7 @@ class BaseOpportunistic(Live):
         return before
 
     def _overrides(self) -> dict[str, Any]:
-        named = {"balance": self.balance, "gaps": self.gaps}
+        named: dict[str, str | None] = {"balance": self.balance, "gaps": self.gaps}
         named |= {key: name_of(code) for key in ("reward", "stop") if (code := getattr(self, key))}
         return {"seed": self._seed(), **(self.settings or {})} | {
             key: value for key, value in named.items() if value

@@ -1,26 +1,23 @@
 """The scikit-learn classifier."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from ol_jax.core.settings import Balance
 from ol_jax.data.images import in_patches
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
+from ol_jax.estimators.fitted import for_batches
 from ol_jax.estimators.pickling import public
-from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds
-from ol_jax.estimators.tables import Columns, atomic
+from ol_jax.estimators.tables import atomic
 from ol_jax.estimators.weights import checked_weights
-from ol_jax.inference.operating import Constraints
-from ol_jax.inference.user_code import Named
-from ol_jax.io.frames import Costs, as_prices
+from ol_jax.io.frames import as_prices
 from ol_jax.io.labels import (
     class_names,
     classes_in,
@@ -29,15 +26,18 @@ from ol_jax.io.labels import (
     label_indices,
     read_labels,
 )
-from ol_jax.methods.registry import DEFAULT, TAKE_STREAMS, MethodLike, find_method
+from ol_jax.limits import Limits
+from ol_jax.methods.registry import TAKE_STREAMS, find_method
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.process import StreamLoop
 from ol_jax.online.stream.terms import StreamConfig
 
 STREAM_LIMITS = ("budget", "mean_cost", "max_rounds")
+"""`partial_fit` does not stop at a confidence, as its rows would then teach less."""
 
 
 @public
+@dataclass(eq=False, repr=False, kw_only=True)
 class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
     """Buys features for each sample, one after another, and predicts from those alone.
 
@@ -73,62 +73,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         >>> model.predict(X_new, budget=10)
     """
 
-    LIMITS = ("budget", "mean_cost", "max_rounds", "confidence")
-
-    def __init__(
-        self,
-        costs: Costs = None,
-        *,
-        budget: float | None = None,
-        mean_cost: float | None = None,
-        max_rounds: int | None = None,
-        confidence: float | None = None,
-        method: MethodLike = DEFAULT,
-        time_limit: float | None = None,
-        patch: int | None = None,
-        recipe: Literal["tuned", "paper"] = "tuned",
-        balance: Balance | None = None,
-        gaps: Literal["charged", "unavailable"] | None = None,
-        categorical: Columns = None,
-        as_feature: Columns = None,
-        split: str | None = None,
-        select: str | None = None,
-        keep: int | None = None,
-        price_weight: float = 0.0,
-        drop_outliers: float = 0.0,
-        outlier_method: str = "iforest",
-        reward: Named = None,
-        stop: Named = None,
-        settings: Mapping[str, Any] | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: bool = False,
-        warm_start: bool = False,
-    ) -> None:
-        self.costs = costs
-        self.budget = budget
-        self.mean_cost = mean_cost
-        self.max_rounds = max_rounds
-        self.confidence = confidence
-        self.method = method
-        self.time_limit = time_limit
-        self.patch = patch
-        self.recipe = recipe
-        self.balance = balance
-        self.gaps = gaps
-        self.categorical = categorical
-        self.as_feature = as_feature
-        self.split = split
-        self.select = select
-        self.keep = keep
-        self.price_weight = price_weight
-        self.drop_outliers = drop_outliers
-        self.outlier_method = outlier_method
-        self.reward = reward
-        self.stop = stop
-        self.settings = settings
-        self.random_state = random_state
-        self.verbose = verbose
-        self.warm_start = warm_start
+    confidence: float | None = None
 
     @atomic
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -150,72 +95,38 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
             pass
         return self
 
-    def predict(
-        self,
-        X: Any,
-        *,
-        ids: Sequence[Any] | None = None,
-        budget: Budgets = OWN,
-        total_budget: float | None = None,
-        mean_cost: Limit = OWN,
-        max_rounds: Rounds = OWN,
-        confidence: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
-    ) -> np.ndarray:
-        """Each row is predicted from the cells that it buys. The arguments are those of `trace`."""
-        budget = self._each(budget, X, ids)
-        point = self._point(
-            budget, mean_cost, confidence, None, min_recall, error_costs, costs, max_rounds, total_budget
-        )
-        return self.classes_[self._run(point, X, ids).prediction]
+    @for_batches
+    def predict(self, X: Any, *, ids: Sequence[Any] | None = None, **limits: Any) -> np.ndarray:
+        """Buy features for each row, and predict its class from those alone.
 
-    def predict_proba(
-        self,
-        X: Any,
-        *,
-        ids: Sequence[Any] | None = None,
-        budget: Budgets = OWN,
-        total_budget: float | None = None,
-        mean_cost: Limit = OWN,
-        max_rounds: Rounds = OWN,
-        confidence: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
-    ) -> np.ndarray:
-        """The probability of each of `classes_`, for each row. The arguments are those of `trace`."""
-        budget = self._each(budget, X, ids)
-        point = self._point(
-            budget, mean_cost, confidence, None, min_recall, error_costs, costs, max_rounds, total_budget
-        )
-        probs = self._run(point, X, ids).probs.astype(np.float64)
+        Args:
+            X: a data frame, or an array with the columns that `fit` was given.
+            ids: a name for each row. Only a mean cost makes use of them.
+            **limits: as for `trace`.
+
+        Returns:
+            One of `classes_` for each row.
+
+        Example:
+            >>> model.predict(X, budget=5).shape == (len(X),)
+            True
+        """
+        *_, trace = self._answer(X, ids, limits)
+        return self.classes_[trace.prediction]
+
+    @for_batches
+    def predict_proba(self, X: Any, *, ids: Sequence[Any] | None = None, **limits: Any) -> np.ndarray:
+        """As `predict`, but gives the calibrated probability of each of `classes_`: (rows, classes)."""
+        probs = self._answer(X, ids, limits)[-1].probs.astype(np.float64)
         return probs / probs.sum(axis=1, keepdims=True)
 
+    @for_batches
     def score(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        ids: Sequence[Any] | None = None,
-        budget: Budgets = OWN,
-        total_budget: float | None = None,
-        mean_cost: Limit = OWN,
-        max_rounds: Rounds = OWN,
-        confidence: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
+        self, X: Any, y: Any, sample_weight: Any = None, *, ids: Sequence[Any] | None = None, **limits: Any
     ) -> float:
         """The accuracy of `predict`, on the rows that have a label."""
-        budget = self._each(budget, X, ids)
-        point = self._point(
-            budget, mean_cost, confidence, None, min_recall, error_costs, costs, max_rounds, total_budget
-        )
-        predictions = self._run(point, X, ids).prediction
-        labels = label_indices(label_column(y, len(predictions)), point.model.schema.classes)
+        predictions = self._answer(X, ids, limits)[-1].prediction
+        labels = label_indices(label_column(y, len(predictions)), self.model_.schema.classes)
         weights = checked_weights(sample_weight, len(labels)) * (labels != NO_LABEL)
         if not weights.any():
             raise InputError("No row has a label to score against. Give some rows one.")
@@ -243,7 +154,7 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
     def _go_on_as_stream(self) -> None:
         served, model = self._served, self._served.summarised
         terms = self._stream_terms(model.prices, model.schema.options, model.schema.classes)
-        limits = Constraints(self.budget, mean_cost=self.mean_cost, max_rounds=self.max_rounds)
+        limits = Limits(**terms.given())
         self._process = StreamLoop.begin(terms, model, served.rows, self._code(), served.threshold(limits))
         self._prices, self._fitted_to = self._listed_prices(), (self.costs, self.stop)
 

@@ -50,7 +50,9 @@ def evaluate(
             raise
         dataset = Dataset(model.schema, model.prices, none, none, rows)
     compared = DEFAULT_BASELINES.values() if baselines else ()
-    return Results(run_study(model, dataset, rows, budgets, mean_costs, compared, by=groups))
+    return Results(
+        run_study(model, dataset, rows, budgets, mean_costs, compared, limits=model.limits, by=groups)
+    )
 
 
 def _subgroups(

@@ -1,9 +1,11 @@
 """A fitted estimator's model, and the operating point that the limits of a call lead to."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from functools import wraps
+from inspect import Parameter, iscoroutinefunction, signature
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,28 +17,57 @@ from ol_jax.data.images import in_patches
 from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows
 from ol_jax.estimators import inputs
-from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds, Serving, with_ids
+from ol_jax.estimators.serving import Serving, with_ids
 from ol_jax.estimators.tables import TableEstimator
 from ol_jax.inference.model import Model
-from ol_jax.inference.operating import Constraints, OperatingPoint
+from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.predictions import warn_if_far_out
 from ol_jax.inference.trace import Purchases, Trace
 from ol_jax.inference.user_code import Named, with_rule
 from ol_jax.io.frames import Costs, as_prices, column_of, in_order
-from ol_jax.online import batch
+from ol_jax.limits import NAMES, OF_A_STREAM, Limits
+from ol_jax.online.batch import buy_together
 from ol_jax.online.stream.process import StreamLoop
+from ol_jax.training.logs import Record
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def taking(*names: str) -> Callable[[Function], Function]:
+    """For a method with `**limits`: it takes those of these `names`, and its signature shows them.
+
+    That is where `help` and scikit-learn's metadata routing look.
+    """
+
+    def decorated(method: Any) -> Any:
+        *others, _ = signature(method).parameters.values()
+        limits = [Parameter(name, Parameter.KEYWORD_ONLY, default=...) for name in names]
+        allowed = {each.name for each in (*others, *limits)}
+
+        def call(*arguments: Any, **given: Any) -> Any:
+            if unknown := given.keys() - allowed:
+                raise TypeError(f"{method.__name__}() got an unexpected keyword argument {min(unknown)!r}")
+            return method(*arguments, **given)
+
+        async def awaited(*arguments: Any, **given: Any) -> Any:
+            return await call(*arguments, **given)
+
+        checked: Any = wraps(method)(awaited if iscoroutinefunction(method) else call)
+        checked.__signature__ = signature(method).replace(parameters=[*others, *limits])
+        return checked
+
+    return decorated
+
+
+for_batches = taking(*NAMES, "error_costs", "costs")
+for_samples = taking(*OF_A_STREAM, "min_recall", "error_costs", "costs")
 
 
 class Fitted(TableEstimator):
-    LIMITS: ClassVar[tuple[str, ...]]
-    """The parameters that hold in every call that does not give its own."""
-
     costs: Costs
     patch: int | None
     stop: Named
     budget: float | None
-    mean_cost: float | None
-    max_rounds: int | None
     _serving: Serving | None
     _process: StreamLoop | None
     """The stream behind `partial_fit`. While it has news, `_serving` is None."""
@@ -44,6 +75,7 @@ class Fitted(TableEstimator):
     """Of all the columns that `fit` was given."""
     _fitted_to: tuple[Costs, Named] | None = None
     """`costs` and `stop`, as they were when the model was made."""
+    _history: Sequence[Record] = ()
     _runs: frozenset[str] = frozenset()
     """The identities of the runs that this model came from or was saved as, which `save` may replace."""
 
@@ -104,64 +136,43 @@ class Fitted(TableEstimator):
         self._serving, self._process, self._fitted_to = serving, None, (self.costs, self.stop)
         self._dataset, self._classes = serving.dataset, classes
 
+    def _limits(self, given: Mapping[str, Any]) -> Limits:
+        """Those of a call, and for the rest this estimator's own. A total budget replaces its mean cost."""
+        own = {name: getattr(self, name, None) for name in NAMES}
+        return Limits(**own | ({} if given.get("total_budget") is None else {"mean_cost": None}) | {**given})
+
     def _point(
-        self,
-        budget: Budgets = OWN,
-        mean_cost: Limit = OWN,
-        confidence: Limit = OWN,
-        width: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
-        max_rounds: Rounds = OWN,
-        total_budget: float | None = None,
+        self, ids: Any = None, /, *, error_costs: Any = None, costs: Costs = None, **limits: Any
     ) -> OperatingPoint:
         """Thresholds are set as if there were no budgets for single rows, so that no row sways another."""
-        given: dict[str, Any] = {
-            "budget": budget,
-            "mean_cost": mean_cost,
-            "confidence": confidence,
-            "width": width,
-            "max_rounds": max_rounds,
-            "total_budget": total_budget,
-        }
-        limits: Any = {
-            name: getattr(self, name, None) if each is OWN else each for name, each in given.items()
-        }
-        if total_budget is not None and mean_cost is OWN:
-            limits["mean_cost"] = None
-        budgets = column_of(limits.pop("budget")) if np.ndim(limits["budget"]) else None
-        point = self._served.point(Constraints(**limits), min_recall, error_costs, self._new_prices(costs))
-        return replace(point, budgets=budgets)
+        budget: Any = limits.get("budget", self.budget)
+        if ids is not None and isinstance(budget, Mapping | pd.Series):
+            budget = in_order(budget, list(ids), "budget")
+        budgets = column_of(budget) if np.ndim(budget) else None
+        shared = self._limits(limits | {"budget": budget if budgets is None else None})
+        return replace(self._served.point(shared, error_costs, self._new_prices(costs)), budgets=budgets)
 
-    @staticmethod
-    def _each(budget: Budgets, X: Any, ids: Sequence[Any] | None) -> Budgets:
-        """Budgets by id, in the order of the rows."""
-        index = X.index if isinstance(X, pd.DataFrame) else ids
-        if index is None or not isinstance(budget, Mapping | pd.Series):
-            return budget
-        return in_order(budget, list(index), "budget")
+    def _answer(
+        self, X: Any, ids: Sequence[Any] | None, terms: Mapping[str, Any], ordered: bool = False
+    ) -> tuple[Model, Rows, Trace]:
+        """Buy for each row, and predict. Unless the purchases are wanted `ordered`, they may be left out."""
+        point = self._point(X.index if isinstance(X, pd.DataFrame) else ids, **terms)
+        model, rows = point.model, with_ids(self._rows(X), ids)
+        if point.buys_all and not ordered and (known := model.known_without_limit(rows.cells)) is not None:
+            bought = Purchases(*np.zeros((2, len(rows), 0), np.int32))
+        else:
+            bought = point.buy(rows) if point.limits.total_budget is None else buy_together(point, rows)
+            known = model.known(bought.purchases)
+        trace = model.trace_knowing(rows.cells, known, bought)
+        if np.any(trace.unusual):
+            warn_if_far_out(model, rows.cells, known)
+        return model, rows, trace
 
     def _new_prices(self, costs: Costs) -> Costs:
         """Prices by position may be for all the columns that `fit` was given, though it selected some."""
         is_positional = isinstance(costs, list | tuple | np.ndarray) and len(costs) == len(self._columns)
         was_selected = len(self._columns) > len(self._trained.model.schema.names)
         return as_prices(costs, self._columns) if is_positional and was_selected else self._by_name(costs)
-
-    def _run(self, point: OperatingPoint, X: Any, ids: Sequence[Any] | None) -> Trace:
-        """For a caller that asks neither what was bought nor what it cost."""
-        return self._play(point, with_ids(self._rows(X), ids), ordered=False)
-
-    @staticmethod
-    def _play(point: OperatingPoint, rows: Rows, ordered: bool = True) -> Trace:
-        model = point.model
-        if ordered or not point.buys_all or (known := model.known_without_limit(rows.cells)) is None:
-            trace, known = batch.run(point, rows), None
-        else:
-            trace = model.trace_knowing(rows.cells, known, Purchases(*np.zeros((2, len(rows), 0), np.int32)))
-        if np.any(trace.unusual):
-            warn_if_far_out(model, rows.cells, model.known(trace.purchases) if known is None else known)
-        return trace
 
     def _rows(self, X: Any) -> Rows:
         return inputs.new_rows(*self._with_names(X), self._trained.model.schema)

@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 
 from ol_jax.errors import InputError
-from ol_jax.estimators.fitted import Fitted
-from ol_jax.estimators.serving import OWN, Budgets, Limit, Recalls, Rounds
-from ol_jax.inference.operating import Constraints
+from ol_jax.estimators.fitted import Fitted, for_batches, for_samples
 from ol_jax.inference.predictions import as_frame, prediction_columns
-from ol_jax.io.frames import Costs, in_order
+from ol_jax.io.frames import Costs
+from ol_jax.limits import NO_LIMITS
 from ol_jax.online.acquire import WORKERS, Acquisition
 from ol_jax.online.case import Case
 from ol_jax.online.fetching import Bought, Fetch, Fetcher
@@ -25,40 +24,43 @@ Names = Iterable[str] | Mapping[Hashable, Iterable[str]]
 
 
 class Live(Fitted):
+    @for_samples
     def start(
         self,
         known: Mapping[str, Any] | None = None,
         *,
         unavailable: Iterable[str] = (),
         id: Hashable | None = None,
-        budget: Limit = OWN,
-        mean_cost: Limit = OWN,
-        max_rounds: Rounds = OWN,
-        confidence: Limit = OWN,
-        width: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
+        **limits: Any,
     ) -> Case:
-        """Begin one sample. What is `known` costs nothing. With no `id`, a mean cost errs low.
+        """Begin one sample whose values are yet to be measured.
 
-        The limits are those of `trace`. `Case` has an example.
+        Args:
+            known: values that are at hand, by feature. They cost nothing.
+            unavailable: features or bundles that cannot be had.
+            id: names the sample. With none, a mean cost errs on the low side.
+            **limits: as for `trace`, but no total budget.
+
+        Returns:
+            The case, which asks for one feature after another.
+
+        Example:
+            >>> model.start(budget=5).next() in X.columns
+            True
         """
-        point = self._point(budget, mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds)
         name = None if id is None else str(id)
-        threshold = point.threshold.for_rows(np.array([name]), mix=name is not None)[0]
-        confidence, classes = point.constraints.confidence, self._classes.tolist()
-        case = Case(point.model, point.budget, confidence, threshold, name, classes, self._served.past)
+        case = Case.at(self._point(**limits), name, self._classes.tolist(), self._served.past)
         case.tell({} if known is None else known, unavailable)
         return case
 
     def resume(self, saved: Path | str, *, costs: Costs = None) -> Case:
         """Go on with a case, from its file or its JSON. Give `costs` again if it began with new prices."""
-        model = self._served.point(Constraints(), costs=self._new_prices(costs)).model
+        model = self._served.point(NO_LIMITS, costs=self._new_prices(costs)).model
         is_json = isinstance(saved, str) and saved.lstrip().startswith("{")
         text, source = (str(saved), "The saved case") if is_json else (Path(saved).read_bytes(), str(saved))
         return Case.from_json(text, model, self._classes.tolist(), self._served.past, source)
 
+    @for_batches
     def acquire(
         self,
         ids: Iterable[Hashable],
@@ -72,15 +74,7 @@ class Live(Fitted):
         workers: int | None = None,
         deadline: float | None = None,
         errors: Literal["raise", "report"] | None = None,
-        budget: Budgets | Mapping[Hashable, float] = OWN,
-        total_budget: float | None = None,
-        mean_cost: Limit = OWN,
-        max_rounds: Rounds = OWN,
-        confidence: Limit = OWN,
-        width: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
+        **limits: Any,
     ) -> pd.DataFrame:
         """As `trace`, with just the cells that are bought being fetched, each once.
 
@@ -98,22 +92,23 @@ class Live(Fitted):
                 is left to finish.
             errors: whether a call that fails should "raise" a `FetchError`, or "report" its rows in the
                 column `error` and go on. Default: to report, unless one function is asked for each feature.
-            budget: one for all, one for each of the `ids`, or by id.
+            **limits: as for `trace`.
+
+        Returns:
+            The columns of `trace`, by id. Where failures are reported, also `error`.
 
         Example:
             >>> model.acquire(customers, {"credit": ask_bureau, "balance": ask_bank}, budget=20, deadline=2)
         """
-        limits = mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds, total_budget
         is_plain = callable(fetch) and not by_bundle
         fetcher = Fetcher(fetch, bought, batch_size, _raises(errors, is_plain))
-        job, answers = self._acquisition(
-            ids, fetcher, by_bundle, known, unavailable, deadline, budget, limits
-        )
+        job, answers = self._acquisition(ids, fetcher, by_bundle, known, unavailable, deadline, limits)
         in_turn = workers == 1 or (workers is None and is_plain)
         with fetcher.keeping():
             job.run(None if in_turn else _checked(workers))
             return answers()
 
+    @for_batches
     async def acquire_async(
         self,
         ids: Iterable[Hashable],
@@ -127,22 +122,11 @@ class Live(Fitted):
         workers: int | None = None,
         deadline: float | None = None,
         errors: Literal["raise", "report"] | None = None,
-        budget: Budgets | Mapping[Hashable, float] = OWN,
-        total_budget: float | None = None,
-        mean_cost: Limit = OWN,
-        max_rounds: Rounds = OWN,
-        confidence: Limit = OWN,
-        width: Limit = OWN,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
+        **limits: Any,
     ) -> pd.DataFrame:
         """`acquire`, for sources that may be coroutines. By default, calls run at once and report."""
-        limits = mean_cost, confidence, width, min_recall, error_costs, costs, max_rounds, total_budget
         fetcher = Fetcher(fetch, bought, batch_size, _raises(errors, False))
-        job, answers = self._acquisition(
-            ids, fetcher, by_bundle, known, unavailable, deadline, budget, limits
-        )
+        job, answers = self._acquisition(ids, fetcher, by_bundle, known, unavailable, deadline, limits)
         with fetcher.keeping():
             await job.run_async(_checked(workers))
             return answers()
@@ -155,8 +139,7 @@ class Live(Fitted):
         known: Any,
         unavailable: Names,
         deadline: float | None,
-        budget: Any,
-        limits: tuple[Any, ...],
+        limits: Mapping[str, Any],
     ) -> tuple[Acquisition, Callable[[], pd.DataFrame]]:
         """The job, and what gives its table. A repeated id is one sample, on the least of its budgets."""
         if isinstance(given, str):
@@ -167,7 +150,7 @@ class Live(Fitted):
         if not (row_of := {id: row for row, id in enumerate(dict.fromkeys(given))}):
             raise InputError("There are no ids to predict.")
         ids, rows = list(row_of), [row_of[id] for id in given]
-        point = self._point(in_order(budget, given, "budget"), *limits)
+        point = self._point(given, **limits)
         if point.budgets is not None:
             point.model.prices.budgets(point.budgets, len(given))
             point = replace(point, budgets=pd.Series(point.budgets).groupby(np.array(rows)).min().to_numpy())

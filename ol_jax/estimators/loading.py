@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ol_jax.cache import free_programs
 from ol_jax.data.dataset import Dataset
 from ol_jax.estimators import storage
 from ol_jax.estimators.classifier import OpportunisticClassifier
@@ -34,6 +35,7 @@ def load(
     Example:
         >>> load("runs/digits").predict(X, budget=10)
     """
+    free_programs()
     run = RunFolder(path, None if method is None else find_method(method))
     serving, info = storage.read(run, step)
     estimator = serving_as_estimator(replace(serving, model=with_rule(serving.model, stop)), info)

@@ -1,9 +1,8 @@
 """A trained model at work on arrays, data frames and live samples, under whatever limits are asked for."""
 
-import enum
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,29 +17,17 @@ from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.inference.mean_cost import Paced, Threshold
 from ol_jax.inference.model import Cells, Model
-from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
+from ol_jax.inference.operating import OperatingPoint, operating_point
 from ol_jax.inference.raking import with_summary
 from ol_jax.inference.summary import Summary, draw_summary
-from ol_jax.io.costs import find_class, read_error_costs
+from ol_jax.io.costs import read_error_costs
 from ol_jax.io.frames import Costs, as_prices
 from ol_jax.io.labels import class_name
+from ol_jax.limits import Limits
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 from ol_jax.storage.table_link import NoRows, TableLink
 
 MAX_POINTS = 32
-
-
-class _Own(enum.Enum):
-    OWN = "the estimator's own"
-
-
-OWN = _Own.OWN
-Limit = float | None | _Own
-"""By default, the estimator's parameter of the same name. None lifts it."""
-Budgets = Limit | Sequence[float] | np.ndarray
-"""Or one for each row."""
-Rounds = int | None | _Own
-Recalls = Mapping[Any, float] | None
 
 
 @dataclass
@@ -66,46 +53,29 @@ class Serving:
             self._changed = terms, replace(self, model=model, paced=paced, _trained=self, _points={})
         return self._changed[1]
 
-    def point(
-        self,
-        constraints: Constraints,
-        min_recall: Recalls = None,
-        error_costs: Any = None,
-        costs: Costs = None,
-    ) -> OperatingPoint:
+    def point(self, limits: Limits, error_costs: Any = None, costs: Costs = None) -> OperatingPoint:
         """Setting a threshold takes many passes over the validation rows, so the latest few are kept."""
-        model, schema = self.model, self.model.schema
-        for name, given in (("min_recall", min_recall), ("error_costs", error_costs)):
-            if given is not None:
-                schema.require_classes(name)
-        errors = self._error_costs(error_costs)
+        model, schema, errors = self.model, self.model.schema, self._error_costs(error_costs)
         prices = None if costs is None else as_prices(costs, schema.names, roles.set_aside(schema.options))
-        floors = {
-            find_class(class_name(label), schema.classes, "min_recall"): floor
-            for label, floor in (min_recall or {}).items()
-        }
-        constraints = replace(constraints, min_recall=floors)
-        is_paced = prices is None and errors is None and not floors
-        if is_paced and self.paced and self.paced.mean_cost == constraints.mean_cost:
-            return OperatingPoint(
-                model.with_rounds(constraints.max_rounds), constraints, self.paced.threshold
-            )
-        key = repr(constraints), prices, None if errors is None else errors.tobytes()
+        is_paced = prices is None and errors is None and not limits.min_recall
+        if is_paced and self.paced and self.paced.mean_cost == limits.mean_cost:
+            return OperatingPoint(model, limits, self.paced.threshold)
+        key = repr(limits), prices, None if errors is None else errors.tobytes()
         if key not in self._points:
             model = model if prices is None else model.with_prices(prices)
             model = model if errors is None else model.with_error_costs(errors)
             if len(self._points) >= MAX_POINTS:
                 self._points.clear()
-            self._points[key] = operating_point(model, constraints, self._validation)
+            self._points[key] = operating_point(model, limits, self._validation)
         return self._points[key]
 
-    def threshold(self, constraints: Constraints, costs: Costs = None) -> Threshold | None:
+    def threshold(self, limits: Limits, costs: Costs = None) -> Threshold | None:
         """The one that meets the mean cost, if there is one to meet and a way to find it."""
-        if constraints.mean_cost is None:
+        if limits.mean_cost is None:
             return None
         if not (self.dataset or self.model.summary or self.link):
             return self.paced.threshold if self.paced else None
-        return self.point(constraints, costs=costs).threshold
+        return self.point(limits, costs=costs).threshold
 
     def rows(self) -> Dataset:
         if self.dataset is None and self.link is not None:
@@ -149,6 +119,7 @@ class Serving:
         classes = self.model.schema.classes
         if given is None:
             return None
+        self.model.schema.require_classes("error_costs")
         if isinstance(given, str | os.PathLike):
             return read_error_costs(Path(given), classes)
         if isinstance(given, pd.DataFrame):

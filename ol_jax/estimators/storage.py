@@ -54,12 +54,8 @@ class EstimatorInfo:
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        limits = {key: getattr(estimator, key) for key in estimator.LIMITS}
-        parameters: dict[str, Any] = {
-            key: (int if key == "max_rounds" else float)(limit)
-            for key, limit in limits.items()
-            if limit is not None
-        }
+        limits = estimator._limits({}).given()
+        parameters = {key: own if key == "max_rounds" else float(own) for key, own in limits.items()}
         named = hasattr(estimator, "feature_names_in_")
         parameters |= {
             field.name: np.asarray(getattr(estimator, field.name)).item() for field in fields(Pruning)

@@ -15,13 +15,13 @@ from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
 from ol_jax.estimators.base import BaseOpportunistic
+from ol_jax.estimators.fitted import taking
 from ol_jax.estimators.loading import around
 from ol_jax.estimators.pickling import Attributes, in_present_format, public, with_format
 from ol_jax.estimators.storage import EstimatorInfo
 from ol_jax.estimators.tables import Columns, named, names_for
 from ol_jax.files import replacing
 from ol_jax.folders import check_output
-from ol_jax.inference.operating import Constraints
 from ol_jax.inference.predictions import as_frame
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices, as_table, in_order, priced_names
@@ -34,6 +34,7 @@ from ol_jax.io.labels import (
     number_column,
     typed_label,
 )
+from ol_jax.limits import NO_LIMITS, OF_A_STREAM, Limits
 from ol_jax.methods.registry import MethodLike, find_method
 from ol_jax.online.fetching import Bought, Fetch, Fetcher, is_unavailable
 from ol_jax.online.ledger import Index
@@ -58,6 +59,7 @@ class Stream:
         warm_up: how many samples are bought for at random before there is a model.
         frozen: neither explore nor learn.
         recency: let the latest labels tilt each prediction.
+        **limits: a `budget`, a `mean_cost`, and those of `Limits` that end an episode.
 
     The others are those of `OpportunisticClassifier`.
 
@@ -67,16 +69,13 @@ class Stream:
         >>> stream.label(yesterday.index, yesterday["outcome"])
     """
 
+    @taking(*OF_A_STREAM)
     def __init__(
         self,
         model: BaseOpportunistic | None = None,
         *,
         costs: Costs = None,
         features: Sequence[str] | None = None,
-        budget: float | None = None,
-        mean_cost: float | None = None,
-        max_rounds: int | None = None,
-        confidence: float | None = None,
         task: Literal["classification", "regression"] = "classification",
         classes: Sequence[Any] = (),
         categorical: Columns = (),
@@ -88,12 +87,11 @@ class Stream:
         warm_up: int | None = None,
         frozen: bool = False,
         recency: bool = True,
+        **limits: Any,
     ) -> None:
+        limits = Limits(**limits).given()
         if model is not None:
-            budget = model.budget if budget is None else budget
-            mean_cost = model.mean_cost if mean_cost is None else mean_cost
-            max_rounds = model.max_rounds if max_rounds is None else max_rounds
-            confidence = getattr(model, "confidence", None) if confidence is None else confidence
+            limits = model._limits({}).given() | limits
             reward, stop = reward or model._code().reward, stop or model._code().stop
         given = dict(settings or {}) | {
             key: name_of(code) for key, code in (("reward", reward), ("stop", stop)) if code
@@ -105,11 +103,9 @@ class Stream:
             TableOptions(target="y", task=None if task == "classification" else task),
         )
         if model is not None:
-            start = model._served.point(Constraints(), costs=costs).model
+            start = model._served.point(NO_LIMITS, costs=costs).model
             start = replace(start, summary=model._served.summarised.summary)
-            threshold = model._served.threshold(
-                Constraints(budget, confidence, mean_cost, max_rounds=max_rounds), costs
-            )
+            threshold = model._served.threshold(Limits(**limits), costs)
             prices, options = start.prices, start.schema.options
             classes = () if start.schema.scale else model._classes.tolist()
         elif columns := [*map(str, priced_names(costs) if features is None else features)]:
@@ -120,9 +116,8 @@ class Stream:
             raise InputError("A stream needs to know its features. Give a model, features, or costs by name.")
         names = class_names(classes)
         terms = StreamConfig(
-            prices, options, budget, confidence, names, recipe, given, memory, warm_up, frozen, recency
+            prices, options, names, recipe, given, memory, warm_up, frozen, recency, **limits
         )
-        terms = replace(terms, mean_cost=mean_cost, max_rounds=max_rounds)
         self._process = (
             StreamLoop(terms, code=code)
             if model is None
@@ -191,9 +186,7 @@ class Stream:
     def model(self) -> Any:
         """The model as it stands, as an estimator to predict with, save or export."""
         terms = self._process.terms
-        limits = ("budget", "mean_cost", "max_rounds", "confidence")
-        parameters = {key: value for key in limits if (value := getattr(terms, key)) is not None}
-        info = EstimatorInfo(self._kind or "text", True, parameters | {"recipe": terms.recipe})
+        info = EstimatorInfo(self._kind or "text", True, terms.given() | {"recipe": terms.recipe})
         return around(self._process.model, None, replace(info, paced=self._process.paced))
 
     def save(self, path: Path | str, *, rows: bool = False) -> None:

@@ -13,7 +13,7 @@ from ol_jax.data.levels import Levels
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.evaluation import curves
-from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces, run_budgets
+from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces
 from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, Baseline, best_orders, random_order
 from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
 from ol_jax.evaluation.gaps import GapModel, Weighted, empty_shares, selling_gaps
@@ -24,8 +24,9 @@ from ol_jax.evaluation.subgroups import Subgroup, subgroups
 from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.model import Model
-from ol_jax.inference.operating import Constraints, operating_point
+from ol_jax.inference.operating import operating_point
 from ol_jax.inference.trace import Trace
+from ol_jax.limits import NO_LIMITS, Limits
 from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
 
 LEARNED = "learned"
@@ -129,7 +130,7 @@ class Study:
         if policy in self.traces:
             return self
         own = self.comparison
-        by_budget = run_budgets(own.model, own.rows, own.budgets, own.confidence, priorities)
+        by_budget = own.model.run_budgets(own.rows.cells, own.budgets, priorities)
         return replace(self, traces={**self.traces, policy: Traces(by_budget, [])})
 
     def with_fixed_order(self) -> Self:
@@ -147,7 +148,7 @@ def run_study(
     mean_costs: Sequence[float] = (),
     baselines: Collection[Baseline] = (),
     ndcg_at: int | None = None,
-    constraints: Constraints | None = None,
+    limits: Limits = NO_LIMITS,
     by: Mapping[str, Levels] | None = None,
 ) -> Study:
     """Run `model` on `rows`, beside a random order, and `baselines` or else the best fixed order.
@@ -158,29 +159,23 @@ def run_study(
         budgets: each is a point of a curve. With no limits at all, round amounts up to the full price.
         mean_costs: likewise. With no limits at all but with baselines, the lower half of those amounts.
         ndcg_at: rank the rows within their groups, and score NDCG at this cutoff.
-        constraints: its confidence, width and rounds hold at every point. Its floors on recall, like the
+        limits: those that end an episode hold at every point. Floors on recall, like the
             model's error costs, choose one operating point, which is scored too.
         by: the subgroups to score, for each of some columns.
     """
-    constraints = constraints or Constraints()
-    model, confidence = (
-        model.with_width(constraints.width).with_rounds(constraints.max_rounds),
-        constraints.confidence,
-    )
-    if confidence is not None:
-        model.schema.require_classes("A confidence", "Give a width for its interval.")
+    model = model.under(limits)
     if ndcg_at:  # Refuse rows that cannot be ranked before the time is spent.
         model.schema.require_classes("--ndcg")
         Ndcg(rows, model.schema.classes, ndcg_at)
     budgets, mean_costs = (sorted({*map(model.prices.finite, limits)}) for limits in (budgets, mean_costs))
 
     chosen = None
-    if constraints.min_recall or model.own_error_costs is not None:
+    if limits.min_recall or model.own_error_costs is not None:
         if len(budgets) > 1 or len(mean_costs) > 1:
             raise InputError(
                 "--error-costs and --min-recall choose one operating point. Give each limit once."
             )
-        one = replace(constraints, budget=max(budgets, default=None), mean_cost=max(mean_costs, default=None))
+        one = replace(limits, budget=max(budgets, default=None), mean_cost=max(mean_costs, default=None))
         chosen = _operating_scores(model, one, dataset.validation, rows)
     if not budgets and not mean_costs:
         budgets = default_budgets(model.prices)
@@ -189,9 +184,7 @@ def run_study(
     sizes = rows.class_sizes(len(model.schema.classes))
     is_plain = not (model.schema.scale or ndcg_at or chosen) and model.settings.balance == "none"
     by_auroc = is_plain and bool(np.count_nonzero(sizes) > 1) and is_imbalanced(sizes[sizes > 0])
-    comparison = Comparison(
-        model, dataset, rows, budgets, mean_costs, ndcg_at, confidence=confidence, by_auroc=by_auroc
-    )
+    comparison = Comparison(model, dataset, rows, budgets, mean_costs, ndcg_at, by_auroc=by_auroc)
     traces = {LEARNED: learned_traces(comparison)} | {each.title: each.run(comparison) for each in baselines}
     details = _details(comparison, traces[LEARNED], by or {})
     study = Study(comparison, traces, chosen, details).with_order("random order", random_order(model, rows))
@@ -200,12 +193,12 @@ def run_study(
 
 def learned_traces(comparison: Comparison, player: Model | None = None) -> Traces:
     """A `player` takes the model's place, under the model's thresholds."""
-    rows, confidence, player = comparison.rows, comparison.confidence, player or comparison.model
+    rows, player = comparison.rows, player or comparison.model
     validation = comparison.model.validation(lambda: comparison.dataset.validation)
-    spending = CostCurve(comparison.model, validation, confidence=confidence)
+    spending = CostCurve(comparison.model, validation)
     thresholds = (spending.threshold(mean_cost).for_rows(rows.ids) for mean_cost in comparison.mean_costs)
-    by_mean_cost = [player.run(rows.cells, confidence=confidence, min_gain_per_cost=at) for at in thresholds]
-    return Traces(run_budgets(player, rows, comparison.budgets, confidence), by_mean_cost)
+    by_mean_cost = [player.run(rows.cells, min_gain_per_cost=at) for at in thresholds]
+    return Traces(player.run_budgets(rows.cells, comparison.budgets), by_mean_cost)
 
 
 def _details(
@@ -239,11 +232,9 @@ def _details(
     return {kind: tuple(map(detail, limits, own, asked)) for kind, limits, own, asked in kinds if limits}
 
 
-def _operating_scores(
-    model: Model, constraints: Constraints, validation: Rows, test: Rows
-) -> OperatingScores:
-    point = operating_point(model, constraints, lambda: validation)
-    limit = model.prices.total if constraints.budget is None else constraints.budget
+def _operating_scores(model: Model, limits: Limits, validation: Rows, test: Rows) -> OperatingScores:
+    point = operating_point(model, limits, lambda: validation)
+    limit = model.prices.total if limits.budget is None else limits.budget
 
     def scores(rows: Rows) -> ClassPoint:
         return curves.point(limit, point.run(rows), rows.labels, model.schema.classes, model.own_error_costs)

@@ -26,17 +26,15 @@ MIX_RULE = (
 
 
 def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes) -> Json:
-    model, constraints, threshold = point.model, point.constraints, point.threshold
+    model, limits, threshold = point.model, point.limits, point.threshold
     mix = {
         "least_worth": min(threshold.high_cost, LARGEST),
         "share": threshold.high_cost_share,
         "rule": MIX_RULE,
     }
-    sure_enough = {
-        "confidence": NEVER_CERTAIN if constraints.confidence is None else float(constraints.confidence)
-    }
+    sure_enough = {"confidence": NEVER_CERTAIN if limits.confidence is None else float(limits.confidence)}
     if scale := model.schema.scale:
-        sure_enough = {"width": NEVER_NARROW if model.width is None else model.width}
+        sure_enough = {"width": NEVER_NARROW if limits.width is None else float(limits.width)}
     return {
         "version": VERSION,
         "format": format,
@@ -49,10 +47,10 @@ def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes
         "gaps": model.settings.gaps,
         "empty": sorted(NUMBER_GAPS | {"nat"}),
         "limits": {
-            "budget": model.prices.budget(constraints.budget),
+            "budget": model.prices.budget(limits.budget),
             "least_worth": min(threshold.low_cost, LARGEST),
             **sure_enough,
-            **({"rounds_left": model.max_rounds} if model.max_rounds else {}),
+            **({"rounds_left": model.limits.max_rounds} if limits.max_rounds else {}),
         },
         "mix": mix if threshold.high_cost_share else None,
         "inputs": _tensors(inputs),

@@ -15,6 +15,7 @@ from ol_jax.core.rounds import Round
 from ol_jax.core.task import Probs
 from ol_jax.inference.model import Model
 from ol_jax.inference.policy import PolicyParams, advice
+from ol_jax.limits import STOPPING
 
 Arrays = dict[str, Array]
 Shapes = dict[str, jax.ShapeDtypeStruct]
@@ -52,7 +53,7 @@ def input_shapes(model: Model) -> Shapes:
         "budget": jax.ShapeDtypeStruct((), jnp.int32),
         "least_worth": jax.ShapeDtypeStruct((), jnp.float32),
         "width" if model.schema.scale else "confidence": jax.ShapeDtypeStruct((), jnp.float32),
-        **(in_rounds if model.max_rounds else {}),
+        **(in_rounds if model.limits.max_rounds else {}),
     }
 
 
@@ -60,7 +61,8 @@ def step(params: PolicyParams, arrays: Arrays) -> Arrays:
     """Inputs and outputs are plain dictionaries, since a reader of the file has none of our types."""
     inputs = Inputs(**arrays)
     state = _state(params.env.prices, inputs)
-    params = replace(params, confidence=inputs.confidence, width=inputs.width)
+    given = {name: own for name, own in arrays.items() if name in STOPPING}
+    params = replace(params, limits=params.limits | given)
     round = None if inputs.ordered is None else Round(inputs.ordered, inputs.rounds_left)
     with compiling_for("cpu"):  # The file is then the same, whichever machine writes it.
         advised = advice(params, state, inputs.least_worth, round)

@@ -15,7 +15,6 @@ from ol_jax.export.stablehlo import to_stablehlo
 from ol_jax.export.step import input_shapes, step
 from ol_jax.files import replacing
 from ol_jax.folders import check_output
-from ol_jax.inference.model import check_confidence
 from ol_jax.inference.operating import OperatingPoint
 
 PACKAGES = {"onnx": ("onnx", "onnxruntime"), "stablehlo": ("flatbuffers",), "orbax": ("flatbuffers",)}
@@ -29,7 +28,6 @@ def export(point: OperatingPoint, format: Literal["onnx", "stablehlo", "orbax"],
     An ONNX file that does not compute what JAX does is refused, and nothing is written.
     """
     check_exportable(format, path)
-    check_confidence(point.constraints.confidence)
     model = point.model
     if getattr(model.own_method, "runs_on_host", False):
         raise InputError("The frozen predictor runs in Python, so no file can hold it. Pickle the estimator.")

@@ -51,7 +51,6 @@ def rows_a_call(rows: int, features: int) -> int:
 @Program
 def buy(
     packed: Packed[tuple[PolicyParams, Follower | None]],
-    confidence: Scalar | None,
     cells: Float[Array, "rows features"],
     terms: RowLimits,
     is_row: Bool[Array, " rows"],
@@ -62,7 +61,7 @@ def buy(
 
     def action(state: State, terms: RowLimits, estimates: Any) -> Int[Array, ""]:
         model = params.value_model if follower is None else follower.given(estimates)
-        policy, stop = _policy(replace(params, value_model=model, confidence=confidence), terms)
+        policy, stop = _policy(replace(params, value_model=model), terms)
         return decide(params.env, policy, stop, state)
 
     def actions(memo: Any, states: State, rows: Int[Array, " lanes"]) -> tuple[Any, Int[Array, " lanes"]]:
@@ -76,15 +75,14 @@ def buy(
 @Program
 def buy_in_rounds(
     packed: Packed[PolicyParams],
-    confidence: Scalar | None,
     cells: Float[Array, "rows features"],
     terms: RowLimits,
 ) -> tuple[Int[Array, "rows steps"], Int[Array, "rows steps"], Int[Array, " rows"]]:
     """As `buy`, and how often each row waited."""
-    params = replace(packed.tree, confidence=confidence)
+    params, most = packed.tree, packed.tree.limits["max_rounds"]
 
     def play(sample: Array, terms: RowLimits) -> Any:
-        return episode_of(params.env, *_policy(params, terms), sample, terms.budget, params.max_rounds)
+        return episode_of(params.env, *_policy(params, terms), sample, terms.budget, most)
 
     episodes, rounds = jax.vmap(play)(cells, terms)
     return episodes.purchases, episodes.paid, rounds

@@ -59,10 +59,9 @@ class CostCurve:
         model: Model,
         rows: Rows,
         budget: float | None = None,
-        confidence: float | None = None,
         max_rows: int = 5000,
     ) -> None:
-        self.model, self._budget, self._confidence = model, budget, confidence
+        self.model, self._budget = model, budget
         self.rows = rows.sample(max_rows)
         self._costs: dict[float, float] = {}
 
@@ -104,7 +103,7 @@ class CostCurve:
         )
 
     def _buy(self, octave: float) -> Purchases:
-        return self.model.buy(self.rows.cells, self._budget, self._confidence, self.min_gain_per_cost(octave))
+        return self.model.buy(self.rows.cells, self._budget, self.min_gain_per_cost(octave))
 
     def _cost(self, octave: float) -> float:
         if octave not in self._costs:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from numbers import Integral
 from typing import Any, Self
 
 import jax
@@ -35,19 +34,10 @@ from ol_jax.inference.planner import Planner
 from ol_jax.inference.policy import PolicyParams
 from ol_jax.inference.summary import Summary
 from ol_jax.inference.trace import Purchases, Trace
+from ol_jax.limits import NO_LIMITS, Limits
 
 Cells = Float[np.ndarray, "rows features"]
 Budget = float | Float[np.ndarray, " rows"] | None
-
-
-def check_confidence(confidence: float | None) -> None:
-    if confidence is not None and not 0 <= confidence <= 1:
-        raise InputError(f"A confidence of {confidence} is not a probability. Give a number from 0 to 1.")
-
-
-def check_rounds(max_rounds: int | None) -> None:
-    if max_rounds is not None and not (isinstance(max_rounds, Integral) and 1 <= int(max_rounds) < 2**31):
-        raise InputError(f"There cannot be at most {max_rounds!r} rounds. Give a whole number from 1 up.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +55,8 @@ class Model:
     own_error_costs: Float[np.ndarray, "truth prediction"] | None = None
     rule: StopRule | None = None
     """A stopping rule of the user's, which holds beside any limit."""
-    width: float | None = None
-    """In regression, stop once the 90% interval is this narrow."""
-    max_rounds: int | None = None
-    """Order in sets, and wait for results at most this often."""
+    limits: Limits = NO_LIMITS
+    """Those that end an episode. `under` sets them."""
     own_method: Any = None
     """The `Method` that trained it, if that is the user's."""
     extent: Extent | None = None
@@ -104,29 +92,30 @@ class Model:
         cells: Cells,
         *,
         budget: Budget = None,
-        confidence: float | None = None,
         min_gain_per_cost: Float[ArrayLike, " #rows"] = 0.0,
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
+        **stopping: Any,
     ) -> Trace:
         """Buy for each row until one of the limits is reached, then predict.
 
         Args:
             cells: the rows, with their features in the schema's order.
             budget: the most to spend on one row, or that for each.
-            confidence: stop once the predicted class is this probable.
             min_gain_per_cost: stop once the best gain per cost is below this. `CostCurve` finds one.
             priorities: buy in this order, highest first, in place of the learned policy.
+            **stopping: those of `Limits` that end an episode, such as `confidence`.
         """
-        return self.trace(cells, self.buy(cells, budget, confidence, min_gain_per_cost, priorities))
+        model = self.under(replace(self.limits, **stopping)) if stopping else self
+        return self.trace(cells, model.buy(cells, budget, min_gain_per_cost, priorities))
 
     def run_budgets(
         self,
         cells: Cells,
         budgets: Sequence[float],
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
-    ) -> Iterator[Trace]:
+    ) -> list[Trace]:
         """`run` under each budget."""
-        return (self.trace(cells, bought) for bought in self.buy_budgets(cells, budgets, priorities))
+        return [self.trace(cells, bought) for bought in self.buy_budgets(cells, budgets, priorities)]
 
     def buy_budgets(
         self,
@@ -136,7 +125,7 @@ class Model:
     ) -> Iterator[Purchases]:
         """`buy` under each budget."""
         reads_budget = self.planner is not None or getattr(self.value_model, "reads_budget", False)
-        plans = (reads_budget and priorities is None) or self.max_rounds is not None
+        plans = (reads_budget and priorities is None) or self.limits.max_rounds is not None
         if not budgets or not self.prices.is_flat or plans or self.rule or self.settings.overshoot:
             return (self.buy(cells, budget, priorities=priorities) for budget in budgets)
         # At one price for everything, a smaller budget makes the same purchases and only stops sooner.
@@ -181,15 +170,13 @@ class Model:
         self,
         cells: Cells,
         budget: Budget = None,
-        confidence: float | None = None,
         min_gain_per_cost: Float[ArrayLike, " #rows"] = 0.0,
         priorities: Float[ArrayLike, "#rows actions"] | None = None,
     ) -> Purchases:
         """The buying half of `run`."""
-        check_confidence(confidence)
         rows, budgets = len(cells), self.prices.budgets(budget, len(cells))
         has_threshold = bool(np.any(min_gain_per_cost))
-        is_plain = not (has_threshold or self.max_rounds or self.settings.overshoot)
+        is_plain = not (has_threshold or self.limits.max_rounds or self.settings.overshoot)
         if priorities is None and is_plain and rows and not np.ptp(budgets):
             order_under = getattr(self.value_model, "order_under", lambda _: None)
             priorities = order_under(int(budgets[0]))
@@ -201,12 +188,11 @@ class Model:
         asks_model = has_threshold or priorities is None
         thresholds = each_row(min_gain_per_cost if asks_model else None)
         terms = RowLimits(budgets, thresholds, each_row(priorities, len(self.prices.actions)))
-        level = None if confidence is None else np.float32(confidence)
-        if self.max_rounds:
-            in_rounds = partial(batches.buy_in_rounds, self.packed, level)
+        if self.limits.max_rounds:
+            in_rounds = partial(batches.buy_in_rounds, self.packed)
             tiles = in_tiles(in_rounds, cells, terms, size=tile_for(rows))
         else:
-            play = partial(batches.buy, self._following if asks_model else self._not_following, level)
+            play = partial(batches.buy, self._following if asks_model else self._not_following)
             tiles = in_tiles(play, cells, terms, np.ones(rows, bool), size=rows_a_call(*cells.shape))
         return Purchases.concatenate([Purchases(*tile).trimmed() for tile in tiles])
 
@@ -304,24 +290,10 @@ class Model:
         """The same model, predicting and buying so as to lower these costs."""
         return replace(self, own_error_costs=costs, settings=replace(self.settings, stakes=True))
 
-    def with_width(self, width: float | None) -> Self:
-        if width is None:
-            return self
-        if not self.schema.scale:
-            raise InputError(
-                "A width is that of a number's interval, and this model predicts classes. Give a confidence."
-            )
-        if not 0 <= width < np.inf:
-            raise InputError(
-                f"No interval has a width of {width}. Give a number from 0 up, in the target's unit."
-            )
-        return replace(self, width=float(width))
-
-    def with_rounds(self, max_rounds: int | None) -> Self:
-        if max_rounds is None:
-            return self
-        check_rounds(max_rounds)
-        return replace(self, max_rounds=int(max_rounds))
+    def under(self, limits: Limits) -> Self:
+        """The same model, stopping as these limits say. How much to spend is for an `OperatingPoint`."""
+        limits.check_task(self.schema.scale is not None)
+        return self if (stopping := limits.stopping) == self.limits else replace(self, limits=stopping)
 
     @cached_property
     def params(self) -> PolicyParams:
@@ -337,9 +309,7 @@ class Model:
             planner=self.planner,
             ranges=self.schema.scale.from_origin if self.schema.scale else None,
             trend=self.trend,
-            width=self.width,
-            confidence=None,
-            max_rounds=self.max_rounds,
+            limits={name: np.float32(value) for name, value in self.limits.given().items()},
             stakes=self.settings.stakes,
             rule=self.rule,
         )
@@ -359,10 +329,6 @@ class Model:
     @cached_property
     def _not_following(self) -> Packed[tuple[PolicyParams, Follower | None]]:
         return Packed.of((self.params, None))
-
-    def stopping_at(self, confidence: float | None) -> PolicyParams:
-        check_confidence(confidence)
-        return self.params if confidence is None else replace(self.params, confidence=np.float32(confidence))
 
 
 def env_params(prices: PriceList, settings: Settings) -> EnvParams:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -12,7 +13,10 @@ from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.inference.mean_cost import OCTAVES, CostCurve, Threshold
 from ol_jax.inference.model import Budget, Model
-from ol_jax.inference.trace import Trace
+from ol_jax.inference.trace import Purchases, Trace
+from ol_jax.io.costs import find_class
+from ol_jax.io.labels import class_name
+from ol_jax.limits import Limits
 
 STEP = 0.5
 """Thresholds are tried this many octaves apart."""
@@ -22,82 +26,67 @@ OTHERS_KEEP = 0.75
 
 
 @dataclass(frozen=True)
-class Constraints:
-    budget: float | None = None
-    confidence: float | None = None
-    mean_cost: float | None = None
-    min_recall: Mapping[int, float] = field(default_factory=dict)
-    """For some classes, by their number."""
-    width: float | None = None
-    max_rounds: int | None = None
-    total_budget: float | None = None
-    """For all the rows of one call together."""
-
-
-@dataclass(frozen=True)
 class OperatingPoint:
+    """A model under some limits, with the threshold on gain per cost that meets them."""
+
     model: Model
-    constraints: Constraints
+    limits: Limits
     threshold: Threshold = field(default_factory=lambda: Threshold(0.0))
     budgets: Float[np.ndarray, " rows"] | None = None
-    """One for each row, in place of the constraints' own."""
+    """One for each row, in place of the limits' own."""
     spending: CostCurve | None = None
     """Under a total budget: it gives a threshold once the number of rows is known."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model", self.model.under(self.limits))
+
     @property
     def budget(self) -> Budget:
-        return self.constraints.budget if self.budgets is None else self.budgets
+        return self.limits.budget if self.budgets is None else self.budgets
 
     @property
     def buys_all(self) -> bool:
         """Whether nothing can stop a row while anything is for sale."""
-        model, limits = self.model, self.constraints
-        stops = limits.confidence, limits.total_budget, self.budgets, model.width, model.rule
-        if self.threshold != Threshold(0.0) or any(each is not None for each in stops):
+        model, prices = self.model, self.model.prices
+        stops = self.limits.given().keys() - {"budget", "max_rounds"} or model.rule
+        if stops or self.threshold != Threshold(0.0) or self.budgets is not None:
             return False
-        return bool(model.prices.budget(limits.budget) >= model.prices.on_host.full.sum())
+        return bool(prices.budget(self.limits.budget) >= prices.on_host.full.sum())
+
+    def buy(self, rows: Rows, mix: bool = True) -> Purchases:
+        threshold = 0.0 if self.threshold == Threshold(0.0) else self.threshold.for_rows(rows.ids, mix)
+        return self.model.buy(rows.cells, self.budget, threshold)
 
     def run(self, rows: Rows, mix: bool = True) -> Trace:
-        min_gain_per_cost = (
-            0.0 if self.threshold == Threshold(0.0) else self.threshold.for_rows(rows.ids, mix)
-        )
-        return self.model.run(
-            rows.cells,
-            budget=self.budget,
-            confidence=self.constraints.confidence,
-            min_gain_per_cost=min_gain_per_cost,
-        )
+        return self.model.trace(rows.cells, self.buy(rows, mix))
 
 
-def operating_point(model: Model, constraints: Constraints, validation: Callable[[], Rows]) -> OperatingPoint:
+def operating_point(model: Model, limits: Limits, validation: Callable[[], Rows]) -> OperatingPoint:
     """A floor on recall or a mean cost settles the spending; without either, the user's error costs do.
 
     Args:
         validation: gives real rows, for a model that has no stand-ins.
     """
-    if constraints.confidence is not None:
-        model.schema.require_classes("A confidence", "Give a width for its interval.")
-    model = model.with_width(constraints.width).with_rounds(constraints.max_rounds)
-    validation = partial(model.validation, validation)
-    if constraints.total_budget is not None:
-        if constraints.min_recall or constraints.mean_cost is not None:
+    model, validation = model.under(limits), partial(model.validation, validation)
+    if limits.total_budget is not None:
+        if limits.min_recall or limits.mean_cost is not None:
             raise InputError(
                 "--total-budget decides how much to spend. Leave out --mean-cost and --min-recall."
             )
         with suppress(InputError):  # With no rows, every purchase competes with the others from the start.
-            spending = CostCurve(model, validation(), constraints.budget, constraints.confidence)
-            return OperatingPoint(model, constraints, spending=spending)
-        return OperatingPoint(model, constraints)
-    if constraints.min_recall and constraints.mean_cost is not None:
+            return OperatingPoint(model, limits, spending=CostCurve(model, validation(), limits.budget))
+        return OperatingPoint(model, limits)
+    if limits.min_recall and limits.mean_cost is not None:
         raise InputError("--min-recall and --mean-cost each decide how much to spend. Give one of them.")
-    if constraints.min_recall:
-        return _cheapest_with_recall(model, constraints, validation())
-    if constraints.mean_cost is None and model.own_error_costs is None:
-        return OperatingPoint(model, constraints)
-    spending = CostCurve(model, validation(), constraints.budget, constraints.confidence)
-    if constraints.mean_cost is None:
-        return OperatingPoint(model, constraints, _paying_threshold(spending))
-    return OperatingPoint(model, constraints, spending.threshold(constraints.mean_cost))
+    if limits.min_recall:
+        model.schema.require_classes("--min-recall")
+        return _cheapest_with_recall(model, limits, limits.min_recall, validation())
+    if limits.mean_cost is None and model.own_error_costs is None:
+        return OperatingPoint(model, limits)
+    spending = CostCurve(model, validation(), limits.budget)
+    if limits.mean_cost is None:
+        return OperatingPoint(model, limits, _paying_threshold(spending))
+    return OperatingPoint(model, limits, spending.threshold(limits.mean_cost))
 
 
 def _paying_threshold(spending: CostCurve) -> Threshold:
@@ -118,9 +107,12 @@ def _paying_threshold(spending: CostCurve) -> Threshold:
     return Threshold(spending.min_gain_per_cost(min((theory + offset for offset in offsets), key=total)))
 
 
-def _cheapest_with_recall(model: Model, constraints: Constraints, rows: Rows) -> OperatingPoint:
+def _cheapest_with_recall(
+    model: Model, limits: Limits, recalls: Mapping[Any, float], rows: Rows
+) -> OperatingPoint:
     floors = np.zeros(len(model.schema.classes))
-    for label, floor in constraints.min_recall.items():
+    for given, floor in recalls.items():
+        label = find_class(class_name(given), model.schema.classes, "--min-recall")
         name, floors[label] = model.schema.classes[label], floor
         if not 0 <= floor <= 1:
             raise InputError(f"A recall of {floor:g} for {name!r} is not a share. Give a number from 0 to 1.")
@@ -132,7 +124,7 @@ def _cheapest_with_recall(model: Model, constraints: Constraints, rows: Rows) ->
         return hits < floors * np.bincount(rows.labels, minlength=len(floors)) - 1e-9
 
     # Where even buying all that is allowed falls short, missing that class is made dearer until it does not.
-    probs, costs = OperatingPoint(model, constraints).run(rows).probs, model.error_costs
+    probs, costs = OperatingPoint(model, limits).run(rows).probs, model.error_costs
     for _ in range(MAX_TILTS):
         if not (missed := short(np.argmin(probs @ costs, axis=1))).any():
             break
@@ -143,12 +135,12 @@ def _cheapest_with_recall(model: Model, constraints: Constraints, rows: Rows) ->
     # Calling nearly everyone ill has perfect recall at no cost, and is of no use.
     others = floors[rows.labels] == 0
     min_hits = OTHERS_KEEP * np.sum(model.decide(probs) == rows.labels, where=others)
-    spending = CostCurve(model, rows, constraints.budget, constraints.confidence, max_rows=len(rows))
+    spending = CostCurve(model, rows, limits.budget, max_rows=len(rows))
     for octave in np.arange(OCTAVES[1], OCTAVES[0] - STEP, -STEP):
         prediction = spending.run(octave).prediction
         useful = np.sum(prediction == rows.labels, where=others) >= min_hits and np.ptp(prediction) > 0
         if useful and not short(prediction).any():
-            return OperatingPoint(model, constraints, Threshold(spending.min_gain_per_cost(octave)))
+            return OperatingPoint(model, limits, Threshold(spending.min_gain_per_cost(octave)))
     raise InputError(
         "No way of running this model reaches that recall on the validation rows, short of giving everyone "
         "the same answer. Ask for less, or allow a larger budget."

@@ -36,9 +36,8 @@ class PolicyParams:
     overhead: Float[ArrayLike, ""]
     planner: Planner | None
     ranges: Ranges | None
-    width: Float[ArrayLike, ""] | None
-    confidence: Float[ArrayLike, ""] | None
-    max_rounds: Int[ArrayLike, ""] | None
+    limits: dict[str, Float[ArrayLike, ""]]
+    """Those of `Limits` that end an episode, if they are set."""
     stakes: bool = static()
     rule: StopRule | None = static()
     trend: Trend | None = None
@@ -84,6 +83,7 @@ def _stakes(params: PolicyParams, probs: Probs) -> Scalar:
 
 def make_policy(params: PolicyParams, min_gain_per_cost: Scalar | None = None) -> tuple[Policy, Stop]:
     """What to buy for one sample, and when to stop. A `min_gain_per_cost` (λ) of 0 or None stops nothing."""
+    limits = params.limits
 
     def policy(state: State) -> Scores:
         output = output_of(params.value_model, state)
@@ -98,16 +98,15 @@ def make_policy(params: PolicyParams, min_gain_per_cost: Scalar | None = None) -
 
     def is_narrow(state: State, score: Scalar) -> Bool[Array, ""]:
         assert params.ranges is not None
-        assert params.width is not None
         wider = 2 * margin(params.trend.shift(state.cells, state.known)) if params.trend else 0
-        return when_narrow(params.ranges, partial(probs, params), params.width - wider)(state, score)
+        return when_narrow(params.ranges, partial(probs, params), limits["width"] - wider)(state, score)
 
     stops = []
     if min_gain_per_cost is not None:
         stops.append(when_not_worth(jnp.where(min_gain_per_cost > 0, 0.0, -jnp.inf)))
-    if params.confidence is not None:
-        stops.append(when_certain(confidence, params.confidence))
-    if params.ranges is not None and params.width is not None:
+    if "confidence" in limits:
+        stops.append(when_certain(confidence, limits["confidence"]))
+    if "width" in limits:
         stops.append(is_narrow)
     if params.rule is not None:
         stops.append(by_rule(params.rule, partial(probs, params)))

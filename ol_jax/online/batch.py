@@ -10,7 +10,7 @@ from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.policy import Advice
-from ol_jax.inference.trace import Trace
+from ol_jax.inference.trace import Purchases
 from ol_jax.online.ledger import Holding, Index, Ledger
 from ol_jax.online.session import Session, advisor_of, from_table
 
@@ -36,9 +36,8 @@ class SharedBudget(Session):
         planned = max(PLANNED_SHARE * total / rows, prices.required)
         self._is_planned = point.spending is not None
         threshold = point.spending.threshold(planned).low_cost if point.spending else 0.0
-        model, confidence = point.model, point.constraints.confidence
-        self._with_no_threshold = advisor_of(model, np.zeros(rows), confidence)
-        super().__init__(ledger, advisor_of(model, np.full(rows, threshold), confidence))
+        self._with_no_threshold = advisor_of(point.model, np.zeros(rows))
+        super().__init__(ledger, advisor_of(point.model, np.full(rows, threshold)))
 
     def order(self, rows: Index) -> Index:
         self._left = self._total - int(self.ledger.spent.sum(dtype=np.int64))
@@ -70,21 +69,19 @@ class SharedBudget(Session):
 
 def session_for(point: OperatingPoint, ids: Shaped[np.ndarray, " rows"]) -> Session:
     """For samples with these ids, of which nothing is known yet."""
-    model, constraints = point.model, point.constraints
+    model, limits = point.model, point.limits
     ledger = Ledger(
-        model.prices, model.settings, model.prices.budgets(point.budget, len(ids)), model.max_rounds
+        model.prices, model.settings, model.prices.budgets(point.budget, len(ids)), limits.max_rounds
     )
-    if constraints.total_budget is not None:
-        return SharedBudget(ledger, point, constraints.total_budget)
-    return Session(ledger, advisor_of(model, point.threshold.for_rows(ids), constraints.confidence))
+    if limits.total_budget is not None:
+        return SharedBudget(ledger, point, limits.total_budget)
+    return Session(ledger, advisor_of(model, point.threshold.for_rows(ids)))
 
 
-def run(point: OperatingPoint, rows: Rows, mix: bool = True) -> Trace:
-    """`point.run`, also under a total budget."""
-    if point.constraints.total_budget is None:
-        return point.run(rows, mix)
+def buy_together(point: OperatingPoint, rows: Rows) -> Purchases:
+    """What the rows of a table buy under a total budget."""
     session = session_for(point, rows.ids)
     if point.model.settings.gaps == "unavailable":  # As in any table, it is known which cells are empty.
         session.ledger.answered[:] = session.ledger.unavailable[:] = np.isnan(rows.cells)
     session.run(from_table(rows.cells))
-    return point.model.trace(rows.cells, session.ledger.purchases())
+    return session.ledger.purchases()

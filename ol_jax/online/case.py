@@ -17,6 +17,7 @@ from ol_jax.errors import InputError
 from ol_jax.files import replacing
 from ol_jax.folders import check_output
 from ol_jax.inference.model import Budget, Cells, Model
+from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.policy import Advice
 from ol_jax.inference.predictions import warn_if_far_out
 from ol_jax.online import saved
@@ -50,20 +51,32 @@ class Case:
         self,
         model: Model,
         budget: Budget = None,
-        confidence: float | None = None,
         min_gain_per_cost: float = 0.0,
         id: str | None = None,
         classes: Sequence[Any] | None = None,
         past: Callable[[], Cells] | None = None,
     ) -> None:
         self.model, self.id, self._past = model, id, past
-        self._confidence, self._min_gain_per_cost = confidence, min_gain_per_cost
+        self._min_gain_per_cost = min_gain_per_cost
         self._classes = model.schema.classes if classes is None else classes
-        self._ledger = Ledger(model.prices, model.settings, model.prices.budgets(budget, 1), model.max_rounds)
-        advisor = advisor_of(model, np.array([min_gain_per_cost]), confidence)
-        self._session = Session(self._ledger, advisor)
+        self._ledger = Ledger(
+            model.prices, model.settings, model.prices.budgets(budget, 1), model.limits.max_rounds
+        )
+        self._session = Session(self._ledger, advisor_of(model, np.array([min_gain_per_cost])))
         self._unseen: dict[int, str] = {}
         self._advice: Advice | None = None
+
+    @classmethod
+    def at(
+        cls,
+        point: OperatingPoint,
+        id: str | None,
+        classes: Sequence[Any] | None = None,
+        past: Callable[[], Cells] | None = None,
+    ) -> "Case":
+        """With no `id`, a mean cost takes the cheaper of its two thresholds."""
+        threshold = point.threshold.for_rows(np.array([id]), mix=id is not None)[0]
+        return cls(point.model, point.budget, threshold, id, classes, past)
 
     def next(self) -> str | None:
         """The feature to get now, or None when it is time to stop. It stays the same until it is observed."""
@@ -234,9 +247,7 @@ class Case:
         return self.model.acquired(self._ledger.purchases().purchases[0])
 
     def to_json(self) -> str:
-        return saved.dump(
-            self.model, self.id, self._confidence, self._min_gain_per_cost, self._ledger, self._unseen
-        )
+        return saved.dump(self.model, self.id, self._min_gain_per_cost, self._ledger, self._unseen)
 
     def save(self, path: Path | str) -> None:
         check_output(Path(path))
@@ -254,7 +265,7 @@ class Case:
     ) -> "Case":
         record = saved.parse(text, source)
         model = saved.model_for(record, model, source)
-        case = cls(model, record.budget, record.confidence, record.least_worth, record.id, classes, past)
+        case = cls(model, record.budget, record.least_worth, record.id, classes, past)
         case.tell(record.values, record.unavailable)
         saved.restore_orders(record, case._ledger)
         if not (model.settings.overshoot or case._fits(case._ordered)):
@@ -292,7 +303,7 @@ class Case:
         alike = similar(self.model, self._past_rows(), ledger.cells[0], ledger.holdings(ONE).known[0])[
             :FUTURES
         ]
-        advisor = advisor_of(self.model, np.full(len(alike), self._min_gain_per_cost), self._confidence)
+        advisor = advisor_of(self.model, np.full(len(alike), self._min_gain_per_cost))
         futures = Session(ledger.repeated(0, len(alike)), advisor)
         futures.run(from_table(alike))
         return futures.ledger.owned.mean(0)

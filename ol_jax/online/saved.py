@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
@@ -13,6 +13,7 @@ from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Model
+from ol_jax.limits import NAMES, STOPPING, Limits
 from ol_jax.online.ledger import Ledger
 from ol_jax.storage.migrations import runs as old
 
@@ -21,13 +22,11 @@ FORMAT = 3
 
 @with_config(ConfigDict(ser_json_inf_nan="strings"))
 @dataclass(frozen=True)
-class SavedCase:
+class SavedCase(Limits):
     format: int
     model: str
     """The model's fingerprint."""
     id: str | None
-    budget: float | None
-    confidence: float | None
     least_worth: float
     error_costs: list[list[float]] | None
     values: dict[str, float | str | None]
@@ -35,8 +34,6 @@ class SavedCase:
     paid: dict[str, float]
     """In the order bought. Here and in `ordered`, a bundle goes by its first feature, unless any overlap."""
     ordered: list[str]
-    width: float | None = None
-    max_rounds: int | None = None
     rounds: int = 0
 
 
@@ -46,7 +43,6 @@ _ADAPTER = TypeAdapter(SavedCase)
 def dump(
     model: Model,
     id: str | None,
-    confidence: float | None,
     min_gain_per_cost: float,
     ledger: Ledger,
     unseen: Mapping[int, str],
@@ -61,9 +57,9 @@ def dump(
         FORMAT,
         model.fingerprint,
         id,
-        None if budget == NO_LIMIT else prices.money(budget),
-        confidence,
         min_gain_per_cost,
+        budget=None if budget == NO_LIMIT else prices.money(budget),
+        **model.limits.given(),
         error_costs=None if model.own_error_costs is None else model.own_error_costs.tolist(),
         values={names[at]: value(at) for at in np.flatnonzero(answered & ~unavailable).tolist()},
         unavailable=[names[at] for at in np.flatnonzero(unavailable)],
@@ -72,11 +68,10 @@ def dump(
             for action, units in zip(bought.purchases[0], bought.paid[0], strict=True)
         },
         ordered=[keys[action] for action in ordered(ledger)],
-        width=model.width,
-        max_rounds=model.max_rounds,
         rounds=int(ledger.rounds[0]),
     )
-    return _ADAPTER.dump_json(record, indent=1).decode() + "\n"
+    unused = {*NAMES} - {"budget", *STOPPING}
+    return _ADAPTER.dump_json(record, indent=1, exclude=unused).decode() + "\n"
 
 
 def parse(text: str | bytes, source: str) -> SavedCase:
@@ -97,7 +92,7 @@ def parse(text: str | bytes, source: str) -> SavedCase:
 
 
 def model_for(record: SavedCase, model: Model, source: str) -> Model:
-    """`model`, under the case's own error costs or width. What was bought holds for a retrained model too."""
+    """`model`, under the case's error costs and limits. What was bought holds for a retrained model too."""
     mentioned = [*record.values, *record.unavailable, *record.paid, *record.ordered]
     if strangers := [
         name for name in dict.fromkeys(mentioned) if name not in (*model.schema.names, *_keys(model.prices))
@@ -112,10 +107,9 @@ def model_for(record: SavedCase, model: Model, source: str) -> Model:
             InputWarning,
             stacklevel=3,
         )
-    if record.max_rounds != model.max_rounds:
-        model = replace(model, max_rounds=None).with_rounds(record.max_rounds)
+    model = model.under(record)
     if record.error_costs is None:
-        return replace(model, width=None).with_width(record.width) if record.width != model.width else model
+        return model
     classes = len(model.schema.classes)
     if [len(row) for row in record.error_costs] != [classes] * classes:
         raise InputError(f"{source} has error costs for other classes. Open it with its own model.")

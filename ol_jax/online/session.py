@@ -1,7 +1,7 @@
 """Live samples, whose values come from outside. Cases, `acquire` and streams all buy through a session."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from ol_jax.core.backend import Packed, Program
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.inference.batches import map_rows
-from ol_jax.inference.model import Cells, Model, check_confidence
+from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.policy import Advice, PolicyParams, advice
 from ol_jax.online.ledger import Holding, Index, Ledger
 
@@ -76,12 +76,11 @@ def from_table(cells: Cells) -> Supply:
 @Program
 def _advise(
     packed: Packed[PolicyParams],
-    confidence: Float[Array, ""] | None,
     holdings: Holding,
     min_gain_per_cost: Float[Array, " rows"],
 ) -> Advice:
     """With no `probs`, which take longer than the choice, and which most steps do not need."""
-    params, unused = replace(packed.tree, confidence=confidence), cast(Any, None)
+    params, unused = packed.tree, cast(Any, None)
 
     def one(holding: Holding, threshold: Float[Array, ""]) -> Advice:
         return advice(params, holding.state(params.env.prices), threshold, holding.round)
@@ -90,10 +89,10 @@ def _advise(
 
 
 def advisor_of(
-    model: Model, min_gain_per_cost: Float[np.ndarray, " samples"], confidence: float | None
+    model: Model,
+    min_gain_per_cost: Float[np.ndarray, " samples"],
 ) -> Advisor:
-    check_confidence(confidence)
-    step = partial(_advise, model.packed, None if confidence is None else np.float32(confidence))
+    step = partial(_advise, model.packed)
     if len(thresholds := np.asarray(min_gain_per_cost, np.float32)) == 1:
         return lambda holding, _: jax.tree.map(np.asarray, step(holding, thresholds))
     return lambda holdings, rows: map_rows(step, holdings, thresholds[rows])

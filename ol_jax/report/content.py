@@ -50,7 +50,7 @@ def content_of(study: Study, source: str | None, cases: bool) -> Json:
         "balanced": evaluation.balanced,
         "by_auroc": evaluation.by_auroc,
         "outcome": evaluation.outcome,
-        "max_rounds": model.max_rounds,
+        "max_rounds": model.limits.max_rounds,
         "min_effective_rows": MIN_EFFECTIVE_ROWS,
         "regression": schema.scale is not None,
         "warning": evaluation.warning,

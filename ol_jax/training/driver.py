@@ -18,6 +18,7 @@ from typing import Any
 import jax
 
 from ol_jax import hosts
+from ol_jax.cache import free_programs
 from ol_jax.core.backend import usable_cores
 from ol_jax.core.stage import HostStage, Stage
 from ol_jax.errors import warn
@@ -81,6 +82,7 @@ def train(fits: Sequence[Fit], options: Options = Options()) -> None:
         Stopped: at an interrupt, or once `options.go_on` says no.
         Diverged: if there is one fit. Of several, one that diverges is left out with a warning.
     """
+    free_programs()
     with ExitStack() as stack:
         # Tracing sets off the garbage collector, which would search all imported modules each time.
         if not gc.get_freeze_count():

@@ -124,5 +124,5 @@ def by_method(name: str, model: Model, rows: Callable[[], Dataset], user: str) -
     dataset = replace(rows(), prices=model.prices)
     warn(f"{user} needs a model of the method {name}, so one is trained first.")
     terms = {key: getattr(model.settings, key) for key in ("gaps", "overshoot", "balance", "seed")}
-    trained = replace(fit(dataset, name, overrides=terms), rule=model.rule, width=model.width)
+    trained = replace(fit(dataset, name, overrides=terms), rule=model.rule, limits=model.limits)
     return trained if model.own_error_costs is None else trained.with_error_costs(model.own_error_costs)

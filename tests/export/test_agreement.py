@@ -1,7 +1,5 @@
 """On heart, every way of running one trained model buys the same features."""
 
-import inspect
-
 import pandas as pd
 import pytest
 
@@ -54,7 +52,7 @@ def test_predict_a_case_acquire_and_onnx_agree(heart, driver, limits):
 
     acquired = model.acquire(values, lambda name, ids: [values[id][name] for id in ids], **limits)
     pd.testing.assert_frame_equal(acquired, predicted, atol=1e-5)
-    onnx = driver(model._point(*(limits.get(key) for key in inspect.signature(model._point).parameters)))
+    onnx = driver(model._point(**limits))
     for id, expected in predicted.iterrows():
         case, asked = model.start(id=id, **limits), []
         while (name := case.next()) is not None:

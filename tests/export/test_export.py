@@ -17,7 +17,8 @@ from ol_jax.errors import InputError
 from ol_jax.export import export
 from ol_jax.export.onnx import checking, primitives
 from ol_jax.inference.mean_cost import Threshold
-from ol_jax.inference.operating import Constraints, OperatingPoint, operating_point
+from ol_jax.inference.operating import OperatingPoint, operating_point
+from ol_jax.limits import Limits
 from ol_jax.storage.folder import RunFolder
 from ol_jax.storage.packing import Manifest
 from ol_jax.training.config import Config
@@ -80,19 +81,21 @@ def assert_agrees(names, point, rows, **limits):
 
 
 def assert_agrees_under_each_rule(driver, model, data, budget, mean_cost):
-    point = operating_point(model, Constraints(None, NO_CONFIDENCE, mean_cost), lambda: data.validation)
+    point = operating_point(
+        model, Limits(confidence=NO_CONFIDENCE, mean_cost=mean_cost), lambda: data.validation
+    )
     names = driver(point)
     assert names["manifest"]["mix"]
     traces = [assert_agrees(names, point, data.test)]
-    everything = OperatingPoint(model, Constraints(None, NO_CONFIDENCE)).run(data.test)
+    everything = OperatingPoint(model, Limits(confidence=NO_CONFIDENCE)).run(data.test)
     usual = float(np.median(everything.certainty)) + 1e-3
-    for constraints in (Constraints(budget, NO_CONFIDENCE), Constraints(None, usual)):
-        limits = {
-            "budget": model.prices.budget(constraints.budget),
-            "confidence": constraints.confidence,
+    for limits in (Limits(budget=budget, confidence=NO_CONFIDENCE), Limits(confidence=usual)):
+        inputs = {
+            "budget": model.prices.budget(limits.budget),
+            "confidence": limits.confidence,
             "least_worth": 0,
         }
-        traces.append(assert_agrees(names, OperatingPoint(model, constraints), data.test, **limits))
+        traces.append(assert_agrees(names, OperatingPoint(model, limits), data.test, **inputs))
     for trace in traces:
         assert trace.cost.mean() < everything.cost.mean()
     assert sum(len(np.unique(trace.purchases, axis=0)) > 1 for trace in traces) > 1
@@ -109,14 +112,14 @@ def test_onnx_buys_and_predicts_as_the_model_does(driver, request, kind):
 @pytest.mark.parametrize("method", ["gdfs", "dime"])
 @pytest.mark.slow
 def test_onnx_runs_a_published_method(driver, fitted, clinic, method):
-    point = OperatingPoint(fitted(method), Constraints(7.4, NO_CONFIDENCE))
+    point = OperatingPoint(fitted(method), Limits(budget=7.4, confidence=NO_CONFIDENCE))
     rows = clinic.test.take(~np.isnan(clinic.test.cells[:, 7])).take(slice(30))
     assert len(np.unique(assert_agrees(driver(point), point, rows).probs, axis=0)) > 20
 
 
 def test_onnx_follows_error_costs_and_the_manifests_limits(driver, ensemble):
     model = ensemble.with_error_costs(ERROR_COSTS)
-    point = operating_point(model, Constraints(12, 0.6), lambda: DATA.validation)
+    point = operating_point(model, Limits(budget=12, confidence=0.6), lambda: DATA.validation)
     trace = assert_agrees(driver(point), point, DATA.test)
     assert (trace.prediction != trace.probs.argmax(1)).any()
 
@@ -131,7 +134,7 @@ def table(manifest, cells):
 
 @pytest.mark.parametrize("kind", ["auto", "ensemble"])
 def test_one_step_serves_a_table_in_both_formats(driver, manual, request, kind):
-    point = OperatingPoint(request.getfixturevalue(kind), Constraints(7.4, NO_CONFIDENCE))
+    point = OperatingPoint(request.getfixturevalue(kind), Limits(budget=7.4, confidence=NO_CONFIDENCE))
     names, cells = driver(point), DATA.test.cells
     export(point, "stablehlo", Path("model.stablehlo"))
     exec(manual[2], names)
@@ -155,7 +158,7 @@ def test_a_known_value_is_used_but_is_not_sold_and_unlocks_no_discount(driver, e
     def rule(state, probs):
         return (state.step >= 2) & (probs.max() > 0)
 
-    names = driver(OperatingPoint(replace(ensemble, rule=rule), Constraints()))
+    names = driver(OperatingPoint(replace(ensemble, rule=rule), Limits()))
     state = table(names["manifest"], np.ones((4, 8)))
     state["bought"][:, 1] = True
     state["known"][1, [2, 4]] = state["known"][2, [4, 5]] = state["bought"][3, 2] = True
@@ -172,7 +175,7 @@ def test_a_known_value_is_used_but_is_not_sold_and_unlocks_no_discount(driver, e
 
 
 def test_an_infinite_threshold_buys_only_what_is_required(driver, ensemble):
-    point = OperatingPoint(ensemble, Constraints(None, NO_CONFIDENCE), Threshold(math.inf))
+    point = OperatingPoint(ensemble, Limits(confidence=NO_CONFIDENCE), Threshold(math.inf))
     assert (assert_agrees(driver(point), point, DATA.test).cost == 0.1).all()
 
 
@@ -228,13 +231,13 @@ def test_the_command_refuses_bad_input_and_writes_nothing(run, capsys, out, flag
 def test_an_absent_package_is_named(paper, tmp_path, monkeypatch, format, package):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(InputError, match=f"{package}.*`export` extra"):
-        export(OperatingPoint(paper, Constraints()), format, tmp_path / "m")
+        export(OperatingPoint(paper, Limits()), format, tmp_path / "m")
 
 
 def test_a_rule_that_onnx_cannot_hold_is_refused_by_name(paper, write):
     model = replace(paper, rule=lambda state, probs: jnp.sort(probs)[-2] < 0.1)
     with pytest.raises(InputError, match=r"`sort`.*stablehlo"):
-        export(OperatingPoint(model, Constraints()), "onnx", path := write("older", "m.onnx"))
+        export(OperatingPoint(model, Limits()), "onnx", path := write("older", "m.onnx"))
     assert path.read_text() == "older"
 
 
@@ -251,7 +254,7 @@ def test_a_mistranslation_is_refused_and_the_older_file_stays(
 ):
     monkeypatch.setitem(primitives.RULES, primitive, partial(primitives._elementwise, operator))
     with pytest.raises(InputError, match=cause):
-        export(OperatingPoint(paper, Constraints()), "onnx", path := write("older", "m.onnx"))
+        export(OperatingPoint(paper, Limits()), "onnx", path := write("older", "m.onnx"))
     assert [own.read_text() for own in path.parent.iterdir()] == ["older"]
 
 
@@ -273,7 +276,7 @@ def test_the_check_passes_over_a_near_tie_but_no_other_choice(paper):
 def test_the_driver_reads_a_tables_own_rows_as_predict_does(driver, verb):
     model = clone(inputs.ESTIMATORS[verb]).set_params(budget=None)
     model.fit(inputs.X, inputs.Y if verb == "predict_proba" else inputs.NUMBER + 1_700_000_000)
-    run = driver(OperatingPoint(model.model_, Constraints()))["run"]
+    run = driver(OperatingPoint(model.model_, Limits()))["run"]
     gappy = inputs.X[:21].mask(np.tile(np.eye(7, dtype=bool), (3, 1)))
     for table in (gappy, inputs.X[:9].assign(smokes=inputs.X.smokes * 1, city=" OSLO", ward=40)):
         with warnings.catch_warnings(action="ignore"):
@@ -285,8 +288,13 @@ def test_the_driver_reads_a_tables_own_rows_as_predict_does(driver, verb):
 
 
 def test_an_export_orders_overlapping_panels_in_rounds(driver, clinic):
-    model = probes.METHODS["mixture"](replace(clinic, prices=PANELS), components=2).with_rounds(2)
-    run, cells = driver(OperatingPoint(model, Constraints(11)))["run"], clinic.test.cells[:20]
+    model = probes.METHODS["mixture"](replace(clinic, prices=PANELS), components=2).under(
+        Limits(max_rounds=2)
+    )
+    run, cells = (
+        driver(OperatingPoint(model, replace(model.limits, budget=11)))["run"],
+        clinic.test.cells[:20],
+    )
     trace = model.run(cells, budget=11)
     _, certainties, costs = zip(
         *(run(dict(zip(model.schema.names, row, strict=True)).get) for row in cells), strict=True
@@ -298,9 +306,9 @@ def test_an_export_orders_overlapping_panels_in_rounds(driver, clinic):
 @pytest.mark.parametrize("rounds", [None, 1])
 def test_the_driver_pays_for_no_panel_whose_new_tests_are_all_empty(driver, clinic, rounds):
     model = probes.METHODS["mixture"](replace(clinic, prices=PANELS), components=2, gaps="unavailable")
-    model, cells = model.with_rounds(rounds), clinic.test.cells[:40].copy()
+    model, cells = model.under(Limits(max_rounds=rounds)), clinic.test.cells[:40].copy()
     cells[np.random.default_rng(0).random(cells.shape) < 0.5] = np.nan
-    run = driver(OperatingPoint(model, Constraints()))["run"]
+    run = driver(OperatingPoint(model, model.limits))["run"]
     for row, cost in zip(cells, model.run(cells).cost, strict=True):
         values = dict(zip(model.schema.names, row, strict=True))
         actions = zip(PANELS.names, PANELS.columns, strict=True)

@@ -16,8 +16,9 @@ from ol_jax.core.env import state_knowing
 from ol_jax.data.schema import UNSEEN
 from ol_jax.errors import InputError
 from ol_jax.export import export, orbax
-from ol_jax.inference.operating import Constraints, OperatingPoint
+from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.policy import probs_of_rows
+from ol_jax.limits import Limits
 from ol_jax.storage import checkpoint
 from ol_jax.storage.folder import RunFolder
 from ol_jax.storage.packing import Manifest
@@ -87,7 +88,7 @@ def outputs_of(model):
 @pytest.mark.slow
 def test_the_default_plays_learns_and_is_rebuilt_without_ol_jax(script, fitted, clinic):
     model = fitted("auto")
-    export(point := OperatingPoint(model, Constraints(7.4)), "orbax", Path("exported"))
+    export(point := OperatingPoint(model, Limits(budget=7.4)), "orbax", Path("exported"))
     write_rows(clinic)
     found = without_ol_jax(script("def play"), PLAYING, *rebuilding(script, "log_probabilities"))
     assert_plays_and_learns(found, point.run(clinic.test))
@@ -106,7 +107,7 @@ def test_the_command_exports_p_and_q_which_play_learn_and_are_rebuilt(script, pa
     assert b"ol_jax" not in Path("exported/step.stablehlo").read_bytes()
     write_rows(DATA)
     found = without_ol_jax(script("def play"), PLAYING, *rebuilding(script, "p_and_q"))
-    assert_plays_and_learns(found, OperatingPoint(paper, Constraints(7.4)).run(DATA.test))
+    assert_plays_and_learns(found, OperatingPoint(paper, Limits(budget=7.4)).run(DATA.test))
     for ours, theirs in zip(found["rebuilt"], outputs_of(paper), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
@@ -115,7 +116,7 @@ def test_the_command_exports_p_and_q_which_play_learn_and_are_rebuilt(script, pa
 @pytest.mark.parametrize("shared", [True, False])
 def test_an_ensemble_with_bounded_gains_is_rebuilt(script, shared):
     model = random_model(DATA, probes.quick(DATA, shared=shared), members=3)
-    export(OperatingPoint(model, Constraints()), "orbax", Path("exported"))
+    export(OperatingPoint(model, Limits()), "orbax", Path("exported"))
     write_rows(DATA)
     found = without_ol_jax(*rebuilding(script, "p_and_q"))
     for ours, theirs in zip(found["rebuilt"], outputs_of(model), strict=True):
@@ -128,7 +129,7 @@ def test_every_method_agrees_and_has_the_gradient_of_its_answers(fitted, clinic,
     data = {"panels": replace(clinic, prices=PANELS), "regression": probes.skewed(600)}.get(method, clinic)
     trained = {"panels": "dime", "regression": "auto"}.get(method)
     model = probes.METHODS[trained](data) if trained else fitted(method)
-    export(OperatingPoint(model, Constraints()), "orbax", Path("exported"))
+    export(OperatingPoint(model, Limits()), "orbax", Path("exported"))
     params = checkpoint.nested(checkpoint.read(Path("exported/params")))
     step = jax.export.deserialize(bytearray(Path("exported/step.stablehlo").read_bytes())).call
     state = table(json.loads(Path("exported/manifest.json").read_bytes()), data.test.cells)
@@ -165,7 +166,7 @@ def quickly(paper, monkeypatch):
 
     def quickly(folder, content):
         monkeypatch.setattr(orbax, "serialized", lambda *_, **__: content)
-        export(OperatingPoint(paper, Constraints()), "orbax", Path(folder))
+        export(OperatingPoint(paper, Limits()), "orbax", Path(folder))
 
     return quickly
 

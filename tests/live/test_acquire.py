@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from ol_jax import UNAVAILABLE, FetchError
-from ol_jax.inference.operating import Constraints, OperatingPoint
+from ol_jax.inference.operating import OperatingPoint
+from ol_jax.limits import Limits
 from ol_jax.online.acquire import Acquisition
 from ol_jax.online.fetching import Fetcher
 
@@ -25,7 +26,7 @@ class Lab:
 
 
 def run(model, fetcher):
-    (job := Acquisition(OperatingPoint(model, Constraints(budget=9)), IDS, fetcher)).run(None)
+    (job := Acquisition(OperatingPoint(model, Limits(budget=9)), IDS, fetcher)).run(None)
     return job.trace()
 
 

@@ -8,9 +8,14 @@ import pytest
 
 from ol_jax import UNAVAILABLE, Case, InputError, InputWarning
 from ol_jax.data.prices import PriceList
+from ol_jax.limits import Limits
 from ol_jax.storage.folder import RunFolder
 
 SAMPLES = Path(__file__).parent / "samples"
+
+
+def case_of(model, confidence=None, **others):
+    return Case(model.under(Limits(confidence=confidence)), **others)
 
 
 def finish(case, cells):
@@ -36,7 +41,7 @@ def case(model):
 @pytest.mark.parametrize("limits", [{}, {"budget": 7.5}, {"confidence": 0.8}, {"min_gain_per_cost": 0.05}])
 def test_a_case_buys_what_the_same_row_of_a_table_does(model, clinic, limits):
     cells = clinic.test.cells[:40]
-    trace, cases = model.run(cells, **limits), [finish(Case(model, **limits), row) for row in cells]
+    trace, cases = model.run(cells, **limits), [finish(case_of(model, **limits), row) for row in cells]
     assert [case.acquired for case in cases] == [model.acquired(row) for row in trace.purchases]
     assert [case.cost for case in cases] == trace.cost.tolist()
     assert [case.prediction for case in cases] == [model.schema.classes[at] for at in trace.prediction]
@@ -110,7 +115,7 @@ def test_an_order_must_fit_whichever_result_comes_first(model):
 
 def test_a_panel_holds_the_slow_tests_that_would_follow(model, clinic):
     def panel(model, **limits):
-        case = Case(model, past=lambda: clinic.train.cells, **limits)
+        case = case_of(model, past=lambda: clinic.train.cells, **limits)
         case.tell({"x0": 0.1, "x1": 0.1})
         return case.next(), case.panel(), case
 
@@ -146,14 +151,14 @@ def test_a_bad_answer_changes_nothing(case, name, value, message):
 @pytest.mark.parametrize("limits", [{"budget": 12}, {"min_gain_per_cost": np.inf}, {"confidence": 0.99}])
 def test_a_case_saved_at_every_step_ends_as_one_that_was_not(model, clinic, limits):
     model, cells = model.with_error_costs(1 - np.eye(3)), clinic.test.cells[3]
-    case = Case(model, **limits)
+    case = case_of(model, **limits)
     while (name := case.next()) is not None:
         text = case.to_json()
         json.loads(text, parse_constant=pytest.fail)
         case = Case.from_json(text, replace(model, own_error_costs=None))
         assert case.awaited[0] == name
         case.observe(name, cells[int(name[1])])
-    assert case.to_json() == finish(Case(model, **limits), cells).to_json()
+    assert case.to_json() == finish(case_of(model, **limits), cells).to_json()
 
 
 def test_a_retrained_model_keeps_what_a_case_has_bought(case, model):

@@ -11,6 +11,7 @@ from ol_jax import InputError, Price
 from ol_jax.data.prices import PriceList
 from ol_jax.evaluation.baselines.comparison import charge
 from ol_jax.io.costs import read_prices
+from ol_jax.limits import Limits
 from ol_jax.online.case import UNAVAILABLE, Case
 from ol_jax.storage.packing import pack, unpack
 from tests import probes
@@ -62,7 +63,7 @@ def test_a_baseline_pays_for_the_cheapest_panels_that_hold_what_it_read():
 
 
 def test_every_method_keeps_the_invariants(any_model, data):
-    cells, model = data.test.cells, any_model.with_rounds(2)
+    cells, model = data.test.cells, any_model.under(Limits(max_rounds=2))
     budgets = np.resize([0, 3, 6.5, 9, 99], len(cells))
     trace = model.run(cells, budget=budgets)
     known = model.known(trace.purchases)
@@ -79,7 +80,7 @@ def test_every_method_keeps_the_invariants(any_model, data):
 def test_one_round_cannot_adapt_and_more_rounds_do():
     data = probes.signpost()
     model = probes.METHODS["mixture"](data)
-    once, twice = (model.with_rounds(rounds).run(data.test.cells, budget=2) for rounds in (1, 2))
+    once, twice = (model.under(Limits(max_rounds=rounds)).run(data.test.cells, budget=2) for rounds in (1, 2))
     assert len(np.unique(once.purchases, axis=0)) == 1
     assert probes.accuracy(twice, data.test) == 1 > probes.accuracy(once, data.test)
 
@@ -90,12 +91,16 @@ def test_a_round_does_not_order_two_copies_of_one_signal():
     data = probes.dataset(
         np.stack([first, first, second], 1), (first > 0) & (probes.hint(rng, second, 0.9) > 0)
     )
-    trace = probes.METHODS["mixture"](data, components=4).with_rounds(1).run(data.test.cells, budget=2)
+    trace = (
+        probes.METHODS["mixture"](data, components=4)
+        .under(Limits(max_rounds=1))
+        .run(data.test.cells, budget=2)
+    )
     assert (trace.purchases[:, 1] == 2).all()
 
 
 def test_a_case_orders_the_rounds_of_its_row_and_resumes_within_one(model, data):
-    model = model.with_rounds(2)
+    model = model.under(Limits(max_rounds=2))
     trace = model.run(data.test.cells[:8], budget=11)
     for cells, purchases, cost in zip(data.test.cells, trace.purchases, trace.cost, strict=False):
         case, waits = Case(model, budget=11), 0
@@ -104,7 +109,7 @@ def test_a_case_orders_the_rounds_of_its_row_and_resumes_within_one(model, data)
             waits += 1
             for name in names:
                 case.observe(name, cells[int(name[1])])
-                case = Case.from_json(case.to_json(), replace(model, max_rounds=None))
+                case = Case.from_json(case.to_json(), model.under(Limits()))
         assert (case.acquired, case.cost) == (model.acquired(purchases), cost)
         assert case.rounds == waits <= 2
 
@@ -112,7 +117,7 @@ def test_a_case_orders_the_rounds_of_its_row_and_resumes_within_one(model, data)
 @pytest.mark.parametrize("absent", ["x6", "x7"])
 def test_a_discount_that_falls_through_does_not_break_the_budget(data, model, absent):
     entries = [replace(price, cost=Decimal(6)) if price.feature == "x6" else price for price in PRICES.listed]
-    model = model.with_prices(PriceList.for_features(NAMES, entries)).with_rounds(1)
+    model = model.with_prices(PriceList.for_features(NAMES, entries)).under(Limits(max_rounds=1))
     for budget in (5, 6, 7):
         case = Case(model, budget=budget)
         case.tell({"x0": 0}, unavailable=NAMES[1:6])

@@ -7,7 +7,8 @@ from ol_jax.errors import InputError
 from ol_jax.evaluation.curves import point
 from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.mean_cost import CostCurve
-from ol_jax.inference.operating import Constraints, operating_point
+from ol_jax.inference.operating import operating_point
+from ol_jax.limits import Limits
 from tests import probes
 from tests.probes import accuracy, assert_same, fit, price_list, quick
 
@@ -99,7 +100,7 @@ def test_a_mean_cost_is_met(each, fresh, mean_cost):
 
 
 def test_a_mean_cost_beats_the_same_hard_budget(model, clinic, fresh):
-    flexible = operating_point(model, Constraints(mean_cost=7), lambda: clinic.validation).run(fresh)
+    flexible = operating_point(model, Limits(mean_cost=7), lambda: clinic.validation).run(fresh)
     assert accuracy(flexible, fresh) > accuracy(model.run(fresh.cells, budget=7), fresh)
 
 
@@ -120,7 +121,7 @@ def test_dearer_errors_buy_more_and_beat_buying_all_or_nothing(model, clinic, fr
         costs = scale * np.array([[0, 1, 1], [1, 0, 1], [5, 5, 0]])
         priced = model.with_error_costs(costs)
         traces = [
-            operating_point(priced, Constraints(), lambda: clinic.validation).run(fresh),
+            operating_point(priced, Limits(), lambda: clinic.validation).run(fresh),
             *priced.run_budgets(fresh.cells, [0.1, 99]),
         ]
         chosen, *extremes = (np.mean(trace.cost + costs[fresh.labels, trace.prediction]) for trace in traces)
@@ -134,13 +135,17 @@ def test_dearer_errors_buy_more_and_beat_buying_all_or_nothing(model, clinic, fr
 def test_a_higher_floor_on_recall_is_reached_at_a_higher_cost(model, fresh):
     costs = []
     for floor in (0.5, 0.85, 0.98):
-        trace = operating_point(model, Constraints(min_recall={2: floor}), lambda: fresh).run(fresh)
+        trace = operating_point(
+            model, Limits(min_recall={model.schema.classes[2]: floor}), lambda: fresh
+        ).run(fresh)
         assert np.mean(trace.prediction[fresh.labels == 2] == 2) >= floor
         assert accuracy(trace, fresh) > 0.3
         costs.append(trace.cost.mean())
     assert costs[0] < costs[1]
     with pytest.raises(InputError, match="No way of running"):
-        operating_point(model, Constraints(budget=0.1, min_recall={1: 0.9, 2: 0.9}), lambda: fresh)
+        operating_point(
+            model, Limits(budget=0.1, min_recall=dict.fromkeys(model.schema.classes[1:], 0.9)), lambda: fresh
+        )
 
 
 def test_an_order_of_the_users_own_still_stops_at_the_least_gain_per_cost(model, clinic):

@@ -66,8 +66,6 @@ class Comparison:
     """Rank within queries, and tune for NDCG at this cutoff, in place of the cost of errors."""
     effort: Effort = field(default_factory=Effort)
     seed: int = 0
-    confidence: float | None = None
-    """It stops the model's own policy, and the orders that predict with the model."""
     by_auroc: bool = False
     """Compare and tune by AUROC, in place of the cost of errors."""
 
@@ -194,21 +192,6 @@ class Comparison:
         return self.variant(
             lambda rows: self.trace(rows, np.zeros(rows.cells.shape, bool), np.tile(shares, (len(rows), 1)))
         )
-
-
-def run_budgets(
-    model: Model,
-    rows: Rows,
-    budgets: Sequence[float],
-    confidence: float | None,
-    priorities: Priorities | None = None,
-) -> list[Trace]:
-    """The model under each budget, buying by its own policy or else by `priorities`."""
-    if confidence is None:
-        return list(model.run_budgets(rows.cells, budgets, priorities))
-    return [
-        model.run(rows.cells, budget=each, confidence=confidence, priorities=priorities) for each in budgets
-    ]
 
 
 def charge(

@@ -15,7 +15,7 @@ from ol_jax.core.prices import features_of
 from ol_jax.data.draws import Draws, row_weights
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.evaluation.baselines.boosting import cegb, limited_to
-from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces, run_budgets
+from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces
 from ol_jax.evaluation.baselines.tuning import Variant
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
@@ -75,16 +75,14 @@ def best_orders(comparison: Comparison) -> list[Trace]:
     ]
 
     def losses(order: Priorities) -> list[float]:
-        traces = run_budgets(model, rows, budgets, comparison.confidence, order)
+        traces = model.run_budgets(rows.cells, budgets, order)
         return [model.log_loss(trace.probs, rows.labels) @ comparison.weights(rows) for trace in traces]
 
     best = np.argmin([*map(losses, orders)], 0) if len(orders) > 1 else np.zeros(len(budgets), int)
     traces: dict[float, Trace] = {}
     for number in np.unique(best):
         own = np.array(budgets)[best == number].tolist()
-        traces |= zip(
-            own, run_budgets(model, comparison.rows, own, comparison.confidence, orders[number]), strict=True
-        )
+        traces |= zip(own, model.run_budgets(comparison.rows.cells, own, orders[number]), strict=True)
     return [traces[budget] for budget in budgets]
 
 
@@ -93,7 +91,7 @@ def _under_each_budget(comparison: Comparison, order: Priorities | None) -> list
 
     def run(rows: Rows) -> list[Trace]:
         priorities = random_order(comparison.model, rows, comparison.seed) if order is None else order
-        return run_budgets(comparison.model, rows, comparison.ladder, comparison.confidence, priorities)
+        return comparison.model.run_budgets(rows.cells, comparison.ladder, priorities)
 
     return [*map(Variant, *map(run, comparison.parts))]
 

@@ -96,7 +96,7 @@ class OnlineLearner:
         self.schema, self.decide, self.settings = model.schema, model.decide, model.settings
         self.forecast, self.shift, self.far_out = model.forecast, model.shift, model.far_out
         self._start, self._key = replace(model, rule=code.stop), jax.random.key(model.settings.seed)
-        self._params = jax.device_put(self._start.stopping_at(terms.confidence))
+        self._params = self._start.under(terms).params
         if (online := _online(self._start, terms.budget, code)) is None and not terms.frozen:
             raise InputError(
                 f"The method {method_of(model).name} has no `update`, so it cannot learn from a stream. "

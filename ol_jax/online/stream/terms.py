@@ -9,18 +9,16 @@ import numpy as np
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import TableOptions
 from ol_jax.errors import InputError
-from ol_jax.inference.model import check_confidence, check_rounds
+from ol_jax.limits import Limits
 
 VALUES_EACH = 100
 """The warm-up lasts until about this many values of each feature have been bought."""
 
 
 @dataclass(frozen=True)
-class StreamConfig:
+class StreamConfig(Limits):
     prices: PriceList
     options: TableOptions = field(default_factory=TableOptions)
-    budget: float | None = None
-    confidence: float | None = None
     classes: tuple[str, ...] = ()
     """Default: those seen in the warm-up."""
     recipe: str = "tuned"
@@ -33,14 +31,12 @@ class StreamConfig:
     label_delay: int = 0
     label_share: float = 1.0
     """These two hold back the labels of a file, to try out what late and scarce ones would do."""
-    mean_cost: float | None = None
-    max_rounds: int | None = None
     fills_rounds: bool = True
     """Labelled samples wait for enough others to fill a round, also from one call to the next."""
 
     def __post_init__(self) -> None:
-        check_confidence(self.confidence)
-        check_rounds(self.max_rounds)
+        super().__post_init__()
+        self.check_task(self.options.is_regression)
         self.prices.budget(self.budget)
         faults = {
             "The mean cost does not cover the required features. Raise it.": (
@@ -53,9 +49,6 @@ class StreamConfig:
                 self.label_delay >= self.memory
             ),
             "The share of labels must be from 0 to 1.": not 0 <= self.label_share <= 1,
-            "A confidence is for classes, and this stream predicts a number. Leave it out.": (
-                self.options.is_regression and self.confidence is not None
-            ),
             "Learning needs at least two classes.": len(set(self.classes)) == 1,
         }
         if fault := next((message for message, found in faults.items() if found), None):

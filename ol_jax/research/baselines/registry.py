@@ -31,14 +31,12 @@ def _on_networks(variants: Callable[[Comparison], Iterable[Variant]]) -> Callabl
 
 @lru_cache(maxsize=1)
 def _with_networks(comparison: Comparison) -> Comparison:
-    if comparison.model.prices.more or comparison.model.max_rounds:
+    if comparison.model.prices.more or comparison.model.limits.max_rounds:
         raise InputError(
             "radin, rl-based and exhaustive know no rounds or overlapping bundles. Leave them out."
         )
-    return replace(
-        comparison,
-        model=by_method("opportunistic", comparison.model, lambda: comparison.dataset, "A baseline"),
-    )
+    model = by_method("opportunistic", comparison.model, lambda: comparison.dataset, "A baseline")
+    return replace(comparison, model=model)
 
 
 def _trained(method: str, comparison: Comparison) -> Traces:
@@ -50,9 +48,7 @@ def _trained(method: str, comparison: Comparison) -> Traces:
     trained = fit(replace(comparison.dataset, prices=model.prices, store=None), method, overrides=terms)
     if model.own_error_costs is not None:
         trained = trained.with_error_costs(model.own_error_costs)
-    return learned_traces(
-        replace(comparison, model=trained.with_width(model.width).with_rounds(model.max_rounds))
-    )
+    return learned_traces(replace(comparison, model=trained.under(model.limits)))
 
 
 BASELINES = DEFAULT_BASELINES | {

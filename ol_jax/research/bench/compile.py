@@ -116,7 +116,7 @@ def bench_compile_default(net: str, overrides: dict[str, Any]) -> CompiledDefaul
 def _serving(model: Model, dataset: Dataset) -> dict[str, Traced]:
     params, tile = model.params, dataset.test.cells[:ROWS_A_TILE]
     terms = batches.RowLimits(np.zeros(len(tile), np.int32), tile[:, 0], None)
-    given = Packed.of((params, None)), None, tile, terms, tile[:, 0] > 0
+    given = Packed.of((params, None)), tile, terms, tile[:, 0] > 0
     return {
         "buying": batches.buy.jitted.trace(*h100.shapes(*given)),
         "predicting": batches.predict.jitted.trace(*h100.shapes(Packed.of(params), tile, tile > 0)),

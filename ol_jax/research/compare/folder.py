@@ -3,33 +3,28 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import jax
 import pandas as pd
 
 from ol_jax.errors import InputError
 from ol_jax.evaluation.metrics import find_metrics
 from ol_jax.files import remove, replacing
 from ol_jax.folders import COMPARISON, check_folder
+from ol_jax.limits import STOPPING
 from ol_jax.research.compare.results import plot_comparison, tabulate
 from ol_jax.research.compare.running import Entry, SplitRunner, entries
 from ol_jax.research.compare.terms import Terms, digest
 from ol_jax.research.compare.traces import write_traces
-from ol_jax.research.sweep.results import write_table
+from ol_jax.research.jobs import Job, run_jobs, write_table
 from ol_jax.training import runs
 from ol_jax.training.clock import Clock
 from ol_jax.training.config import read_fields
 
 FORMAT = 1
-FITS_A_CACHE = 40
-"""A process that kept every compiled program would run out of memory maps after about 100 fits."""
 RECORD, RESULTS, SUMMARY, PLOT, TRACES = "compare.json", "results.csv", "summary.csv", "curves.png", "traces"
-
-_fits = count(1)
 
 
 def compare(
@@ -64,20 +59,21 @@ def compare(
     chosen, first = entries(methods, settings or {}, terms), terms.split(0)
     terms = terms.with_limits(first.prices)
     metric = find_metrics([metric or terms.usual_metric(first)], first.schema)[0]
-    record = {key: value for key, value in asdict(terms).items() if key != "config"} | {"data": digest(first)}
+    terms.stopping.check_task(is_regression=False)
+    record = {key: value for key, value in asdict(terms).items() if key not in ("config", "stopping")}
+    record |= {name: getattr(terms.stopping, name) for name in STOPPING} | {"data": digest(first)}
     check_folder(folder, COMPARISON)
     with runs.claimed(folder):
         _begin(folder, record, chosen, overwrite)
-        files = {}
-        for number in range(splits):
-            split = SplitRunner(terms, number)
-            for entry in chosen:
-                files[entry.name, number] = path = _traces_file(folder, entry.name, number)
-                if not path.exists():
-                    note(f"Split {number + 1} of {splits}: {entry.name}.")
-                    write_traces(path, split, split.run(entry))
-                    if next(_fits) % FITS_A_CACHE == 0:
-                        jax.clear_caches()
+        files: dict[tuple[str, int], Path] = {}
+
+        def job(split: SplitRunner, entry: Entry) -> Job:
+            files[entry.name, split.number] = path = _traces_file(folder, entry.name, split.number)
+            title = f"Split {split.number + 1} of {splits}: {entry.name}."
+            return Job(title, lambda: write_traces(path, split, split.run(entry)), path.exists)
+
+        runners = (SplitRunner(terms, number) for number in range(splits))
+        run_jobs((job(split, entry) for split in runners for entry in chosen), note=note)
         results, summary = tabulate(files, terms, metric)
         write_table(results, folder / RESULTS)
         write_table(summary, folder / SUMMARY)

@@ -8,13 +8,13 @@ import pandas as pd
 from jaxtyping import Float
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
-from scipy import stats
 
 from ol_jax.evaluation.metrics import METRICS, Z, within_range
 from ol_jax.inference.trace import Trace
 from ol_jax.report.plots import save_plot
 from ol_jax.research.compare.terms import HELD_OUT_SHARES, Terms
 from ol_jax.research.compare.traces import Scored, read_traces
+from ol_jax.research.jobs import margin_of
 
 Files = Mapping[tuple[str, int], Path]
 """The traces of each method and split."""
@@ -56,7 +56,7 @@ def _summary(results: pd.DataFrame, metric: str, held_out: float) -> pd.DataFram
             return Z * float(np.nanstd(draws, ddof=1))
         # Splits share rows, so their scores vary less than new tables' would (Nadeau and Bengio, 2003).
         variance = draws.var(ddof=1) * (1 / splits + held_out / (1 - 2 * held_out))
-        return float(stats.t.ppf(0.975, splits - 1) * np.sqrt(variance))
+        return float(margin_of(np.sqrt(variance), splits - 1))
 
     def draws_of(own: pd.DataFrame) -> Float[np.ndarray, " draws"]:
         return np.concatenate([np.mean(each["draws"].tolist(), 0) for _, each in own.groupby("split")])

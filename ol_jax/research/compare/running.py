@@ -113,7 +113,12 @@ class SplitRunner:
 
     def _comparison(self, model: Model, dataset: Dataset) -> Comparison:
         return Comparison(
-            model, dataset, dataset.test, self.terms.budgets, self.terms.mean_costs, seed=self.number
+            model.under(self.terms.stopping),
+            dataset,
+            dataset.test,
+            self.terms.budgets,
+            self.terms.mean_costs,
+            seed=self.number,
         )
 
     def _predictor(self, settings: Mapping[str, Any]) -> Model:

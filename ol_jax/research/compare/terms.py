@@ -10,6 +10,7 @@ import numpy as np
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import Price, PriceList
 from ol_jax.errors import InputError
+from ol_jax.limits import NO_LIMITS, Limits
 from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
 from ol_jax.training.config import Config
 
@@ -30,6 +31,7 @@ class Terms:
         priced: keep the table's prices. Otherwise each feature or bundle costs 1, and nothing is known free.
         max_rows: use only so many rows, over the three parts.
         time_limit: the seconds that each fit may take.
+        stopping: the limits that end an episode, which hold under every budget and mean cost.
     """
 
     config: Config
@@ -39,6 +41,7 @@ class Terms:
     priced: bool = False
     max_rows: int | None = None
     time_limit: float | None = None
+    stopping: Limits = NO_LIMITS
 
     def split(self, number: int) -> Dataset:
         config = replace(self.config, split_seed=self.config.split_seed + number)
@@ -61,8 +64,10 @@ class Terms:
             tuple(sorted({*map(prices.finite, own)})) for own in (self.budgets, self.mean_costs)
         )
         if self.protocol == "sefa":
-            if mean_costs or self.priced:
-                raise InputError("SEFA's protocol counts purchases. It has no mean costs and no prices.")
+            if mean_costs or self.priced or self.stopping.given():
+                raise InputError(
+                    "SEFA's protocol counts purchases. It has no mean costs, prices or stopping."
+                )
             return replace(self, budgets=budgets[-1:] or (prices.total,))
         if not budgets and not mean_costs:
             usual = (prices.money(round(count * prices.on_host.full.mean())) for count in USUAL_PURCHASES)

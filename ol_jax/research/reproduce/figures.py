@@ -12,12 +12,12 @@ import pandas as pd
 from ol_jax.errors import InputError
 from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.research.baselines.registry import BASELINES
+from ol_jax.research.jobs import write_table
 from ol_jax.research.reproduce import claims, drawing
 from ol_jax.research.reproduce.arms import BUDGET_SHARES
 from ol_jax.research.reproduce.problems import DATASETS, DIABETES, RANKING, PaperProblem
 from ol_jax.research.reproduce.runs import Runs, prepare
 from ol_jax.research.reproduce.training import progress
-from ol_jax.research.sweep.results import write_table
 
 Series = Mapping[str, str]
 """The legend's name for each method."""
@@ -153,13 +153,13 @@ def draw_all(plan: Plan, folder: Path, seeds: int, note: Callable[[str], None] =
     Examples:
         >>> draw_all(plan_figures(["5b"], paper_problems(quick=True)), Path("paper"), 2)  # doctest: +SKIP
     """
-    runs = {each: Runs(each, folder, range(seeds), note) for problems in plan.values() for each in problems}
+    runs = {each: Runs(each, folder, range(seeds)) for problems in plan.values() for each in problems}
     trained, scored = [], []
     for name in (name for name in plan if name != TABLE):
         methods = [(runs[each], method) for each in plan[name] for method in FIGURES[name].series_on(each)]
         trained += methods
         scored += methods if FIGURES[name].records is _cost_curves else []
-    prepare(trained, scored, range(seeds))
+    prepare(trained, scored, range(seeds), note)
     stems = {name: folder / (name if name == TABLE else f"figure{name}") for name in plan}
     for name, problems in plan.items():
         if name == TABLE:

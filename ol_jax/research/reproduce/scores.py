@@ -16,6 +16,7 @@ from ol_jax.files import replacing
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 from ol_jax.research.baselines.registry import BASELINES
+from ol_jax.research.jobs import margin_of
 from ol_jax.research.reproduce.problems import PaperProblem
 from ol_jax.storage.folder import RunFolder
 
@@ -78,7 +79,7 @@ def _traces(problem: PaperProblem, method: str, model: Model, limits: Sequence[f
 def over_seeds(values: Sequence[float] | Float[np.ndarray, " seeds"]) -> Estimate:
     """The mean, with a 95% t interval, which one seed leaves unbounded."""
     mean = float(np.mean(values))
-    margin = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1) if len(values) > 1 else np.inf
+    margin = margin_of(stats.sem(values), len(values) - 1) if len(values) > 1 else np.inf
     return Estimate(mean, mean - margin, mean + margin)
 
 
@@ -98,5 +99,5 @@ def lead(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
             parts.append((np.var(means, ddof=1) / len(side), len(side) - 1))
     variance = sum(part for part, _ in parts) + 1e-18
     freedom = variance**2 / (sum(part**2 / max(count, 1) for part, count in parts) + 1e-40)
-    margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    margin = float(margin_of(np.sqrt(variance), freedom))
     return Estimate(paired.value, paired.value - margin, paired.value + margin)

@@ -15,7 +15,7 @@ from ol_jax.files import replacing
 from ol_jax.inference.model import Model
 from ol_jax.methods.registry import METHODS, RECIPES
 from ol_jax.preprocessing.imbalance.remedies import class_weights
-from ol_jax.research.reproduce import workers
+from ol_jax.research.jobs import goes_on
 from ol_jax.research.reproduce.arms import ARMS
 from ol_jax.research.reproduce.problems import PaperProblem
 from ol_jax.storage.folder import RunFolder
@@ -51,7 +51,7 @@ def train(problem: PaperProblem, arm: str, folders: dict[int, RunFolder]) -> Non
         checkpoint_every=CHECKPOINT_EVERY,
         pauses={round(settings.rounds * (check + 1) / checks) for check in range(checks)},
         at_pause=score,
-        go_on=lambda: not workers.stop.is_set(),
+        go_on=goes_on,
         summarises=False,
     )
     if fits:

@@ -22,7 +22,7 @@ from ol_jax.training.config import write_config
 from ol_jax.training.fitting import Brief
 
 
-class Job(NamedTuple):
+class SweepRun(NamedTuple):
     point: GridPoint
     run: RunFolder
     dataset: Dataset
@@ -45,9 +45,9 @@ class SweepFolder:
         if self.holds_sweep and not may_hold_sweep:
             raise already_holds(self.path, SWEEP)
 
-    def jobs(self, grid: Grid, resuming: bool, named: Collection[str] = ()) -> list[Job]:
+    def planned(self, grid: Grid, resuming: bool, named: Collection[str] = ()) -> list[SweepRun]:
         """Every setting and price list is checked here. A user's method is imported only if `named`."""
-        points, table, jobs = list(grid.points()), None, list[Job]()
+        points, table, planned = list(grid.points()), None, list[SweepRun]()
         methods = {
             name: stored_method(name, named, "The sweep") for name in {each.config.method for each in points}
         }
@@ -60,24 +60,24 @@ class SweepFolder:
             if is_begun:
                 prices, settings = run.manifest.prices, run.manifest.settings
             elif point.seed != grid.seeds[0]:  # Not resolved anew: a file or the device may have changed.
-                prices, settings = jobs[-1].dataset.prices, replace(jobs[-1].settings, seed=point.seed)
+                prices, settings = planned[-1].dataset.prices, replace(planned[-1].settings, seed=point.seed)
             else:
                 prices, schema = table.prices, table.schema
                 if config.costs and "costs" in point.variant:
                     prices = read_prices(config.costs, schema.names, roles.set_aside(schema.options))
                 settings = brief.resolved(replace(table, prices=prices))[1]
-            jobs.append(Job(point, run, replace(table, prices=prices), method, settings))
-        return jobs
+            planned.append(SweepRun(point, run, replace(table, prices=prices), method, settings))
+        return planned
 
-    def start(self, grid: Grid, jobs: Sequence[Job], resuming: bool, keep_rows: bool = False) -> None:
+    def start(self, grid: Grid, planned: Sequence[SweepRun], resuming: bool, keep_rows: bool = False) -> None:
         """Rows that are kept are written once, and linked into the other runs."""
         if not resuming:
             remove(self.runs)
         self.path.mkdir(exist_ok=True)
         with replacing(self.grid_file) as file:
             file.write(grid.to_json())
-        first = jobs[0].run
-        for point, run, dataset, method, settings in jobs:
+        first = planned[0].run
+        for point, run, dataset, method, settings in planned:
             if runs.holds_run(run):
                 continue
             run.path.mkdir(parents=True, exist_ok=True)

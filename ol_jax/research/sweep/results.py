@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines.comparison import Comparison, Traces
@@ -18,12 +17,12 @@ from ol_jax.evaluation.baselines.suite import Baseline
 from ol_jax.evaluation.curves import ClassPoint, RegressionPoint, scored
 from ol_jax.evaluation.metrics import within_range
 from ol_jax.evaluation.study import learned_traces
-from ol_jax.files import replacing
 from ol_jax.inference.budgets import default_budgets
-from ol_jax.inference.predictions import as_text
 from ol_jax.inference.user_code import UserCode, with_rule
+from ol_jax.limits import NO_LIMITS, Limits
 from ol_jax.report.plots import save_plot
-from ol_jax.research.sweep.folder import Job
+from ol_jax.research.jobs import margin_of
+from ol_jax.research.sweep.folder import SweepRun
 
 METRICS = ["accuracy", "balanced_accuracy", "r2", "rmse", "coverage", "mean_cost", "calibration_error"]
 METRICS += ["auroc", "macro_f1", "log_loss", "brier"]
@@ -32,21 +31,22 @@ MAX_BANDS = 6
 
 
 def results(
-    jobs: Sequence[Job],
+    planned: Sequence[SweepRun],
     budgets: Sequence[float],
     code: UserCode,
     mean_costs: Sequence[float] = (),
     baselines: Sequence[Baseline] = (),
+    stopping: Limits = NO_LIMITS,
 ) -> pd.DataFrame:
     """A row for each finished run, part of the table and limit. All runs are scored at the same limits.
 
     The baselines are run beside each seed of the first variant, and follow the variants.
     """
-    budgets = budgets or ([] if mean_costs else default_budgets(jobs[0].dataset.prices))
+    budgets = budgets or ([] if mean_costs else default_budgets(planned[0].dataset.prices))
     records, others = list[dict[str, Any]](), list[dict[str, Any]]()
-    files = [Path(job.point.variant["costs"]) for job in jobs if "costs" in job.point.variant]
-    for (name, variant, seed, _), run, dataset, *_ in (job for job in jobs if job.run.finished):
-        model = with_rule(run.model(), code.stop)
+    files = [Path(each.point.variant["costs"]) for each in planned if "costs" in each.point.variant]
+    for (name, variant, seed, _), run, dataset, *_ in (each for each in planned if each.run.finished):
+        model = with_rule(run.model(), code.stop).under(stopping)
         shown = {key: _shown(key, value, files) for key, value in variant.items()}
         label = ", ".join(f"{key}={value}" for key, value in shown.items()) or "all"
         hard, soft = (
@@ -58,7 +58,7 @@ def results(
         comparison = Comparison(model, dataset, both, hard, soft, seed=seed)
         about = {"run": name, "variant": label, **shown, "seed": seed}
         records += (about | each for each in _scores(comparison, learned_traces(comparison)))
-        for baseline in baselines if variant == jobs[0].point.variant else ():
+        for baseline in baselines if variant == planned[0].point.variant else ():
             about = {"run": name, "variant": baseline.title, "seed": seed}
             others += (about | each for each in _scores(comparison, baseline.run(comparison)))
     return pd.DataFrame(records + others)
@@ -88,7 +88,7 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
     groups = long.groupby(["variant", *keys], sort=False, dropna=False)
     columns = {"seeds": groups.size()}
     for column, name, prefix in (("value", "mean", ""), ("difference", "difference", "difference_")):
-        mean, margin = groups[column].mean(), groups[column].sem() * stats.t.ppf(0.975, groups.size() - 1)
+        mean, margin = groups[column].mean(), margin_of(groups[column].sem(), groups.size() - 1)
         columns |= {name: mean, f"{prefix}low": mean - margin, f"{prefix}high": mean + margin}
     means = pd.DataFrame(columns).reset_index()
     for measure, prefix in product(measures, ("", "difference_")):
@@ -129,12 +129,6 @@ def plot_summary(summary: pd.DataFrame, measure: str, title: str, path: Path) ->
     for text in legend.get_texts():
         text.set_parse_math(False)
     save_plot(figure, path)
-
-
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    text = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
-    with replacing(path) as file:
-        file.write(text.to_csv(index=False, float_format=lambda x: f"{x:.6g}", lineterminator="\n").encode())
 
 
 def _metrics(point: ClassPoint | RegressionPoint) -> dict[str, float]:

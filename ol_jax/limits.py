@@ -1,0 +1,80 @@
+"""The limits on what a sample buys. The estimators' arguments and the commands' flags are made from these."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any
+
+from ol_jax.errors import InputError
+
+
+def _limit(help: str, metavar: str, *, stops: bool = False) -> Any:
+    """A limit that `stops` is a number that `make_policy` reads. The others decide how much is spent."""
+    return field(default=None, metadata={"help": help, "metavar": metavar, "stops": stops})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """When to stop buying. One trained model serves any limits, and None sets no limit.
+
+    Each is a keyword of the estimators' methods, and a flag of the commands: `mean_cost` is `--mean-cost`.
+    Amounts are in the money of the price list.
+
+    Attributes:
+        budget: the most to spend on one sample. It is never exceeded.
+        mean_cost: what to spend on average. Samples that are hard to tell get more.
+        total_budget: the most to spend on all the rows of one call together.
+        min_recall: for some classes, the recall to reach at the least cost.
+        confidence: stop once the predicted class is this probable.
+        width: stop once the 90% interval of a number is this narrow, in the target's unit.
+        max_rounds: order features in sets, and wait for results at most this often.
+
+    Example:
+        >>> model.predict(X, budget=5, confidence=0.9)
+    """
+
+    budget: float | None = _limit("The most to spend on a sample.", "B")
+    mean_cost: float | None = _limit("What to spend on average.", "C")
+    total_budget: float | None = _limit("The most to spend on all rows together.", "B")
+    min_recall: Mapping[Any, float] | None = _limit("Spend the least that reaches this recall.", "CLASS=R")
+    confidence: float | None = _limit("Stop once this certain.", "P", stops=True)
+    width: float | None = _limit("Stop once a number's 90% interval is this narrow.", "W", stops=True)
+    max_rounds: int | None = _limit("Order in sets, and wait at most this often.", "N", stops=True)
+
+    def __post_init__(self) -> None:
+        confidence, width, rounds = self.confidence, self.width, self.max_rounds
+        if confidence is not None and not 0 <= confidence <= 1:
+            raise InputError(f"A confidence of {confidence} is not a probability. Give a number from 0 to 1.")
+        if width is not None and not 0 <= width < math.inf:
+            raise InputError(f"No interval has a width of {width}. Give a number from 0 up.")
+        if rounds is not None and not (isinstance(rounds, Integral) and 1 <= rounds < 2**31):
+            raise InputError(f"There cannot be at most {rounds!r} rounds. Give a whole number from 1 up.")
+
+    def check_task(self, is_regression: bool) -> None:
+        """Refuse a limit that is for classes on a number, and the reverse."""
+        if is_regression and self.confidence is not None:
+            raise InputError(
+                "A confidence is for classes, and this model predicts a number. Give its interval a width."
+            )
+        if not is_regression and self.width is not None:
+            raise InputError(
+                "A width is that of a number's interval, and this model predicts classes. Give a confidence."
+            )
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """The limits that are set, among these or among all. NumPy's numbers become Python's."""
+        values = {name: own for name in names or NAMES if (own := getattr(self, name)) is not None}
+        return {name: own.item() if hasattr(own, "item") else own for name, own in values.items()}
+
+    @property
+    def stopping(self) -> "Limits":
+        """Those that end an episode, and so hold at every point of a curve over budgets."""
+        return Limits(**self.given(*STOPPING))
+
+
+NAMES = tuple(each.name for each in fields(Limits))
+STOPPING = tuple(each.name for each in fields(Limits) if each.metadata["stops"])
+OF_A_STREAM = ("budget", "mean_cost", *STOPPING)
+"""The others need a whole batch, or validation rows."""
+NO_LIMITS = Limits()
