@@ -31,7 +31,7 @@ test-extras: .venv-extras/installed
 
 # Compiles for an H100, with or without one. The CUDA plugin gets an environment of its own.
 check-gpu: .venv-gpu/installed
-	.venv-gpu/bin/pytest tests/bench/test_compile.py
+	.venv-gpu/bin/pytest tests/research/test_compile.py
 
 install: .venv/installed
 

@@ -19,9 +19,8 @@ import jax
 from experiments.markdown import header, row
 from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.research.bench.certainty import bench_certainty, our_rate
-from ol_jax.research.bench.machine import machine, on_cpu
 from ol_jax.research.bench.problems import paper_rounds
-from ol_jax.research.bench.timing import Rate, best, without_compilation_cache
+from ol_jax.research.bench.timing import Rate, best, machine, on_cpu, without_compilation_cache
 from ol_jax.research.bench.train import training_rate
 from ol_jax.training.programs import Group
 

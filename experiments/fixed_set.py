@@ -8,8 +8,7 @@ from jaxtyping import Bool
 from scipy.stats import entropy
 
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.comparison import Comparison, Traces
-from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.evaluation.comparison import Comparison, Traces, Variant
 from ol_jax.inference.trace import Trace
 from ol_jax.preprocessing.selection.forward import forward_selection, price_powers
 from ol_jax.preprocessing.trees import Examples, fit_trees

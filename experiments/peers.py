@@ -22,8 +22,8 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.evaluation import metrics
-from ol_jax.evaluation.baselines.comparison import Comparison
-from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES
+from ol_jax.evaluation.baselines import DEFAULT_BASELINES
+from ol_jax.evaluation.comparison import Comparison
 from ol_jax.evaluation.metrics import paired_lead
 from ol_jax.evaluation.study import learned_traces
 from ol_jax.inference.budgets import default_budgets

@@ -20,9 +20,9 @@ from ol_jax.data.schema import TableOptions
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.evaluation.metrics import risk
 from ol_jax.inference.budgets import default_budgets
-from ol_jax.training.clock import Clock
 from ol_jax.training.driver import Options
 from ol_jax.training.fitting import fit
+from ol_jax.training.progress import Clock
 
 GIVEN, TIME_LIMIT = 4000, 10
 PANELS = {

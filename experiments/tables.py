@@ -33,16 +33,16 @@ from experiments.markdown import header, row
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows, TableOptions
 from ol_jax.datasets.loading import load_dataset
-from ol_jax.evaluation.baselines.comparison import Comparison, Traces
-from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES
+from ol_jax.evaluation.baselines import DEFAULT_BASELINES
+from ol_jax.evaluation.comparison import Comparison, Traces
 from ol_jax.evaluation.metrics import METRICS
 from ol_jax.evaluation.study import learned_traces
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training.clock import Clock
 from ol_jax.training.driver import Options
 from ol_jax.training.fitting import fit
+from ol_jax.training.progress import Clock
 from ol_jax.training.resolve import parse_assignments
 
 PEERS, RELEASE = ("trees", "cegb"), "4f8a95c"

@@ -20,9 +20,8 @@ from ol_jax.cache import use_compilation_cache
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import PriceList
 from ol_jax.errors import InputWarning
-from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.model import Model
-from ol_jax.inference.operating import OperatingPoint
+from ol_jax.inference.operating import CostCurve, OperatingPoint
 from ol_jax.inference.raking import with_summary
 from ol_jax.limits import Limits
 from ol_jax.training.fitting import fit

@@ -3,6 +3,7 @@ import gc
 import os
 import shutil
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import jax
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import settings
 
 from ol_jax.cache import free_programs, use_compilation_cache
+from ol_jax.errors import in_command
 from tests import probes
 
 os.environ["OL_JAX_OFFLINE"] = "1"  # No test may reach a real host.
@@ -27,7 +29,8 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-QUICK_FOLDERS = {"bench", "core", "data", "evaluation", "imbalance", "selection"}
+QUICK_FOLDERS = {"core", "data", "datasets", "evaluation", "io", "opportunistic"}
+READ_AS_COMMANDS_DO = {"data", "datasets", "io"}
 BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -48,6 +51,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="module", autouse=True)
 def room_to_compile():
     free_programs()
+
+
+@pytest.fixture(autouse=True)
+def _messages_name_flags(request):
+    with in_command() if request.path.parent.name in READ_AS_COMMANDS_DO else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

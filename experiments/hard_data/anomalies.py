@@ -16,11 +16,10 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from experiments.hard_data.common import parser, spread
 from experiments.markdown import header, row
 from ol_jax.data.schema import Rows, Schema, TableOptions
+from ol_jax.datasets.loading import Unsplit
 from ol_jax.datasets.source import locate
-from ol_jax.datasets.unsplit import Unsplit
 from ol_jax.preprocessing.anomaly.detector import fit_detector
-from ol_jax.preprocessing.anomaly.forest import SUBSAMPLE, TREES
-from ol_jax.preprocessing.anomaly.scorers import METHODS
+from ol_jax.preprocessing.anomaly.scorers import METHODS, SUBSAMPLE, TREES
 
 SETS = ("annthyroid", "mammography")
 

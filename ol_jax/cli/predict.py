@@ -33,7 +33,7 @@ def predict(
     from ol_jax.inference.operating import operating_point
     from ol_jax.inference.predictions import warn_if_far_out, write_predictions
     from ol_jax.inference.trace import Trace
-    from ol_jax.online.batch import buy_together
+    from ol_jax.online.session import buy_together
     from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
     options.check_outputs([data, policy.costs, policy.error_costs], out, plot)
@@ -49,7 +49,7 @@ def predict(
         return model.trace(rows.cells, buy_together(point, rows)) if is_shared else point.run(rows, mix)
 
     if plot:
-        from ol_jax.report.images import SHOWN, plot_bought
+        from ol_jax.report.plots import SHOWN, plot_bought
 
         first = next(chunks)
         shown = first if is_shared else first.take(slice(SHOWN))
@@ -77,8 +77,7 @@ def export(
 ) -> None:
     """Write the model as a file that runs without ol-jax, and a JSON manifest."""
     from ol_jax.export import writing
-    from ol_jax.inference.mean_cost import Threshold
-    from ol_jax.inference.operating import operating_point
+    from ol_jax.inference.operating import Threshold, operating_point
 
     folder, manifest = options.open_run(run, policy.method), writing.manifest_path(format, out)
     writing.check_exportable(format, out)
@@ -99,7 +98,7 @@ def share(
 ) -> None:
     """Copy a run's model without its report, its logs, the path of its table or any rows."""
     from ol_jax.errors import InputError
-    from ol_jax.estimators.loading import load
+    from ol_jax.estimators.predictors import load
     from ol_jax.storage.folder import RunFolder
     from ol_jax.training import runs
 

@@ -31,7 +31,7 @@ def select(
     from ol_jax.inference.predictions import as_text
     from ol_jax.preprocessing.selection.candidates import Candidates
     from ol_jax.preprocessing.selection.ranking import PCA, Selection, method_names, sizes_up_to
-    from ol_jax.report.selection import plot_selection, ranking_table
+    from ol_jax.report.preprocessing import plot_selection, ranking_table
     from ol_jax.training.config import Config
 
     options.check_outputs([data, source.costs, source.validation, source.test], out, plot)
@@ -93,11 +93,11 @@ def anomalies(
     import numpy as np
     import pandas as pd
 
-    from ol_jax.data.leaks import warn_if_gaps_predict_label
-    from ol_jax.datasets.unsplit import Unsplit
+    from ol_jax.data.labels import warn_if_gaps_predict_label
+    from ol_jax.datasets.loading import Unsplit
     from ol_jax.inference.predictions import as_text
     from ol_jax.preprocessing.anomaly.detector import anomalous_class, check_method, fit_detector, flagged
-    from ol_jax.report.anomalies import AnomalyScores, plot_anomalies
+    from ol_jax.report.preprocessing import AnomalyScores, plot_anomalies
 
     check_method(method)
     if threshold is not None and (share is not None or np.isnan(threshold)):

@@ -145,8 +145,7 @@ def scaling(
     values = {name: _counts(name, texts) for name, texts in given.items()}
     options.check_outputs((), None, plot)
 
-    from ol_jax.research.bench.plot import plot_scaling
-    from ol_jax.research.bench.scaling import UNITS, bench_scaling, default_values
+    from ol_jax.research.bench.scaling import UNITS, bench_scaling, default_values, plot_scaling
 
     with _cold():
         result = bench_scaling(net, values or default_values(net), repeats, note)
@@ -168,7 +167,7 @@ def live(
     as_json: options.Json = False,
 ) -> None:
     """One step of a live case: choosing the next feature, and taking in its value."""
-    from ol_jax.research.bench.live import bench_live
+    from ol_jax.research.bench.default import bench_live
     from ol_jax.research.bench.problems import tuned_model
     from ol_jax.storage.folder import RunFolder
 

@@ -9,7 +9,7 @@ from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
 from ol_jax.evaluation.gaps import MIN_EFFECTIVE_ROWS
 from ol_jax.evaluation.metrics import METRICS, Estimate
 from ol_jax.evaluation.study import Evaluation, OperatingScores
-from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
+from ol_jax.preprocessing.imbalance import is_imbalanced
 
 MAX_CLASSES, MAX_GROUPED = 4, 3
 MAX_EMPTY, MIN_EMPTY = 12, 0.005

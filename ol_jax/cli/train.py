@@ -93,10 +93,10 @@ def train(
     from ol_jax.inference.user_code import user_code
     from ol_jax.methods.registry import DEFAULT, method_of, stored_method
     from ol_jax.training import driver, runs
-    from ol_jax.training.clock import Clock
     from ol_jax.training.config import Config, read_config
     from ol_jax.training.fits import Fit
     from ol_jax.training.fitting import Brief
+    from ol_jax.training.progress import Clock
     from ol_jax.training.resolve import parse_assignments
 
     if resume and overwrite:
@@ -214,9 +214,8 @@ def _report(run: "RunFolder", dataset: "Dataset", stopping: Limits) -> None:
     from ol_jax.evaluation.study import run_study
     from ol_jax.evaluation.subgroups import grouped
     from ol_jax.files import replacing
-    from ol_jax.report.images import SHOWN, is_image, plot_bought
     from ol_jax.report.page import write_page
-    from ol_jax.report.plots import plot_evaluation
+    from ol_jax.report.plots import SHOWN, is_image, plot_bought, plot_evaluation
 
     note("Evaluating on the test rows.")
     by = grouped(dataset.schema, dataset.test, dataset.schema.options.by)

@@ -1,8 +1,8 @@
-"""One sample's purchases, from the first to the stop: the inner loop of Algorithm 1."""
+"""A sample's purchases, from the first to the stop: one at a time, in rounds, and for many rows in lanes."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,10 @@ from ol_jax.core import env
 from ol_jax.core.backend import platform
 from ol_jax.core.env import EnvParams, State
 from ol_jax.core.policy import Policy, Scores
+from ol_jax.core.prices import NO_GROUP, Prices, actions_with_any, features_of
+from ol_jax.core.tiles import take
+
+# One sample's purchases, from the first to the stop: the inner loop of Algorithm 1.
 
 NO_ACTION = -1
 
@@ -91,3 +95,137 @@ def rollout(
     # In pairs, each step writes where the other read, so the scalars need no copies either.
     unroll = 1 if platform() == "cpu" else 2
     return jax.lax.fori_loop(0, steps, lambda _, carry: advance(carry), carry, unroll=unroll)[0]
+
+
+# Buying in rounds: a set is ordered together, and nothing of it is seen until all of it is back.
+
+
+class Round(NamedTuple):
+    ordered: Bool[Any, " actions"]
+    left: Int[Any, ""]
+    """How many rounds may still be waited for, counting this one."""
+
+
+def awaiting(prices: Prices, state: State, ordered: Bool[Array, " actions"]) -> State:
+    """The state in which the `ordered` actions are paid for, and their cells are still unknown.
+
+    Any of them may fail to come, or come first. So each discount group is charged its dearest premium.
+    """
+    premiums, groups = state.asking - prices.discounted, prices.group
+    is_alike = (groups[:, None] == groups) & (groups != NO_GROUP)
+    reserved = jnp.max(jnp.where(is_alike & ordered, premiums, 0), axis=1)
+    is_first = jnp.argmax(is_alike, axis=1) == jnp.arange(len(groups))
+    cost = jnp.sum(ordered * prices.discounted + is_first * reserved)
+    awaited = features_of(prices, ordered) & ~state.known
+    return state._replace(
+        on_sale=state.on_sale & ~ordered & actions_with_any(prices, ~state.known & ~awaited),
+        asking=prices.discounted + jnp.maximum(premiums - reserved, 0),
+        spent=state.spent + cost,
+        step=state.step + jnp.sum(ordered, dtype=jnp.int32),
+        awaited=awaited,
+    )
+
+
+def decide_in_round(
+    params: EnvParams, policy: Policy, stop: Stop, state: State, round: Round
+) -> Int[Array, ""]:
+    """What to add to the order, or `NO_ACTION`: to wait for it or, if nothing is ordered, to stop.
+
+    A round spends its even share of the money that is left, or else buys one thing. The last may spend all.
+    """
+    waiting = awaiting(params.prices, state, round.ordered)
+    action = decide(params, policy, stop, waiting)
+    left = jnp.minimum(state.remaining, jnp.sum(state.asking * state.on_sale))
+    cost = waiting.spent - state.spent + waiting.asking[action]
+    fits = (round.left == 1) | (jnp.float32(cost) * jnp.float32(round.left) <= jnp.float32(left))
+    is_taken = fits | ~round.ordered.any() | env.forced(params, waiting)[action]
+    return jnp.where(is_taken & (round.left > 0), action, NO_ACTION)
+
+
+def rollout_in_rounds(
+    params: EnvParams,
+    policy: Policy,
+    sample: Float[Array, " features"],
+    budget: Int[Array, ""] | int,
+    max_rounds: Int[Array, ""] | int,
+    stop: Stop,
+) -> tuple[Episode, Int[Array, ""]]:
+    """`rollout` for a sample that waits at most `max_rounds` times, and how often it did."""
+    slots = jnp.arange(params.prices.actions)
+
+    def advance(carry: tuple[Episode, State, Round, Array]) -> tuple[Episode, State, Round, Array]:
+        """`seen` is the state when the round began. The episode's own runs ahead of it."""
+        episode, seen, round, _ = carry
+        action, state = decide_in_round(params, policy, stop, seen, round), episode.final
+        buying, now = action != NO_ACTION, slots == state.step
+        bought = Episode(
+            jnp.where(now, action, episode.purchases),
+            jnp.where(now, state.asking[action], episode.paid),
+            env.step(params, state, action, sample),
+        )
+        ordering = bought, seen, Round(round.ordered | (slots == action), round.left)
+        waiting = episode, state, Round(jnp.zeros_like(round.ordered), round.left - round.ordered.any())
+        return *jax.tree.map(partial(jnp.where, buying), ordering, waiting), buying | round.ordered.any()
+
+    start = env.reset(params, sample, budget)
+    nothing = Episode(jnp.full_like(slots, NO_ACTION), jnp.zeros_like(slots), start)
+    carry = nothing, start, Round(slots < 0, jnp.int32(max_rounds)), jnp.bool(True)
+    episode, _, round, _ = jax.lax.while_loop(lambda carry: carry[-1], advance, carry)
+    return episode, max_rounds - round.left
+
+
+# The episodes of many rows, in one loop that spends no work on those that have ended.
+#
+# A few *lanes* each play one row. When its episode ends, a lane takes the next row that is waiting. Under a
+# mean cost most rows stop early, and a batched `rollout` would go on with all until the last had stopped.
+
+Decide = Callable[[Any, State, Int[Array, " lanes"]], tuple[Any, Int[Array, " lanes"]]]
+"""From a memo, and the state and the row of each lane, to the next memo and each lane's action."""
+
+
+class _Lanes(NamedTuple):
+    row: Int[Array, " lanes"]
+    is_idle: Bool[Array, " lanes"]
+    states: State
+    memo: Any
+    begun: Int[Array, ""]
+    purchases: Int[Array, "rows steps"]
+    paid: Int[Array, "rows steps"]
+
+
+def rollouts(
+    params: EnvParams,
+    decide: Decide,
+    memo: Any,
+    samples: Float[Array, "rows features"],
+    budgets: Int[Array, " rows"],
+    count: Int[Array, ""],
+    lanes: int,
+) -> tuple[Int[Array, "rows steps"], Int[Array, "rows steps"]]:
+    """The purchases of the first `count` rows, and what they paid, as `rollout` gives them for each."""
+    reset, step = (jax.vmap(partial(each, params)) for each in (env.reset, env.step))
+
+    def advance(now: _Lanes) -> _Lanes:
+        row = jnp.where(now.is_idle, now.begun + jnp.cumsum(now.is_idle, dtype=jnp.int32) - 1, now.row)
+        inside = jnp.minimum(row, count - 1)
+        sample, budget = take(samples, inside), take(budgets, inside)
+        states = jax.tree.map(partial(jax.vmap(jnp.where), now.is_idle), reset(sample, budget), now.states)
+        memo, action = decide(now.memo, states, inside)
+        buys = (action != NO_ACTION) & (row < count)
+        place = jnp.where(buys, row, len(samples)), states.step
+        price, after = take(states.asking, (jnp.arange(lanes), action.clip(0))), step(states, action, sample)
+        return _Lanes(
+            row,
+            ~(buys & jax.vmap(partial(env.affordable, params))(after).any(1)),
+            after,
+            memo,
+            now.begun + now.is_idle.sum(dtype=jnp.int32),
+            now.purchases.at[place].set(action, mode="drop"),
+            now.paid.at[place].set(price, mode="drop"),
+        )
+
+    rows, nothing = jnp.zeros(lanes, jnp.int32), jnp.zeros((len(samples), params.prices.actions), jnp.int32)
+    states = reset(samples[rows], budgets[rows])
+    start = _Lanes(rows, rows == 0, states, memo, jnp.int32(0), nothing + NO_ACTION, nothing)
+    end = jax.lax.while_loop(lambda now: (now.begun < count) | ~now.is_idle.all(), advance, start)
+    return end.purchases, end.paid

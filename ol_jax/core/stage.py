@@ -9,8 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ol_jax.core.backend import Effort
 from ol_jax.core.noise import Noise
-from ol_jax.core.sharding import spread
-from ol_jax.core.tiles import take
+from ol_jax.core.tiles import spread, take
 
 Metrics = Mapping[str, Float[Array, ""]]
 """A step's figures for the log."""

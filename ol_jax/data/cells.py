@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Float32, Int
 
-from ol_jax.data import times
 from ol_jax.data.names import listing, loose
 from ol_jax.data.spelling import (
     BLANKS,
@@ -23,12 +22,15 @@ from ol_jax.data.spelling import (
     NUMBER_GAPS,
     STORED,
     TRUTHS,
+    Time,
     Writing,
     are_choices,
     looks_numeric,
     plain_numbers,
+    seconds,
     settled_mark,
     split_units,
+    time_in,
     unit_key,
     without_gaps,
     writing_of,
@@ -109,15 +111,15 @@ class Column:
         cells = cells.unique()
         return writing_of(cells, self._mark(cells), unit)
 
-    def time(self) -> times.Time | None:
+    def time(self) -> Time | None:
         """What the cells are, if all are dates or all are durations."""
-        return times.time_in(self._time_text().drop_null().unique().to_pylist())
+        return time_in(self._time_text().drop_null().unique().to_pylist())
 
-    def numbers(self, time: times.Time | None = None, origin: int = 0) -> Float32[np.ndarray, " rows"]:
+    def numbers(self, time: Time | None = None, origin: int = 0) -> Float32[np.ndarray, " rows"]:
         """Each value less the `origin`. A `time` is in seconds."""
         return self.doubles(time, origin).astype(np.float32)
 
-    def doubles(self, time: times.Time | None = None, origin: int = 0) -> Float[np.ndarray, " rows"]:
+    def doubles(self, time: Time | None = None, origin: int = 0) -> Float[np.ndarray, " rows"]:
         """`numbers`, before they are rounded to float32."""
         values = self._seconds(time) if time else self._bare_numbers
         if values is None:
@@ -143,7 +145,7 @@ class Column:
                 return np.where(np.isnan(values), np.nan, _floats(exact))
         return values - float(origin) if origin else values
 
-    def origin(self, time: times.Time | None = None) -> int:
+    def origin(self, time: Time | None = None) -> int:
         """A round number, if float32 needs that taken off to tell the values apart. Otherwise 0."""
         values = self.doubles(time)
         if not np.any((np.abs(values - values.astype(np.float32)) > 0) | (np.abs(values) > LONG_NUMBER)):
@@ -247,9 +249,9 @@ class Column:
             self.refuse(unread, self._why_unread(text.slice(unread.argmax(), 1)))
         return np.where(np.asarray(units.is_valid()), values / 100, values) if unit == "%" else values
 
-    def _seconds(self, time: times.Time) -> Float[np.ndarray, " rows"]:
+    def _seconds(self, time: Time) -> Float[np.ndarray, " rows"]:
         encoded = self._time_text().dictionary_encode()
-        amounts = np.append(times.seconds(encoded.dictionary.to_pylist(), time), np.nan)
+        amounts = np.append(seconds(encoded.dictionary.to_pylist(), time), np.nan)
         values = amounts[encoded.indices.fill_null(-1).to_numpy()]
         kind, example = ("duration", "2 days 09:30:00") if time == "duration" else ("date", "2024-02-01")
         self.refuse(

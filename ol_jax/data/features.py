@@ -13,13 +13,12 @@ from jaxtyping import Float, Float32, Int, Shaped
 
 from ol_jax.data import roles
 from ol_jax.data.cells import GAP, LONG_NUMBER, MAX_NUMBER, MIN_KEPT, UNKNOWN, Column, in_order, leave_out
-from ol_jax.data.identifiers import MIN_VALUES
 from ol_jax.data.labels import read_labels, read_numbers
 from ol_jax.data.names import listing, lookalikes, match
+from ol_jax.data.roles import MIN_VALUES
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema, TableOptions
-from ol_jax.data.spelling import TRUTHS, plain_numbers, without_gaps
+from ol_jax.data.spelling import DATE_LIKE, DATE_NUMBER, TRUTHS, plain_numbers, without_gaps
 from ol_jax.data.table import Table, cells_of
-from ol_jax.data.times import DATE_LIKE, DATE_NUMBER
 from ol_jax.errors import warn
 
 MAX_CATEGORIES = 100

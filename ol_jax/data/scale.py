@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int32
 
 from ol_jax.core.ranges import Ranges
 from ol_jax.core.task import NO_LABEL
-from ol_jax.data.times import Time
+from ol_jax.data.spelling import Time
 from ol_jax.errors import InputError
 
 Values = Float[np.ndarray, " rows"]

@@ -11,10 +11,9 @@ from jaxtyping import Bool, Float, Float32, Int, Int32, Shaped
 from pydantic import ConfigDict, with_config
 
 from ol_jax.core.task import NO_LABEL as NO_LABEL
-from ol_jax.data import times
 from ol_jax.data.names import match
 from ol_jax.data.scale import Scale
-from ol_jax.data.spelling import Writing
+from ol_jax.data.spelling import Time, Writing, written
 from ol_jax.errors import InputError
 
 UNSEEN = -1
@@ -27,7 +26,7 @@ class Feature:
 
     name: str
     categories: tuple[str, ...] | None = None
-    time: times.Time | None = None
+    time: Time | None = None
     """Dates and durations are numbers of seconds."""
     origin: int = 0
     """Is taken off each value, so that large ones that lie close together stay apart in float32."""
@@ -43,7 +42,7 @@ class Feature:
         if self.categories is not None:
             return self.categories[int(cell)]
         if self.time:
-            return times.written(self.origin + float(cell), self.time)
+            return written(self.origin + float(cell), self.time)
         if self.writing.unit == "%":
             return f"{(self.origin + Decimal(str(cell))) * 100:.10f}".rstrip("0").rstrip(".") + "%"
         if self.origin:  # As text, it keeps digits that a float would lose.

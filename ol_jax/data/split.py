@@ -10,13 +10,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ol_jax.data import roles
-from ol_jax.data.chronology import Moments
 from ol_jax.data.chunks import Chunks
 from ol_jax.data.labels import NOT_CLASSES, read_numbers
 from ol_jax.data.names import listing
 from ol_jax.data.schema import NO_LABEL, TableOptions
 from ol_jax.data.table import Table
-from ol_jax.data.ties import GAP_KEY, NO_GROUP, Keys, Ties, group_keys, keys_of
+from ol_jax.data.ties import GAP_KEY, NO_GROUP, Keys, Moments, Ties, group_keys, keys_of
 from ol_jax.errors import InputError
 
 Pass = Iterator[tuple[Table, Int[np.ndarray, " rows"]]]

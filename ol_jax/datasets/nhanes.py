@@ -21,7 +21,7 @@ from ol_jax.datasets.source import Source, cache_folder, find
 from ol_jax.errors import InputError, warn
 from ol_jax.files import replacing
 from ol_jax.io.files import Request, read_bytes
-from ol_jax.io.xport import read_xport
+from ol_jax.io.statistical import read_xport
 
 TARGET = "diagnosis"
 JOINED = "nhanes/nhanes_1999_2016_raw.csv.gz"

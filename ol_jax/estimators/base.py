@@ -14,9 +14,8 @@ from ol_jax.core.settings import Balance
 from ol_jax.data.images import in_patches
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs, storage
-from ol_jax.estimators.fitted import for_batches, for_samples, taking
+from ol_jax.estimators.fitted import Serving, for_batches, for_samples, taking, with_ids
 from ol_jax.estimators.live import Live
-from ol_jax.estimators.serving import Serving, with_ids
 from ol_jax.estimators.tables import Columns, atomic
 from ol_jax.inference.predictions import as_frame, prediction_columns
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
@@ -24,9 +23,9 @@ from ol_jax.io.frames import Costs, as_prices
 from ol_jax.limits import NAMES, STOPPING
 from ol_jax.methods.registry import DEFAULT, MethodLike
 from ol_jax.storage.folder import RunFolder
-from ol_jax.training.clock import Clock
 from ol_jax.training.driver import Options
 from ol_jax.training.fitting import Brief, fit_brief
+from ol_jax.training.progress import Clock
 from ol_jax.training.pruning import Pruning, prune
 
 if TYPE_CHECKING:
@@ -259,7 +258,7 @@ class BaseOpportunistic(Live):
     @for_samples
     def picture(self, path: Path | str, X: Any, **limits: Any) -> None:
         """Draw what is bought of the first ten images in `X`, as PNG, PDF or SVG."""
-        from ol_jax.report.images import SHOWN, plot_bought
+        from ol_jax.report.plots import SHOWN, plot_bought
 
         point = self._point(**limits)
         rows = with_ids(self._rows(X), None).take(slice(SHOWN))
@@ -281,7 +280,7 @@ class BaseOpportunistic(Live):
         """A fitted estimator, whose columns this one then expects, or None."""
         if init is None:
             return self if self.warm_start and self.__sklearn_is_fitted__() else None
-        from ol_jax.estimators.loading import load
+        from ol_jax.estimators.predictors import load
 
         before = load(init, method=None if self.method == DEFAULT else self.method)
         if type(before) is not type(self):

@@ -11,13 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ol_jax.data import roles
 from ol_jax.data.features import find_features
-from ol_jax.data.identifiers import without_identifiers
+from ol_jax.data.roles import without_identifiers
 from ol_jax.data.schema import NO_LABEL, Rows, Schema
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
-from ol_jax.estimators.pickling import Attributes, public
-from ol_jax.estimators.tables import Columns, TableEstimator, atomic
-from ol_jax.estimators.weights import checked_weights, drawn_rows
+from ol_jax.estimators.inputs import checked_weights, drawn_rows
+from ol_jax.estimators.tables import Attributes, Columns, TableEstimator, atomic, public
 from ol_jax.io.labels import label_column
 from ol_jax.preprocessing.anomaly.detector import Detector, fit_detector
 

@@ -14,9 +14,9 @@ from ol_jax.data.names import match
 from ol_jax.data.schema import NO_LABEL, Rows, Schema
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
+from ol_jax.estimators.fitted import Serving
 from ol_jax.estimators.inputs import rows_of
-from ol_jax.estimators.serving import Serving
-from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES
+from ol_jax.evaluation.baselines import DEFAULT_BASELINES
 from ol_jax.evaluation.study import run_study
 from ol_jax.evaluation.subgroups import grouped, levels_in
 from ol_jax.inference.model import Model

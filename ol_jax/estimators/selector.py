@@ -13,12 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from ol_jax.data.images import flattened
 from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
-from ol_jax.estimators.pickling import Attributes, public
-from ol_jax.estimators.tables import Columns, TableEstimator, atomic
+from ol_jax.estimators.tables import Attributes, Columns, TableEstimator, atomic, public
 from ol_jax.io.frames import Costs, labels_of, with_columns
 from ol_jax.preprocessing.selection.candidates import Candidates
 from ol_jax.preprocessing.selection.ranking import Selection
-from ol_jax.report.selection import ranking_table
+from ol_jax.report.preprocessing import ranking_table
 
 
 @public

@@ -14,10 +14,10 @@ from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.data.table import text_of
 from ol_jax.errors import InputError
-from ol_jax.estimators.serving import Serving
+from ol_jax.estimators.fitted import Serving
 from ol_jax.files import replacing
-from ol_jax.inference.mean_cost import Paced
 from ol_jax.inference.model import Model
+from ol_jax.inference.operating import Paced
 from ol_jax.inference.user_code import user_code
 from ol_jax.io.labels import LabelKind, kind_of_text, label_kind, typed_label
 from ol_jax.methods.custom import Custom

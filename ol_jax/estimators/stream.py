@@ -16,10 +16,17 @@ from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
 from ol_jax.estimators.base import BaseOpportunistic
 from ol_jax.estimators.fitted import taking
-from ol_jax.estimators.loading import around
-from ol_jax.estimators.pickling import Attributes, in_present_format, public, with_format
+from ol_jax.estimators.predictors import around
 from ol_jax.estimators.storage import EstimatorInfo
-from ol_jax.estimators.tables import Columns, named, names_for
+from ol_jax.estimators.tables import (
+    Attributes,
+    Columns,
+    in_present_format,
+    named,
+    names_for,
+    public,
+    with_format,
+)
 from ol_jax.files import replacing
 from ol_jax.folders import check_output
 from ol_jax.inference.predictions import as_frame
@@ -37,7 +44,7 @@ from ol_jax.io.labels import (
 from ol_jax.limits import NO_LIMITS, OF_A_STREAM, Limits
 from ol_jax.methods.registry import MethodLike, find_method
 from ol_jax.online.fetching import Bought, Fetch, Fetcher, is_unavailable
-from ol_jax.online.ledger import Index
+from ol_jax.online.session import Index
 from ol_jax.online.stream.arrivals import StreamRows, number_labels
 from ol_jax.online.stream.learner import Played
 from ol_jax.online.stream.memory import Tally

@@ -1,5 +1,6 @@
-"""How every estimator takes its `X`, and the arguments that speak of its columns."""
+"""What all estimators share: how they take `X` and the arguments that speak of its columns, and pickling."""
 
+import copyreg
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
 from dataclasses import replace
@@ -13,15 +14,53 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from ol_jax.core.settings import MAX_SEED
-from ol_jax.data.identifiers import find_identifiers
 from ol_jax.data.names import listing, match
-from ol_jax.data.prices import PriceList
+from ol_jax.data.prices import Price, PriceList
+from ol_jax.data.roles import find_identifiers
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError, warn
 from ol_jax.estimators import inputs
-from ol_jax.estimators.pickling import Attributes, in_present_format, with_format
 from ol_jax.io.frames import Costs, Frame, as_prices, as_table, has_names, labels_of, priced_names, unnamed
+from ol_jax.methods.custom import Custom
+from ol_jax.online.fetching import UNAVAILABLE
+from ol_jax.storage.migrations.pickles import upgraded
+
+# What keeps a pickle readable when the code changes: a format number, and no module paths.
+
+FORMAT, FORMAT_KEY = 1, "_ol_jax_format"
+"""Of the attributes in a pickle. A model or a stream among them has a format of its own."""
+
+Attributes = dict[str, Any]
+Named = TypeVar("Named")
+
+
+def public(named: Named) -> Named:
+    """Pickles will call it `ol_jax.NAME`, which holds wherever its file moves."""
+    named.__module__ = "ol_jax"
+    return named
+
+
+def with_format(state: Attributes) -> Attributes:
+    return state | {FORMAT_KEY: FORMAT}
+
+
+def in_present_format(state: Attributes) -> Attributes:
+    """The attributes of any pickle, without its format number."""
+    if FORMAT_KEY not in state:
+        return upgraded(state)
+    if (version := state[FORMAT_KEY]) > FORMAT:
+        raise InputError(f"The pickle has format {version}, from a later ol_jax than this. Upgrade ol_jax.")
+    return {name: value for name, value in state.items() if name != FORMAT_KEY}
+
+
+# An estimator's parameters hold the first two, and what `acquire` has bought holds the last.
+public(Price)
+public(Custom)
+copyreg.pickle(type(public(UNAVAILABLE)), lambda _: "UNAVAILABLE")
+
+
+# How every estimator takes its `X`, and the arguments that speak of its columns.
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 Columns = Sequence[str | int | bool] | np.ndarray | str | None

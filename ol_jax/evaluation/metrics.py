@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ol_jax.data.schema import Schema
+from ol_jax.data.names import listing
+from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError
 from ol_jax.inference.trace import Trace
 
@@ -242,3 +243,99 @@ def find_metrics(names: Sequence[str], schema: Schema) -> list[str]:
             raise InputError(f"There is no metric {key!r}. Choose from {', '.join(METRICS)}, or all.")
         schema.require_classes("--metric")
     return [key for key in METRICS if key in keys or "all" in keys]
+
+
+# NDCG@k (Järvelin and Kekäläinen, 2002), for tables whose classes are grades of relevance.
+
+MAX_GRADE = 31
+
+
+def grades_of(classes: Sequence[str]) -> Float[np.ndarray, " classes"]:
+    try:
+        grades = np.array(classes, float)
+    except ValueError:
+        grades = np.array([np.nan])
+    if not ((grades >= 0) & (grades <= MAX_GRADE)).all():
+        raise InputError(f"NDCG needs grades from 0 to {MAX_GRADE}, but the classes are {listing(classes)}.")
+    return grades
+
+
+class Ndcg:
+    """Scores rankings of some rows within their queries. A query with no relevant row is left out."""
+
+    def __init__(self, rows: Rows, classes: Sequence[str], cutoff: int) -> None:
+        if rows.groups is None:
+            raise InputError(
+                "NDCG needs each row's query. Train with --split-by on that column, on a table that fits "
+                "in memory, and keep the column in the rows to evaluate."
+            )
+        self._gain_of_class = 2 ** grades_of(classes) - 1
+        self._gains = self._gain_of_class[rows.labels]
+        self._queries = np.unique(rows.groups, return_inverse=True)[1]
+        in_order = np.sort(self._queries)
+        ranks = np.arange(len(rows)) - np.searchsorted(in_order, in_order)
+        self._discounts = np.where(ranks < cutoff, 1 / np.log2(ranks + 2), 0.0)
+        self._ideal = self._dcg(self._gains)
+        if not self._ideal.any():
+            raise InputError("NDCG needs a relevant row, but every grade is 0. Give more rows.")
+
+    def __call__(self, probs: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray, " queries"]:
+        """Rows are ranked by their expected gain."""
+        counted = self._ideal > 0
+        return self._dcg(probs.astype(np.float64) @ self._gain_of_class)[counted] / self._ideal[counted]
+
+    def _dcg(self, scores: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " queries"]:
+        """Tied rows share their gains, so that the table's order plays no part."""
+        order = np.lexsort((-scores, self._queries))
+        queries, scores = self._queries[order], scores[order]
+        ties = np.cumsum(np.r_[False, (np.diff(queries) != 0) | (np.diff(scores) != 0)])
+        shared = np.bincount(ties, self._gains[order]) / np.bincount(ties)
+        return np.bincount(queries, shared[ties] * self._discounts)
+
+
+# Whether the risk of an outcome can be trusted, and whether acting on it would do any good.
+
+MAX_GROUPS, MIN_ROWS = 10, 30
+THRESHOLDS = 20
+
+
+@dataclass(frozen=True)
+class RiskGroup:
+    rows: int
+    predicted: float
+    observed: Estimate
+
+
+@dataclass(frozen=True)
+class NetBenefit:
+    """True positives a row, less the false ones times the threshold's odds (Vickers and Elkin, 2006)."""
+
+    threshold: float
+    model: Estimate
+    """Of acting on the rows whose risk reaches the threshold. Acting on none gives 0."""
+    everyone: float
+
+
+def risk_groups(
+    risks: Float[np.ndarray, " rows"], outcomes: Bool[np.ndarray, " rows"]
+) -> tuple[RiskGroup, ...]:
+    """Of about equal size, since the risks of a rare outcome crowd near 0. Equal risks stay together."""
+    count = int(np.clip(len(risks) // MIN_ROWS, 1, MAX_GROUPS))
+    places = np.searchsorted(np.quantile(risks, np.arange(1, count) / count), risks)
+    groups = (places == place for place in np.unique(places))
+    return tuple(
+        RiskGroup(int(own.sum()), float(risks[own].mean()), proportion(outcomes[own])) for own in groups
+    )
+
+
+def decision_curve(
+    risks: Float[np.ndarray, " rows"], outcomes: Bool[np.ndarray, " rows"]
+) -> tuple[NetBenefit, ...]:
+    """Up to a threshold of about four times the outcome's rate."""
+    highest = next((top for top in (0.1, 0.2, 0.4, 0.6) if top >= 4 * outcomes.mean()), 0.8)
+
+    def at(threshold: float) -> NetBenefit:
+        gains = np.where(outcomes, 1, -threshold / (1 - threshold))
+        return NetBenefit(threshold, mean_of(gains * (risks >= threshold)), float(gains.mean()))
+
+    return tuple(at(round(highest * step / THRESHOLDS, 4)) for step in range(1, THRESHOLDS + 1))

@@ -13,21 +13,30 @@ from ol_jax.data.levels import Levels
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
 from ol_jax.evaluation import curves
-from ol_jax.evaluation.baselines.comparison import Comparison, Priorities, Traces
-from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, Baseline, best_orders, random_order
+from ol_jax.evaluation.baselines import DEFAULT_BASELINES, Baseline, best_orders, random_order
+from ol_jax.evaluation.comparison import Comparison, Priorities, Traces
 from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
 from ol_jax.evaluation.gaps import GapModel, Weighted, empty_shares, selling_gaps
-from ol_jax.evaluation.metrics import Estimate, auroc_estimate, auroc_terms, mean_of, paired_lead, risks
-from ol_jax.evaluation.ranking import Ndcg
-from ol_jax.evaluation.risk import NetBenefit, RiskGroup, decision_curve, risk_groups
+from ol_jax.evaluation.metrics import (
+    Estimate,
+    Ndcg,
+    NetBenefit,
+    RiskGroup,
+    auroc_estimate,
+    auroc_terms,
+    decision_curve,
+    mean_of,
+    paired_lead,
+    risk_groups,
+    risks,
+)
 from ol_jax.evaluation.subgroups import Subgroup, subgroups
 from ol_jax.inference.budgets import default_budgets
-from ol_jax.inference.mean_cost import CostCurve
 from ol_jax.inference.model import Model
-from ol_jax.inference.operating import operating_point
+from ol_jax.inference.operating import CostCurve, operating_point
 from ol_jax.inference.trace import Trace
 from ol_jax.limits import NO_LIMITS, Limits
-from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
+from ol_jax.preprocessing.imbalance import is_imbalanced
 
 LEARNED = "learned"
 MISLEADING_GAP = 0.1

@@ -15,7 +15,7 @@ from ol_jax.data.schema import Rows, Schema
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
 from ol_jax.evaluation import curves, metrics
-from ol_jax.evaluation.baselines.comparison import Comparison
+from ol_jax.evaluation.comparison import Comparison
 from ol_jax.evaluation.metrics import Estimate
 from ol_jax.inference.trace import Trace
 

@@ -13,13 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from ol_jax.core.bins import Bins
-from ol_jax.core.encoder import Encoder
+from ol_jax.core.encoder import Bins, Encoder
 from ol_jax.core.value_model import ValueModel, gain_unit, params_of, with_params
 from ol_jax.errors import InputError
-from ol_jax.export.manifest import LARGEST, Json
-from ol_jax.export.stablehlo import for_any_rows, serialized
-from ol_jax.export.step import Arrays, Shapes, step
+from ol_jax.export.step import LARGEST, Arrays, Json, Shapes, for_any_rows, serialized, step
 from ol_jax.files import PARTIAL, naming, remove
 from ol_jax.folders import check_output
 from ol_jax.inference.policy import PolicyParams

@@ -10,9 +10,7 @@ import jax
 
 from ol_jax.errors import InputError
 from ol_jax.export import orbax
-from ol_jax.export.manifest import manifest
-from ol_jax.export.stablehlo import to_stablehlo
-from ol_jax.export.step import input_shapes, step
+from ol_jax.export.step import input_shapes, manifest, step, to_stablehlo
 from ol_jax.files import replacing
 from ol_jax.folders import check_output
 from ol_jax.inference.operating import OperatingPoint

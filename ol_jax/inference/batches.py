@@ -13,9 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.backend import Packed, Program, platform, usable_cores
 from ol_jax.core.env import State
-from ol_jax.core.lanes import rollouts
 from ol_jax.core.policy import Policy, Scores
-from ol_jax.core.rollout import Stop, choose, decide
+from ol_jax.core.rollout import Stop, choose, decide, rollouts
 from ol_jax.core.tiles import take
 from ol_jax.core.value_model import Follower
 from ol_jax.errors import InputError

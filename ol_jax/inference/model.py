@@ -13,7 +13,6 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ol_jax.core.arrays import flatten
 from ol_jax.core.backend import Packed, platform
-from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import EnvParams
 from ol_jax.core.extent import Extent, Trend
@@ -23,6 +22,7 @@ from ol_jax.core.ranges import COVERAGE, Forecast, forecast
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.settings import Settings
 from ol_jax.core.stopping import StopRule
+from ol_jax.core.task import Calibration
 from ol_jax.core.value_model import Follower, ValueModel, gain_unit, params_of, without_plans
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList
@@ -30,8 +30,7 @@ from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference import batches
 from ol_jax.inference.batches import RowLimits, in_tiles, map_rows, rows_a_call, tile_for
-from ol_jax.inference.planner import Planner
-from ol_jax.inference.policy import PolicyParams
+from ol_jax.inference.policy import Planner, PolicyParams
 from ol_jax.inference.summary import Summary
 from ol_jax.inference.trace import Purchases, Trace
 from ol_jax.limits import NO_LIMITS, Limits

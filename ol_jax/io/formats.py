@@ -15,7 +15,7 @@ from ol_jax.data.chunks import Chunks
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
-from ol_jax.io import arrays, files, parquet, stata, svmlight, xport
+from ol_jax.io import arrays, files, parquet, statistical, svmlight
 from ol_jax.io.csv import cut_at_rows, read_csv
 from ol_jax.io.files import Request
 
@@ -101,8 +101,8 @@ def binary_reader(content: bytes, source: str) -> Reader | None:
         rb"PAR1\x15": parquet.read_parquet,
         rb"PK\x03\x04": _read_zip,
         rb"\x93NUMPY": arrays.read_arrays,
-        rb"HEADER RECORD\*": xport.read_xport,
-        rb"<stata_dta>|[\x66-\x73][\x00-\x02]\x01\x00": stata.read_stata,
+        rb"HEADER RECORD\*": statistical.read_xport,
+        rb"<stata_dta>|[\x66-\x73][\x00-\x02]\x01\x00": statistical.read_stata,
     }
     return next((reader for start, reader in readers.items() if re.match(start, content)), None)
 

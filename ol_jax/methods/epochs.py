@@ -19,8 +19,8 @@ from ol_jax.core.env import EnvParams
 from ol_jax.core.noise import Noise
 from ol_jax.core.prices import Prices
 from ol_jax.core.settings import Count, Rate, Settings, Size, static
-from ol_jax.core.sharding import spread
 from ol_jax.core.stage import Batch, Given, Metrics, Stage
+from ol_jax.core.tiles import spread
 from ol_jax.data.encoding import fit_encoder
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.methods.handful import without_rare_gaps

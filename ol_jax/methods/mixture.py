@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ol_jax.core.bins import Bins, binned
+from ol_jax.core.encoder import Bins, binned
 from ol_jax.core.env import State
 from ol_jax.core.overlap import Parts
-from ol_jax.core.sharding import sum_devices
 from ol_jax.core.task import Probs
+from ol_jax.core.tiles import sum_devices
 from ol_jax.core.value_model import Gains, GainUnit, entropy, safe_log
 from ol_jax.methods.handful import HANDFUL
 

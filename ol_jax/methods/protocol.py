@@ -23,7 +23,7 @@ from ol_jax.data.schema import Rows, Schema
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import NO_CODE, UserCode
-from ol_jax.preprocessing.imbalance.remedies import class_weights
+from ol_jax.preprocessing.imbalance import class_weights
 
 Result = TypeVar("Result")
 Fitted = Mapping[str, Any]

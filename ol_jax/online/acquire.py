@@ -4,10 +4,14 @@ import asyncio
 import inspect
 import math
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
+from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -19,11 +23,53 @@ from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.predictions import warn_if_far_out
 from ol_jax.inference.trace import Trace
 from ol_jax.io.frames import frame_of
-from ol_jax.online.batch import session_for
 from ol_jax.online.fetching import Call, Fetcher, FetchError, Outcome
-from ol_jax.online.ledger import Index
 from ol_jax.online.matching import Ids
-from ol_jax.online.workers import Workers
+from ol_jax.online.session import Index, session_for
+
+# Threads for calls that may never return.
+
+
+class Workers:
+    """A pool of daemon threads. Python would wait at exit for those of a `ThreadPoolExecutor`.
+
+    With a `count` of 0, a function runs in the thread that submits it.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count, self._started = count, 0
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
+        """The `function` must not raise."""
+        job = partial(_run, future := Future[Any](), partial(function, *arguments))
+        if not self._count:
+            job()
+            return future
+        self._jobs.put(job)
+        if self._started < self._count:
+            self._started += 1
+            Thread(target=self._work, name="ol_jax source", daemon=True).start()
+        return future
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for _thread in range(self._started):
+            self._jobs.put(None)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+
+
+def _run(future: "Future[Any]", function: Callable[[], Any]) -> None:
+    if future.set_running_or_notify_cancel():
+        future.set_result(function())
+
+
+# The loop that asks the sources.
 
 WORKERS = 32
 LATE = "the deadline passed"

@@ -23,8 +23,7 @@ from ol_jax.inference.predictions import warn_if_far_out
 from ol_jax.online import saved
 from ol_jax.online.explaining import Explanation, Option, Result, likely_results, similar, watched_class
 from ol_jax.online.fetching import UNAVAILABLE, is_unavailable
-from ol_jax.online.ledger import Ledger
-from ol_jax.online.session import Session, advisor_of, from_table
+from ol_jax.online.session import Ledger, Session, advisor_of, from_table
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
 FUTURES = 64

@@ -14,7 +14,7 @@ from ol_jax.data.prices import PriceList
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Model
 from ol_jax.limits import NAMES, STOPPING, Limits
-from ol_jax.online.ledger import Ledger
+from ol_jax.online.session import Ledger
 from ol_jax.storage.migrations import runs as old
 
 FORMAT = 3

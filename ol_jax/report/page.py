@@ -11,7 +11,7 @@ from string import Template
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.errors import InputError
-from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, cheapest_first
+from ol_jax.evaluation.baselines import DEFAULT_BASELINES, cheapest_first
 from ol_jax.evaluation.study import Study, run_study
 from ol_jax.files import replacing
 from ol_jax.inference.model import Model

@@ -14,10 +14,10 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from ol_jax.core.arrays import Arrays, DamagedArrays, under
+from ol_jax.data.chunks import Store
 from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.names import listing
 from ol_jax.data.schema import Rows, Schema
-from ol_jax.data.store import Store
 from ol_jax.errors import InputError
 from ol_jax.files import replacing
 from ol_jax.inference.model import Model, digest

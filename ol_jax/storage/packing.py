@@ -12,15 +12,15 @@ from pydantic import TypeAdapter
 
 from ol_jax.core.arrays import Arrays, DamagedArrays, flatten, rebuilt, under
 from ol_jax.core.averaged import Averaged
-from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.extent import Extent, Trend
+from ol_jax.core.task import Calibration
 from ol_jax.core.value_model import ValueModel, params_of
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model
-from ol_jax.inference.planner import Planner, PlannerNetwork
+from ol_jax.inference.policy import Planner, PlannerNetwork
 from ol_jax.inference.summary import Summary
 from ol_jax.methods.protocol import Method, Stored
 from ol_jax.methods.registry import METHODS, is_own, method_of, stored_method

@@ -14,7 +14,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from ol_jax.core.arrays import is_key
-from ol_jax.core.sharding import AXIS
+from ol_jax.core.tiles import AXIS
 from ol_jax.errors import InputError
 
 Tree = TypeVar("Tree")

@@ -27,14 +27,13 @@ from ol_jax.inference.raking import with_summary
 from ol_jax.methods.protocol import Diverged
 from ol_jax.training import runs
 from ol_jax.training.checkpoints import Checkpointer, UnderWay, restore
-from ol_jax.training.clock import NO_CLOCK, Clock
 from ol_jax.training.devices import Devices, spans_hosts
 from ol_jax.training.fits import Fit
 from ol_jax.training.logs import TrainingLog
 from ol_jax.training.members import FIRST, Member, needed
 from ol_jax.training.outline import Compiler, groups_of
 from ol_jax.training.programs import Chunk, Group
-from ol_jax.training.progress import watching
+from ol_jax.training.progress import NO_CLOCK, Clock, watching
 
 CHUNK_SECONDS = (1.0, 5.0)
 """A chunk lasts a tenth of the time so far, within these bounds. So a long fit makes few more calls."""

@@ -11,10 +11,10 @@ import numpy as np
 from ol_jax.core import env
 from ol_jax.core.arrays import flatten
 from ol_jax.core.averaged import Averaged
-from ol_jax.core.calibration import Calibration
 from ol_jax.core.extent import Extent, Trend
 from ol_jax.core.settings import Settings
 from ol_jax.core.stage import Stage
+from ol_jax.core.task import Calibration
 from ol_jax.core.value_model import ValueModel, params_of
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError
@@ -23,12 +23,11 @@ from ol_jax.inference.model import Model, env_params
 from ol_jax.inference.user_code import NO_CODE, UserCode, check, require
 from ol_jax.methods.protocol import Diverged, Fitted, Method, Problem
 from ol_jax.methods.registry import is_own
-from ol_jax.preprocessing.imbalance.remedies import class_weights, ratios
+from ol_jax.preprocessing.imbalance import class_weights, ratios
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
-from ol_jax.training.calibrate import KNOTS, calibrate
 from ol_jax.training.devices import room_for_cells, shapes_of
-from ol_jax.training.extent import fit_trend, usual_extent
+from ol_jax.training.finishing import KNOTS, calibrate, fit_trend, usual_extent
 from ol_jax.training.logs import History
 from ol_jax.training.members import Member
 

@@ -3,25 +3,144 @@
 import zlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from ol_jax.core.arrays import Arrays
-from ol_jax.core.stage import DeviceRows, Given, HostStage, Stage
+from ol_jax.core.stage import Batch, DeviceRows, Given, HostStage, Stage, round_up
+from ol_jax.data.dataset import Draws, row_weights, stored_rows
+from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.errors import InputError
 from ol_jax.methods.protocol import Method, Problem
-from ol_jax.training.rows import (
-    as_taught,
-    resident,
-    training_rows,
-    validation_rows,
-    window_reader,
-    window_size,
-)
+from ol_jax.preprocessing.imbalance import rebalance
+
+# Which rows a learner gets, and how they reach the device.
+
+MAX_VALIDATION_ROWS = 16_384
+WINDOW_CELLS = 2**22
+"""A window holds this many cells, or the rows of one step if those are more."""
+
+
+def as_taught(problem: Problem, learns_unlabelled: bool) -> Problem:
+    """The problem of one fold, under the remedy for rare classes.
+
+    The remedy comes after the fold is set aside, lest a synthetic row give one of its rows away. Rows that
+    are left out stay in the table with a weight of 0, so that all learners share it.
+    """
+    dataset, settings = problem.dataset, problem.settings
+    rows, is_held_out = (
+        dataset.train,
+        _folds(dataset.train.labels, settings.folds, settings.seed) == problem.fold,
+    )
+    numbered = replace(rows, ids=np.arange(len(rows)))
+    taught, class_weights = rebalance(
+        numbered.take(~is_held_out) if is_held_out.any() else numbered,
+        dataset.schema,
+        dataset.class_sizes,
+        settings.balance,
+        settings.ratio,
+        problem.rng("remedy"),
+    )
+    real = min(len(taught), np.sum(~is_held_out))  # SMOTE's rows follow the others.
+    weights = row_weights(taught.labels, class_weights) * (learns_unlabelled | (taught.labels != NO_LABEL))
+    weights = np.append(np.bincount(taught.ids[:real], weights[:real], len(rows)), weights[real:])
+    if real < len(taught):
+        made = taught.take(slice(real, None))
+        rows = Rows.concatenate([rows, replace(made, ids=rows.ids[made.ids])])
+    validation = dataset.train.take(is_held_out) if settings.folds > 1 else dataset.validation
+    return replace(problem, train=rows, weights=weights, validation=validation)
+
+
+def _folds(labels: Int[np.ndarray, " rows"], folds: int, seed: int) -> Int[np.ndarray, " rows"]:
+    """Each class is dealt evenly. Rows with no label, and all rows when there is one fold, are in none."""
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(labels != NO_LABEL))
+    fold_of = np.full(len(labels), -1)
+    if folds > 1:
+        fold_of[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(shuffled)) % folds
+    return fold_of
+
+
+def resident(problem: Problem, most_cells: float) -> Problem:
+    """With only as many training rows as the device can hold, and at least one of each class."""
+    rows, most = problem.train, int(min(most_cells / problem.features, len(problem.train)))
+    if most == len(rows):
+        return problem
+    shuffled = np.random.default_rng(0).permutation(len(rows))
+    firsts = np.unique(rows.labels[shuffled], return_index=True)[1]
+    kept = np.union1d(shuffled[:most], shuffled[firsts])
+    sample = problem.once(("resident", id(rows), most), lambda: (rows, rows.take(kept)))[1]
+    return replace(problem, train=sample, weights=problem.weights[kept])
+
+
+def training_rows(problem: Problem) -> DeviceRows:
+    batch = problem.once(
+        ("train", id(problem.train)), lambda: (problem.train, _padded(problem, problem.train))
+    )[1]
+    return _indexed(problem, batch, problem.weights)
+
+
+def validation_rows(problem: Problem, most_cells: float) -> DeviceRows:
+    rows, most = problem.validation, int(np.clip(most_cells / problem.features, 512, MAX_VALIDATION_ROWS))
+
+    def shuffled() -> tuple[Rows, Batch]:
+        return rows, _padded(problem, rows.take(np.random.default_rng(0).permutation(len(rows))[:most]))
+
+    batch = problem.once(("validation", id(rows)), shuffled)[1]
+    return _indexed(problem, batch, problem.class_weights[batch.labels[: min(len(rows), most)]])
+
+
+def window_size(problem: Problem, rows_a_step: int) -> tuple[int, int]:
+    """Its rows, and the steps that it serves. Each row is then drawn about once."""
+    steps = max(WINDOW_CELLS // (problem.features * rows_a_step), 1)
+    return steps * rows_a_step, steps
+
+
+def window_reader(problem: Problem, learns_unlabelled: bool) -> Callable[[tuple[int, ...], int], DeviceRows]:
+    """Draws rows from the whole of a table that is on disk, or too large for the device, given a seed."""
+    store, scale = problem.dataset.store, problem.dataset.schema.scale
+
+    def read(seed: tuple[int, ...], count: int) -> DeviceRows:
+        if store is None:
+            rows = problem.train.take(Draws(problem.weights, seed)(0, count))
+        else:  # Of a number, the store has only the range.
+            cells, labels = stored_rows(store, problem.class_weights, learns_unlabelled, seed, count)
+            rows = Rows(cells, labels, labels, values=None if scale is None else scale.ranges.means[labels])
+        return _indexed(problem, _padded(problem, rows), np.ones(count))
+
+    return read
+
+
+def _padded(problem: Problem, rows: Rows) -> Batch:
+    """The padding repeats the first rows, so that it is harmless to compute with."""
+    index = np.arange(round_up(len(rows))) % len(rows)
+    values = (
+        None if problem.dataset.schema.scale is None else problem.standardised(np.asarray(rows.values)[index])
+    )
+    return Batch(rows.cells[index], rows.labels[index].astype(np.int32), values)
+
+
+def _indexed(problem: Problem, batch: Batch, weights: Float[np.ndarray, " rows"]) -> DeviceRows:
+    """All rows of a class that count at all must have the same weight."""
+    weights, kinds = (
+        np.pad(weights, (0, len(batch.labels) - len(weights))),
+        batch.labels % (problem.classes + 1),
+    )
+    counts: Bool[np.ndarray, " rows"] = weights > 0
+    shuffled = problem.rng("order").permutation(len(kinds))
+    order = shuffled[np.argsort(np.where(counts, kinds, problem.classes + 1)[shuffled], kind="stable")]
+    sizes, totals = (np.bincount(kinds, own, problem.classes + 1) for own in (counts, weights))
+    cumulative = np.cumsum(totals)
+    return DeviceRows(
+        batch, np.float32(weights), np.int32(order), np.int32(sizes), np.float32(cumulative / cumulative[-1])
+    )
+
+
+# The learners.
 
 FIRST, LAST = -1, -2
 """In place of a step's number, for the keys of `init` and `finish`."""

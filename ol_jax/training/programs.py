@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.arrays import filled
 from ol_jax.core.backend import Effort, Program, platform
-from ol_jax.core.sharding import replicated
 from ol_jax.core.stage import Stage
+from ol_jax.core.tiles import replicated
 from ol_jax.training.devices import MEMBERS, Devices, Placement, shapes_of
 from ol_jax.training.members import FIRST, LAST, Member, Standing, needed
 

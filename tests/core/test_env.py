@@ -15,7 +15,7 @@ from ol_jax.core.prices import NO_LIMIT
 from ol_jax.core.rollout import NO_ACTION, rollout
 from ol_jax.core.stopping import any_of, when_certain, when_not_worth
 from ol_jax.methods.opportunistic.replay import add, empty_replay, remember, state_after
-from tests.core.reference import algorithm1
+from tests.methods.opportunistic.reference import algorithm1
 from tests.probes import price_list
 
 FEATURES, ACTIONS = 7, 6

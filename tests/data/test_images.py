@@ -10,7 +10,7 @@ from ol_jax.data.images import in_patches, pixel_names
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import TableOptions
 from ol_jax.datasets.loading import load_dataset
-from ol_jax.report.images import UNBOUGHT
+from ol_jax.report.plots import UNBOUGHT
 
 
 def images(rows=300):

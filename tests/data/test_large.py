@@ -10,13 +10,13 @@ import pytest
 
 from ol_jax.data import split
 from ol_jax.data.chunks import Chunks, prefetched
-from ol_jax.data.draws import stored_rows
+from ol_jax.data.dataset import stored_rows
 from ol_jax.data.schema import NO_LABEL, TableOptions
 from ol_jax.data.table import Table
 from ol_jax.datasets.loading import load_dataset, load_rows, load_test_rows
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.io.formats import open_table, read_table
-from ol_jax.preprocessing.imbalance.remedies import class_weights
+from ol_jax.preprocessing.imbalance import class_weights
 
 ROWS = 4000
 OPTIONS = TableOptions(target="y", as_feature=("row",))

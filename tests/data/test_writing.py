@@ -12,7 +12,7 @@ from ol_jax.data.schema import UNSEEN, Schema, TableOptions
 from ol_jax.datasets.loading import load_dataset, load_rows
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.io.formats import read_table
-from tests.data.saving import saved, xlsx
+from tests.io.saving import saved, xlsx
 
 pytestmark = pytest.mark.filterwarnings("error::ol_jax.errors.InputWarning")
 

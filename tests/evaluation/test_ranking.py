@@ -5,7 +5,7 @@ from sklearn.metrics import ndcg_score
 from ol_jax.data.schema import Rows
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.errors import InputError
-from ol_jax.evaluation.ranking import Ndcg
+from ol_jax.evaluation.metrics import Ndcg
 
 GRADES = ("0", "1", "3")
 

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from ol_jax import InputError, InputWarning, OpportunisticClassifier
 from ol_jax.evaluation import metrics
-from ol_jax.evaluation.risk import decision_curve, risk_groups
+from ol_jax.evaluation.metrics import decision_curve, risk_groups
 from ol_jax.inference.trace import Trace
 
 

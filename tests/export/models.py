@@ -5,16 +5,16 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from ol_jax.core.calibration import Calibration
+from ol_jax.core.task import Calibration
 from ol_jax.data.encoding import fit_encoder
 from ol_jax.data.schema import UNSEEN, Feature
 from ol_jax.inference.model import Model
-from ol_jax.inference.planner import Dense, Planner, PlannerNetwork
+from ol_jax.inference.policy import Dense, Planner, PlannerNetwork
 from ol_jax.methods.opportunistic.agent import blank_networks
 from ol_jax.methods.opportunistic.building import new_agent
-from ol_jax.methods.opportunistic.dropout import kept_units
+from ol_jax.methods.opportunistic.certainty import kept_units
 from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
-from ol_jax.training.calibrate import KNOTS
+from ol_jax.training.finishing import KNOTS
 from tests import probes
 
 

@@ -16,16 +16,15 @@ from ol_jax.cli import main
 from ol_jax.errors import InputError
 from ol_jax.export import export
 from ol_jax.export.onnx import checking, primitives
-from ol_jax.inference.mean_cost import Threshold
-from ol_jax.inference.operating import OperatingPoint, operating_point
+from ol_jax.inference.operating import OperatingPoint, Threshold, operating_point
 from ol_jax.limits import Limits
 from ol_jax.storage.folder import RunFolder
 from ol_jax.storage.packing import Manifest
 from ol_jax.training.config import Config
 from tests import probes
-from tests.estimator import test_inputs as inputs
+from tests.estimators import test_inputs as inputs
 from tests.export.models import random_model, ward
-from tests.live.test_rounds import PRICES as PANELS
+from tests.online.test_rounds import PRICES as PANELS
 
 DATA = ward()
 ERROR_COSTS = np.array([[0, 20, 10], [90, 0, 30], [200, 50, 0]], np.float32)

@@ -11,17 +11,16 @@ import pytest
 from scipy.optimize import minimize
 
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.inference.mean_cost import CostCurve
+from ol_jax.inference.operating import CostCurve
 from ol_jax.methods.auto import pooling
 from ol_jax.methods.auto.boosting import as_arrays
-from ol_jax.methods.auto.forest import Forest, columns
-from ol_jax.methods.auto.pooled import KNOTS, Pool, shifted
+from ol_jax.methods.auto.pooled import KNOTS, Forest, Pool, columns, shifted
 from ol_jax.methods.auto.trials import choose
 from ol_jax.preprocessing.trees import Examples, fit_trees
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import fitting, runs
-from ol_jax.training.clock import Clock
 from ol_jax.training.driver import Options
+from ol_jax.training.progress import Clock
 from tests import probes
 from tests.probes import accuracy, assert_same, price_list
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
-from ol_jax.core.bins import binned
+from ol_jax.core.encoder import binned
 from ol_jax.core.env import state_knowing
 from ol_jax.methods.mixture import Mixture
 from tests import probes

@@ -21,8 +21,8 @@ from ol_jax.methods.registry import PUBLISHED
 from ol_jax.research.baselines import registry
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import fitting, runs
-from ol_jax.training.clock import Clock
 from ol_jax.training.driver import Options
+from ol_jax.training.progress import Clock
 from tests import probes
 
 QUIET, STEPS = Noise(np.uint32(5), None), 3

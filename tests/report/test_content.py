@@ -8,8 +8,8 @@ from ol_jax.data.schema import NO_LABEL
 from ol_jax.errors import InputError
 from ol_jax.inference.trace import Purchases
 from ol_jax.report import cases
+from ol_jax.report.content import MAX_ACTIONS, spending, timing
 from ol_jax.report.page import write_report
-from ol_jax.report.purchases import MAX_ACTIONS, spending, timing
 from tests import probes
 
 BUDGETS = (0.1, 3, 8, 30)

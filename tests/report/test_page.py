@@ -8,8 +8,8 @@ import pytest
 
 from ol_jax.cli import main
 from ol_jax.cli.train import _report
-from ol_jax.evaluation.baselines.comparison import Comparison, Traces
-from ol_jax.evaluation.baselines.suite import Baseline
+from ol_jax.evaluation.baselines import Baseline
+from ol_jax.evaluation.comparison import Comparison, Traces
 from ol_jax.evaluation.study import LEARNED, Detail, Study, run_study
 from ol_jax.inference.trace import Trace
 from ol_jax.report import cases

@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 from ol_jax import FeatureSelector, OpportunisticClassifier
-from ol_jax.methods.opportunistic.validation import path_losses
+from ol_jax.methods.opportunistic.method import path_losses
 from ol_jax.training.resolve import resolve, shape_of
 from tests import probes
 

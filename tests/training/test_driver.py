@@ -19,11 +19,11 @@ from ol_jax.methods.registry import METHODS as BUILT_IN
 from ol_jax.storage import checkpoint
 from ol_jax.storage.folder import RunFolder
 from ol_jax.storage.packing import arrays_of
-from ol_jax.training import fits, fitting, rows, runs
-from ol_jax.training.clock import Clock
+from ol_jax.training import fits, fitting, members, runs
 from ol_jax.training.driver import Options, Stopped
 from ol_jax.training.fits import Fit
 from ol_jax.training.fitting import Brief, fit_brief
+from ol_jax.training.progress import Clock
 from tests import probes
 from tests.probes import accuracy, fit, quick
 from tests.released.answers import command
@@ -185,7 +185,7 @@ def test_new_rows_are_read_as_the_models_own_were(tmp_path, monkeypatch):
 def test_a_table_larger_than_the_device_trains_on_all_its_rows(monkeypatch, name):
     data, drawn = probes.signpost(), []
     monkeypatch.setattr(fits, "room_for_cells", lambda: 6 * 200)
-    monkeypatch.setattr(rows, "WINDOW_CELLS", 6 * 640)
+    monkeypatch.setattr(members, "WINDOW_CELLS", 6 * 640)
     monkeypatch.setattr(
         rows.Draws,
         "__call__",

@@ -9,10 +9,8 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 from onnx import helper
 
-from ol_jax.export.onnx.edges import corrected
-from ol_jax.export.onnx.graph import Graph, Shape, Tensor, Value
-from ol_jax.export.onnx.primitives import RULES, untranslatable
-from ol_jax.export.onnx.rewrites import REWRITES
+from ol_jax.export.onnx.primitives import RULES, Graph, Shape, Tensor, Value, untranslatable
+from ol_jax.export.onnx.rewrites import REWRITES, corrected
 from ol_jax.export.step import Arrays, Shapes
 
 OPSET = 17

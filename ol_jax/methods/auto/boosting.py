@@ -17,14 +17,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ol_jax.core.backend import Program
-from ol_jax.core.bins import ordered
+from ol_jax.core.encoder import ordered
 from ol_jax.core.prices import features_of
 from ol_jax.core.stage import Batch, Given, HostStage
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError, warn
 from ol_jax.inference.batches import map_rows
 from ol_jax.methods.auto.episodes import Arena, Episodes, Picks, Playing, draw_states, picks
-from ol_jax.methods.auto.forest import DEPTH, Forest, columns
+from ol_jax.methods.auto.pooled import DEPTH, Forest, columns
 from ol_jax.methods.auto.setup import Known, Setup, rows_of, summary_of, work_of
 from ol_jax.methods.protocol import Problem
 from ol_jax.preprocessing.selection.forward import forward_selection

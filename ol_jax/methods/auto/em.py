@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core.bins import NO_BIN, binned
+from ol_jax.core.encoder import NO_BIN, binned
 from ol_jax.core.noise import Noise
 from ol_jax.core.settings import static
 from ol_jax.core.stage import Given, Metrics, Stage

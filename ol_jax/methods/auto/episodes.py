@@ -16,17 +16,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.env import State
-from ol_jax.core.lanes import rollouts
 from ol_jax.core.noise import Noise
 from ol_jax.core.policy import gain_per_cost
 from ol_jax.core.prices import features_of
-from ol_jax.core.rollout import choose
+from ol_jax.core.rollout import choose, rollouts
 from ol_jax.core.settings import static
-from ol_jax.core.sharding import map_devices, spread
 from ol_jax.core.stage import Batch, Given, Metrics, round_up
-from ol_jax.core.tiles import take
-from ol_jax.methods.auto.plans import Plans
-from ol_jax.methods.auto.pooled import Pooled
+from ol_jax.core.tiles import map_devices, spread, take
+from ol_jax.methods.auto.pooled import Plans, Pooled
 from ol_jax.methods.auto.running import Estimates, Places, Running, Sums, places_of
 from ol_jax.methods.auto.setup import Known, Setup, budgets_of, encoder_of, rows_of, work_of
 from ol_jax.methods.protocol import Problem

@@ -10,12 +10,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core.sharding import spread
 from ol_jax.core.stage import Batch, Given, Metrics, Stage
 from ol_jax.core.task import Regression
-from ol_jax.core.tiles import map_tiles
+from ol_jax.core.tiles import map_tiles, spread
 from ol_jax.methods.auto.episodes import Arena, Episodes, Picks, draw_states, picks
-from ol_jax.methods.auto.network import Network
+from ol_jax.methods.auto.pooled import Network
 from ol_jax.methods.auto.setup import LOOP, Known, encoder_of, rows_of, work_of
 from ol_jax.methods.layers import Layers
 from ol_jax.methods.protocol import Problem

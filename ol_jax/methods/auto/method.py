@@ -18,8 +18,7 @@ from ol_jax.methods.auto.episodes import GREEDY, STEPS, Arena, Playing, judged, 
 from ol_jax.methods.auto.learning import first_network, network_stages
 from ol_jax.methods.auto.online import Gradients, adapt
 from ol_jax.methods.auto.planning import MAX_ACTIONS, importance_stage, orders_stage
-from ol_jax.methods.auto.plans import NODES, Plans, Tree
-from ol_jax.methods.auto.pooled import Pool, Pooled
+from ol_jax.methods.auto.pooled import NODES, Plans, Pool, Pooled, Tree
 from ol_jax.methods.auto.pooling import Pooling, pools
 from ol_jax.methods.auto.settings import AutoSettings, MixtureSettings
 from ol_jax.methods.auto.setup import ONCE, Setup, budgets_of, encoder_of, rows_of

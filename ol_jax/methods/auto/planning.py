@@ -8,16 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core.bins import ordered
+from ol_jax.core.encoder import ordered
 from ol_jax.core.noise import Noise
 from ol_jax.core.prices import discounted_price, features_of
 from ol_jax.core.settings import static
 from ol_jax.core.stage import Given, Metrics, Stage
 from ol_jax.core.tiles import take
 from ol_jax.core.value_model import Gains
-from ol_jax.methods.auto.forest import GAP
-from ol_jax.methods.auto.network import Network
-from ol_jax.methods.auto.plans import NODES, Tree
+from ol_jax.methods.auto.pooled import GAP, NODES, Network, Tree
 from ol_jax.methods.auto.setup import LOOP, ONCE, Setup, rows_of, summary_of
 from ol_jax.methods.protocol import Problem
 from ol_jax.preprocessing.selection.forward import MAX_CANDIDATES, price_powers

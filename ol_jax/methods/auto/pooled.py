@@ -1,23 +1,161 @@
-"""The value model of the methods `auto` and `mixture`."""
+"""The value model of `auto` and `mixture`: a mixture, a network and a forest in one pool, and its plans."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core.bins import ordered
-from ol_jax.core.calibration import knot_shares
-from ol_jax.core.encoder import Encoder
+from ol_jax.core.encoder import Bins, Encoder, encode, ordered
 from ol_jax.core.env import State
-from ol_jax.core.task import Probs
+from ol_jax.core.prices import array_module
+from ol_jax.core.task import Probs, knot_shares
+from ol_jax.core.tiles import take
 from ol_jax.core.value_model import Follower, Gains, GainUnit, Output, entropy
-from ol_jax.methods.auto.forest import Forest
-from ol_jax.methods.auto.network import Network
-from ol_jax.methods.auto.plans import Plans
+from ol_jax.methods.layers import Layers
 from ol_jax.methods.mixture import Mixture
 from ol_jax.methods.unknown import as_read
+
+# Boosted trees as arrays, so that they vmap, store and export like a network.
+
+DEPTH = 10
+GAP = -1e30
+"""Trees see a cell that was bought and found empty as this value, and one that was not bought as missing."""
+
+
+class Forest(NamedTuple):
+    """The nodes of all trees. A leaf is its own child, under a threshold that nothing passes."""
+
+    sets: Bool[Any, "sets features"]
+    """A sample that knows exactly one of these has further trees. The first is for all other samples."""
+    roots: Int[Any, "sets outputs trees"]
+    column: Int[Any, " nodes"]
+    """Of `columns`, taken twice: in the first copy a missing value goes left, and in the second right."""
+    threshold: Float[Any, " nodes"]
+    left: Int[Any, " nodes"]
+    """The right child is the next node."""
+    output: Float[Any, " nodes"]
+
+    def outputs(
+        self, values: Float[Array, " features"], known: Bool[Array, " features"]
+    ) -> Float[Array, " outputs"]:
+        own = columns(values, known)
+        both = jnp.concatenate([jnp.where(jnp.isnan(own), missing, own) for missing in (-jnp.inf, jnp.inf)])
+        nodes = take(self.roots, jnp.argmax(jnp.all(self.sets == known, 1)))
+        for _ in range(DEPTH):
+            goes_right = take(both, take(self.column, nodes)) > take(self.threshold, nodes)
+            nodes = take(self.left, nodes) + goes_right
+        return take(self.output, nodes).sum(1)
+
+    def joined(self, more: "Forest") -> "Forest":
+        """With the trees of `more`, which has no sets of its own, added for every sample."""
+        count = len(self.left)
+        roots = np.broadcast_to(more.roots + count, (len(self.roots), *more.roots.shape[1:]))
+        nodes = map(np.concatenate, zip(self[2:], more._replace(left=more.left + count)[2:], strict=True))
+        return Forest(self.sets, np.concatenate([self.roots, roots], 2), *nodes)
+
+
+def columns(
+    values: Float[Any, "*rows features"], known: Bool[Any, "*rows features"]
+) -> Float[Any, "*rows columns"]:
+    """What the trees read: the known values, and how many they are."""
+    xp = array_module(values, known)
+    seen = xp.where(known, xp.where(xp.isnan(values), GAP, values), xp.nan)
+    return xp.concatenate([seen, xp.sum(known, -1, xp.float32, keepdims=True)], -1)
+
+
+# A network that predicts from any subset of the features.
+
+
+class Network(NamedTuple):
+    encoder: Encoder
+    layers: Layers
+    readout: Float[Any, "classes classes"] | None
+    """In regression, lets each output raise a bump of neighbouring ranges."""
+
+    def log_probs(
+        self, cells: Float[Array, "features *states"], known: Bool[Array, "features *states"]
+    ) -> Float[Array, "classes *states"]:
+        """Of one state, or of a batch that lies on the last axis."""
+        inputs = encode(self.encoder, cells, known)
+        logits = self.layers(inputs) if inputs.ndim == 1 else self.layers.on_columns(inputs)
+        return self._normalised(logits)
+
+    def after_first_layer(self, sums: Float[Array, " units"]) -> Float[Array, " classes"]:
+        """`log_probs`, from what the first layer gives."""
+        return self._normalised(self.layers.after_first(sums))
+
+    def _normalised(self, logits: Float[Array, "classes *states"]) -> Float[Array, "classes *states"]:
+        return jax.nn.log_softmax(logits if self.readout is None else self.readout @ logits, 0)
+
+
+# Purchases that pay only later, which a greedy choice misses.
+#
+# A plan ranks the actions, and gain per cost decides only among the first-ranked. All equal is the greedy
+# policy, and all different is a fixed order. The ranks may depend on what is known, through a small tree.
+
+LEAD = 1.01
+NODES = 31
+"""Of a tree with 16 leaves."""
+
+
+class Tree(NamedTuple):
+    """Each node is the box of values that reach it. A child comes after its parent."""
+
+    low: Float[Any, "nodes features"]
+    high: Float[Any, "nodes features"]
+    reads: Bool[Any, "nodes features"]
+
+    @staticmethod
+    def root(features: int) -> "Tree":
+        """Nothing reaches the other nodes."""
+        unbounded = np.full((NODES, features), np.inf, np.float32)
+        is_root = np.broadcast_to((np.arange(NODES) == 0)[:, None], unbounded.shape)
+        return Tree(np.where(is_root, -unbounded, unbounded), unbounded, ~is_root)
+
+    def node(self, values: Float[Array, " features"], known: Bool[Array, " features"]) -> Int[Array, ""]:
+        """The deepest one that the known values lead to."""
+        passes = ~self.reads | (known & (self.low < values) & (values <= self.high))
+        return jnp.argmax(passes.all(1) * jnp.arange(len(passes)))
+
+
+class Plans(NamedTuple):
+    tree: Tree
+    ranks: Float[Any, "plans nodes actions"]
+    """The highest comes first."""
+    shares: Float[Any, "plans nodes actions"]
+    """The share of the doubt that an action is taken to remove, even if it gains nothing by itself."""
+    limits: Int[Any, " budgets"]
+    chosen: Int[Any, " budgets+1"]
+    """The plan for a budget is the one at the number of `limits` that it reaches."""
+
+    def order(self, plan: int) -> Float[np.ndarray, " actions"] | None:
+        """The ranks of a plan that is a fixed order."""
+        ranks = np.asarray(self.ranks)[plan]
+        return ranks[0] if (ranks == ranks[0]).all() and len(np.unique(ranks)) == len(ranks[0]) else None
+
+    def node(
+        self, bins: Bins, cells: Float[Array, " features"], known: Bool[Array, " features"]
+    ) -> Int[Array, ""]:
+        values = ordered(bins, cells)
+        return self.tree.node(jnp.where(jnp.isnan(values), GAP, values), known)
+
+    def gains(self, state: State, node: Int[Array, ""], greedy: Gains, doubt: Float[Array, ""]) -> Gains:
+        """The `greedy` gains, with the plan's next action raised until every policy prefers it."""
+        plan = self.chosen[jnp.sum(state.budget >= self.limits)]
+        ranks, shares = self.ranks[plan, node], self.shares[plan, node]
+        affordable, prices = state.on_sale & (state.asking <= state.remaining), jnp.maximum(state.asking, 1)
+        first = affordable & (ranks == jnp.max(jnp.where(affordable, ranks, -jnp.inf)))
+        best = jnp.max(jnp.where(affordable, greedy, 0))
+        # What leads in both gain and gain per cost is preferred under any overhead or threshold.
+        rate = jnp.max(jnp.where(affordable, greedy / prices, 0))
+        raised = jnp.maximum(LEAD * jnp.maximum(best, rate * prices) + 1e-9, shares * doubt)
+        is_next = jnp.arange(len(greedy)) == jnp.argmax(jnp.where(first, greedy / prices, -1))
+        return jnp.where(is_next & jnp.any(affordable & ~first), raised, greedy)
+
+
+# The value model of the methods `auto` and `mixture`.
 
 LogProbs = Float[Array, " classes"]
 

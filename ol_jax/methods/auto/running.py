@@ -12,16 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core.bins import NO_BIN, Bins, binned
-from ol_jax.core.encoder import Encoder, encode
+from ol_jax.core.encoder import NO_BIN, Bins, Encoder, binned, encode
 from ol_jax.core.env import State
 from ol_jax.core.prices import array_module
 from ol_jax.core.stage import round_up
 from ol_jax.core.task import Probs
 from ol_jax.core.tiles import take
 from ol_jax.core.value_model import Gains, GainUnit, Output
-from ol_jax.methods.auto.plans import Tree
-from ol_jax.methods.auto.pooled import Pooled, softened
+from ol_jax.methods.auto.pooled import Pooled, Tree, softened
 from ol_jax.methods.layers import bias_of
 from ol_jax.methods.mixture import NEVER, Mixture, posterior_of
 from ol_jax.methods.unknown import Readable

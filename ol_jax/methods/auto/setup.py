@@ -14,15 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core.bins import NO_BIN, Bins, binned
-from ol_jax.core.encoder import Encoder
+from ol_jax.core.encoder import NO_BIN, Bins, Encoder, binned
 from ol_jax.core.env import EnvParams
 from ol_jax.core.overlap import Parts
 from ol_jax.core.prices import actions_with_any, features_of
 from ol_jax.core.settings import static
 from ol_jax.core.stage import round_up
-from ol_jax.data.binning import fit_bins
-from ol_jax.data.encoding import fit_encoder, padded
+from ol_jax.data.encoding import fit_bins, fit_encoder, padded
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.model import env_params

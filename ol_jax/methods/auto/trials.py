@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ol_jax.core.bins import ordered
+from ol_jax.core.encoder import ordered
 from ol_jax.core.env import state_knowing
 from ol_jax.core.prices import features_of
 from ol_jax.core.settings import static
@@ -31,11 +31,8 @@ from ol_jax.methods.auto.episodes import (
     picks,
     unplayed,
 )
-from ol_jax.methods.auto.forest import GAP
-from ol_jax.methods.auto.network import Network
 from ol_jax.methods.auto.planning import ImportanceTree, ranks_of
-from ol_jax.methods.auto.plans import NODES, Plans
-from ol_jax.methods.auto.pooled import Pool, Pooled
+from ol_jax.methods.auto.pooled import GAP, NODES, Network, Plans, Pool, Pooled
 from ol_jax.methods.mixture import Mixture
 
 SCALED = 1

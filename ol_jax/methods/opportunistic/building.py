@@ -19,7 +19,7 @@ from ol_jax.errors import InputError
 from ol_jax.inference.model import Model, env_params
 from ol_jax.inference.user_code import UserCode, check, require
 from ol_jax.methods.opportunistic.agent import Agent
-from ol_jax.methods.opportunistic.dropout import Bank, kept_units
+from ol_jax.methods.opportunistic.certainty import Bank, kept_units
 from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.methods.opportunistic.learner import Learner
 from ol_jax.methods.opportunistic.rewards import REWARDS, Reward

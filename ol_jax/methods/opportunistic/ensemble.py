@@ -15,8 +15,7 @@ from ol_jax.core.settings import static
 from ol_jax.core.task import Probs, Task
 from ol_jax.core.value_model import Gains, GainUnit, Output, entropy
 from ol_jax.methods.opportunistic.agent import Agent
-from ol_jax.methods.opportunistic.certainty import Narrowed, certainty, narrow, softmax_certainty
-from ol_jax.methods.opportunistic.dropout import Bank
+from ol_jax.methods.opportunistic.certainty import Bank, Narrowed, certainty, narrow, softmax_certainty
 from ol_jax.methods.opportunistic.networks import Networks
 from ol_jax.methods.unknown import Readable
 

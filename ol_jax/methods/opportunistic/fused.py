@@ -16,8 +16,7 @@ from jax.experimental.pallas import triton
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from ol_jax.methods.opportunistic.certainty import narrow
-from ol_jax.methods.opportunistic.dropout import Bank, as_masks
+from ol_jax.methods.opportunistic.certainty import Bank, as_masks, narrow
 from ol_jax.methods.opportunistic.networks import PNetwork
 
 STATES, SAMPLES = 128, 50

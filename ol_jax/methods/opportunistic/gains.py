@@ -18,11 +18,9 @@ from ol_jax.core.task import Label
 from ol_jax.core.tiles import map_tiles
 from ol_jax.methods.layers import product
 from ol_jax.methods.opportunistic.agent import Agent
-from ol_jax.methods.opportunistic.certainty import softmax_certainty, tiling
-from ol_jax.methods.opportunistic.dropout import Bank
+from ol_jax.methods.opportunistic.certainty import Bank, softmax_certainty, tiling
 from ol_jax.methods.opportunistic.kernels import dropout_certainty
-from ol_jax.methods.opportunistic.layers import p_outputs
-from ol_jax.methods.opportunistic.networks import PNetwork
+from ol_jax.methods.opportunistic.networks import PNetwork, p_outputs
 
 InputsOf = Int[Array, "actions widest"]
 """The network inputs that each action reveals, padded with the number of inputs."""

@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ol_jax.core.arrays import filled, under
-from ol_jax.core.backend import is_old_gpu
+from ol_jax.core.backend import is_old_gpu, matmul_precision
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.noise import Noise
-from ol_jax.core.sharding import device_count, map_devices, replicated, spread
+from ol_jax.core.rollout import rollout
 from ol_jax.core.stage import Given, Metrics, Stage
-from ol_jax.core.tiles import map_tiles
-from ol_jax.data.dataset import Dataset
-from ol_jax.data.draws import row_weights
+from ol_jax.core.tiles import device_count, map_devices, map_tiles, replicated, spread
+from ol_jax.data.dataset import Dataset, row_weights
 from ol_jax.data.encoding import fit_encoder, padded
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows, Schema
@@ -29,17 +28,40 @@ from ol_jax.inference.user_code import NO_CODE, UserCode
 from ol_jax.methods.handful import without_extremes, without_rare_gaps
 from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic import online
-from ol_jax.methods.opportunistic.agent import blank_networks
+from ol_jax.methods.opportunistic.agent import blank_networks, greedy
 from ol_jax.methods.opportunistic.building import draw_masks, learner_of, new_agent
-from ol_jax.methods.opportunistic.dropout import kept_units
+from ol_jax.methods.opportunistic.certainty import kept_units, softmax_certainty
 from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
+from ol_jax.methods.opportunistic.gains import path_firsts
 from ol_jax.methods.opportunistic.learner import Learner, LearnerState
 from ol_jax.methods.opportunistic.networks import Networks, initialised_on_host
 from ol_jax.methods.opportunistic.recipes import RECIPES, resolved
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
-from ol_jax.methods.opportunistic.validation import path_losses
 from ol_jax.methods.protocol import Fitted, Method, Online, Problem, Shape, Stored, StreamShape
 from ol_jax.methods.unknown import blind_to_new_gaps
+
+# How well a pair of networks buys and predicts on rows that it has not learned from.
+
+
+def path_losses(
+    learner: Learner, networks: Networks, cells: Float[Array, "rows features"], labels: Int[Array, " rows"]
+) -> Float[Array, " rows"]:
+    """The log loss along each row's greedy episode. Purchase t counts 1/t, so each doubling counts alike."""
+    agent, steps = learner.agent, learner.agent.settings.horizon
+    shares = 1 / jnp.arange(1.0, steps + 1)
+
+    def row(sample: Float[Array, " features"], label: Int[Array, ""]) -> Float[Array, ""]:
+        episode = rollout(agent.env_params, greedy(agent, networks), sample, learner.budget, steps=steps)
+        firsts = path_firsts(agent, learner.inputs_of, networks.p_network, episode)[1:]
+        chances = softmax_certainty(agent.task, networks.p_network, firsts)[:, label]
+        # The 1e-4 bounds a row's loss, and must not take a sure and right answer's below 0.
+        return jnp.average(-jnp.log(jnp.minimum(chances + 1e-4, 1)), weights=shares)
+
+    with matmul_precision(agent.settings.precision):
+        return jax.vmap(row)(cells, labels)
+
+
+# The method.
 
 MAX_HELD_OUT, ROWS_A_CHECK = 2048, 128
 LONG_ROUND = 100

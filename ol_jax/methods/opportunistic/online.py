@@ -25,7 +25,7 @@ from ol_jax.methods.handful import without_extremes
 from ol_jax.methods.opportunistic import learner as core
 from ol_jax.methods.opportunistic.agent import new_networks
 from ol_jax.methods.opportunistic.building import agent_of, ensemble_of, learner_of, new_agent
-from ol_jax.methods.opportunistic.dropout import draw_bank
+from ol_jax.methods.opportunistic.certainty import draw_bank
 from ol_jax.methods.opportunistic.ensemble import Ensemble, stack
 from ol_jax.methods.opportunistic.learner import Learner, LearnerState
 from ol_jax.methods.opportunistic.networks import Networks

@@ -9,7 +9,7 @@ import numpy as np
 from ol_jax.core.backend import is_old_gpu, platform
 from ol_jax.data.names import listing
 from ol_jax.errors import InputError
-from ol_jax.methods.opportunistic.kernel_choice import Workload, choose_kernel
+from ol_jax.methods.opportunistic.kernels import Workload, choose_kernel
 from ol_jax.methods.opportunistic.rewards import REWARDS
 from ol_jax.methods.opportunistic.settings import Kernel, OpportunisticSettings
 from ol_jax.methods.protocol import Shape

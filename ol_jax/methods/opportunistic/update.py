@@ -16,17 +16,22 @@ from jaxtyping import Array, Float, Int
 
 from ol_jax.core.backend import platform
 from ol_jax.core.policy import as_cost, per_cost
-from ol_jax.core.sharding import spread
-from ol_jax.core.tiles import take
+from ol_jax.core.tiles import spread, take
 from ol_jax.methods.opportunistic.agent import Agent
-from ol_jax.methods.opportunistic.dropout import Bank, consecutive_masks
+from ol_jax.methods.opportunistic.certainty import Bank, consecutive_masks
 from ol_jax.methods.opportunistic.gains import InputsOf
 from ol_jax.methods.opportunistic.joint import joined, p_first_kernel
 from ol_jax.methods.opportunistic.losses import Losses, joint_losses, lasso, losses, q_target
 from ol_jax.methods.opportunistic.networks import Networks
-from ol_jax.methods.opportunistic.replay import Replay, state_after
+from ol_jax.methods.opportunistic.replay import (
+    Minibatch,
+    Minibatches,
+    Replay,
+    Transition,
+    cells_of,
+    state_after,
+)
 from ol_jax.methods.opportunistic.settings import OpportunisticSettings
-from ol_jax.methods.opportunistic.transitions import Minibatch, Minibatches, Transition, cells_of
 
 Flat = Float[Array, " weights"]
 

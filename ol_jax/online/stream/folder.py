@@ -6,12 +6,13 @@ stand, even where a replay on another device would round its way to different on
 there is nothing to resume exactly, and the rows are let go.
 """
 
+import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -27,10 +28,47 @@ from ol_jax.inference.predictions import csv_lines
 from ol_jax.inference.user_code import UserCode
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.process import StreamLoop
-from ol_jax.online.stream.replays import Taken, beyond
 from ol_jax.online.stream.snapshot import read_snapshot, write_snapshot
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training import runs
+
+# Telling rows that a stream has taken already from new ones, without keeping them.
+
+
+@dataclass(frozen=True)
+class Taken:
+    """A run of rows: how many, a digest of the first, and one of them all."""
+
+    rows: int = 0
+    first: str = ""
+    digest: str = ""
+
+    def and_also(self, table: Table, names: Sequence[str]) -> Self:
+        """Only the columns in `names` count, so that labels may be filled in, and columns moved."""
+        first, digest, table = self.first, self.digest, table.respelled(names)
+        columns = (Column(table, name).text().to_pylist() for name in names if name in table.columns)
+        for row in zip(*columns, strict=True):
+            digest = hashlib.blake2b(repr((digest, row)).encode(), digest_size=16).hexdigest()
+            first = first or digest
+        return type(self)(self.rows + len(table), first, digest)
+
+
+def beyond(taken: Taken, tables: Iterator[Table], names: Sequence[str]) -> Iterator[Table]:
+    """The rows after those `taken`, which `tables` must begin with."""
+    seen, rest = Taken(), None
+    while seen.rows < taken.rows and (table := next(tables, None)) is not None:
+        old = min(taken.rows - seen.rows, len(table))
+        seen, rest = seen.and_also(table.part(0, old), names), table.part(old, len(table))
+    if seen != taken:
+        raise InputError(
+            f"The input begins as an earlier one did, but its first {taken.rows:,} rows are not those that "
+            "the stream took. Send the same rows, or if these are all new, add --new-rows."
+        )
+    yield from [rest] if rest else []
+    yield from tables
+
+
+# The stream's journal and checkpoints.
 
 CHECKPOINT, PREDICTIONS = "stream.npz", "predictions.csv"
 

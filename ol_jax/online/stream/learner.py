@@ -21,7 +21,7 @@ from ol_jax.inference.policy import Advice, PolicyParams, episode_of, make_polic
 from ol_jax.inference.user_code import UserCode
 from ol_jax.methods.protocol import Bought, Online
 from ol_jax.methods.registry import DEFAULT, method_of
-from ol_jax.online.ledger import Holding
+from ol_jax.online.session import Holding
 from ol_jax.online.stream.memory import HeldSample
 from ol_jax.online.stream.terms import StreamConfig
 

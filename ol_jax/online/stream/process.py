@@ -20,22 +20,19 @@ from ol_jax.data.names import listing
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError, warn
 from ol_jax.inference.batches import map_rows
-from ol_jax.inference.mean_cost import Paced, Threshold, uniform_hash
 from ol_jax.inference.model import Cells, Model, env_params
+from ol_jax.inference.operating import Paced, Threshold, uniform_hash
 from ol_jax.inference.policy import Advice
 from ol_jax.inference.predictions import Columns
 from ol_jax.inference.user_code import NO_CODE, UserCode, check, require
 from ol_jax.methods.protocol import STREAM_ROUND
-from ol_jax.online.ledger import Holding, Index, Ledger
-from ol_jax.online.session import Session, Supply
+from ol_jax.online.session import Holding, Index, Ledger, Session, Supply
 from ol_jax.online.stream import warm_up
 from ol_jax.online.stream.arrivals import StreamRows
-from ol_jax.online.stream.control import Exploration, Pacing
+from ol_jax.online.stream.control import Exploration, Pacing, Recency
 from ol_jax.online.stream.learner import Actor, Draw, OnlineLearner, Played, advise, play
 from ol_jax.online.stream.memory import HeldSample, Memory, Tally, hashed
-from ol_jax.online.stream.recency import Recency
-from ol_jax.online.stream.settings import adapted, new_settings
-from ol_jax.online.stream.terms import StreamConfig
+from ol_jax.online.stream.terms import StreamConfig, adapted, new_settings
 
 WARM_UP_PASSES, MAX_WARM_UP_STUDY = 10, 4000
 """With fewer passes, P may not yet use a dear feature, so that Q sees no gain in it and seldom buys it."""

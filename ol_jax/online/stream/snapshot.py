@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 from ol_jax.core.arrays import DamagedArrays, filled, flatten, under
 from ol_jax.errors import InputError
 from ol_jax.inference.user_code import UserCode
+from ol_jax.online.stream.control import Recency
 from ol_jax.online.stream.process import Progress, StreamLoop
-from ol_jax.online.stream.recency import Recency
 from ol_jax.online.stream.terms import StreamConfig
 from ol_jax.storage.migrations import runs as old
 from ol_jax.storage.packing import pack, unpack, upgraded

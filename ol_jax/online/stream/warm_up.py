@@ -11,12 +11,11 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float32
 
-from ol_jax.core.calibration import Calibration
+from ol_jax.core.task import Calibration
 from ol_jax.data import roles
 from ol_jax.data.cells import Column, in_order
 from ol_jax.data.features import find_feature, read_cells
-from ol_jax.data.labels import find_scale, warn_of_lookalikes
-from ol_jax.data.leaks import warn_if_gaps_predict_label
+from ol_jax.data.labels import find_scale, warn_if_gaps_predict_label, warn_of_lookalikes
 from ol_jax.data.schema import NO_LABEL, Feature, Rows, Schema
 from ol_jax.data.spelling import decimal_mark
 from ol_jax.data.table import Table
@@ -24,10 +23,9 @@ from ol_jax.errors import InputError, InputWarning
 from ol_jax.inference.model import Model
 from ol_jax.methods.registry import FROM_NOTHING, METHODS
 from ol_jax.online.stream.memory import HeldSample
-from ol_jax.online.stream.settings import new_settings
-from ol_jax.online.stream.terms import StreamConfig
-from ol_jax.preprocessing.imbalance.remedies import class_weights
-from ol_jax.training.calibrate import KNOTS
+from ol_jax.online.stream.terms import StreamConfig, new_settings
+from ol_jax.preprocessing.imbalance import class_weights
+from ol_jax.training.finishing import KNOTS
 
 
 def classes_of(terms: StreamConfig, samples: Sequence[HeldSample]) -> tuple[str, ...]:

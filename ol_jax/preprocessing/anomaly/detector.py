@@ -10,9 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ol_jax.core.arrays import Arrays, flatten, rebuilt, under
 from ol_jax.core.encoder import Encoder
+from ol_jax.data.encoding import Standardiser, standardised
 from ol_jax.data.names import did_you_mean, listing
 from ol_jax.data.schema import NO_LABEL, Rows, Schema
-from ol_jax.data.standard import Standardiser, standardised
 from ol_jax.errors import InputError, warn
 from ol_jax.preprocessing.anomaly.scorers import METHODS, NEIGHBOURS, ON_CELLS, Cells, Scores
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ol_jax.data.encoding import Points, Standardiser
 from ol_jax.data.schema import UNSEEN, Schema
-from ol_jax.data.standard import Points, Standardiser
 
 Flags = Bool[np.ndarray, "rows features"]
 

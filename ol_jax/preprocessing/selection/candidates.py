@@ -11,10 +11,10 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, r2_score
 from sklearn.preprocessing import StandardScaler
 
 from ol_jax.data.dataset import Dataset
+from ol_jax.data.encoding import Points, Standardiser
 from ol_jax.data.schema import NO_LABEL, Rows
-from ol_jax.data.standard import Points, Standardiser
 from ol_jax.errors import InputError
-from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
+from ol_jax.preprocessing.imbalance import is_imbalanced
 from ol_jax.preprocessing.trees import Examples, fit_trees
 
 Subset = Bool[np.ndarray, " actions"]

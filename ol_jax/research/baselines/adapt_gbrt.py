@@ -15,9 +15,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, softmax
 
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.boosting import Prefix, Trees, boost, coupled, cut_at_lengths
-from ol_jax.evaluation.baselines.comparison import Comparison, Raw
-from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.evaluation.baselines import Prefix, Trees, boost, coupled, cut_at_lengths
+from ol_jax.evaluation.comparison import Comparison, Raw, Variant
 from ol_jax.inference.trace import Trace
 from ol_jax.preprocessing.trees import import_package, usual_settings
 

@@ -8,9 +8,8 @@ import pandas as pd
 from jaxtyping import Float
 
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.boosting import SHALLOW, Prefix, boost, coupled, cut_at_lengths
-from ol_jax.evaluation.baselines.comparison import Comparison
-from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.evaluation.baselines import SHALLOW, Prefix, boost, coupled, cut_at_lengths
+from ol_jax.evaluation.comparison import Comparison, Variant
 from ol_jax.inference.trace import Trace
 
 PerRow = Float[np.ndarray, " rows"]

@@ -16,11 +16,10 @@ from ol_jax.core.encoder import encode
 from ol_jax.core.env import State
 from ol_jax.core.policy import Scores, gain_per_cost
 from ol_jax.core.rollout import rollout
-from ol_jax.data.draws import Draws
+from ol_jax.data.dataset import Draws
 from ol_jax.data.encoding import inputs_of_actions
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.comparison import Comparison
-from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.evaluation.comparison import Comparison, Variant
 from ol_jax.inference.batches import in_tiles
 from ol_jax.inference.trace import Purchases
 from ol_jax.methods.opportunistic.agent import Agent

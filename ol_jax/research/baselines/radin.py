@@ -18,8 +18,7 @@ from ol_jax.core.encoder import encode
 from ol_jax.core.env import offered
 from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.comparison import Comparison
-from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.evaluation.comparison import Comparison, Variant
 from ol_jax.inference.batches import map_rows
 from ol_jax.inference.trace import Trace
 from ol_jax.methods.opportunistic.agent import Agent

@@ -7,9 +7,8 @@ from functools import lru_cache, partial
 from ol_jax.data.names import did_you_mean
 from ol_jax.data.schema import Schema
 from ol_jax.errors import InputError
-from ol_jax.evaluation.baselines.comparison import Comparison, Traces
-from ol_jax.evaluation.baselines.suite import DEFAULT_BASELINES, Baseline
-from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.evaluation.baselines import DEFAULT_BASELINES, Baseline
+from ol_jax.evaluation.comparison import Comparison, Traces, Variant
 from ol_jax.evaluation.study import learned_traces
 from ol_jax.methods.registry import PUBLISHED
 from ol_jax.research.baselines.adapt_gbrt import adapt_gbrt

@@ -23,8 +23,7 @@ from ol_jax.core.rollout import NO_ACTION, Episode, rollout
 from ol_jax.core.stopping import any_of, at_random, when_not_worth
 from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.comparison import Comparison
-from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.evaluation.comparison import Comparison, Variant
 from ol_jax.inference.batches import map_rows
 from ol_jax.inference.trace import Purchases, Trace
 from ol_jax.methods.opportunistic.agent import Agent, new_networks

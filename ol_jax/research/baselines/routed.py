@@ -14,9 +14,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.boosting import SHALLOW, Trees, boost, coupled
-from ol_jax.evaluation.baselines.comparison import Comparison, Raw
-from ol_jax.evaluation.baselines.tuning import Variant
+from ol_jax.evaluation.baselines import SHALLOW, Trees, boost, coupled
+from ol_jax.evaluation.comparison import Comparison, Raw, Variant
 from ol_jax.inference.trace import Trace
 
 Layout = tuple[tuple[int | None, int | None], ...]

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ol_jax.core.backend import Program, map_stacked
-from ol_jax.data.draws import Draws
-from ol_jax.evaluation.baselines.comparison import Comparison
+from ol_jax.data.dataset import Draws
+from ol_jax.evaluation.comparison import Comparison
 
 Scalar = Float[Array, ""]
 

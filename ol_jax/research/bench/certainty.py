@@ -11,17 +11,24 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ol_jax.core.backend import Program
 from ol_jax.core.task import Classification
 from ol_jax.core.tiles import map_tiles
-from ol_jax.methods.opportunistic.certainty import tiling
-from ol_jax.methods.opportunistic.dropout import as_masks, draw_bank
-from ol_jax.methods.opportunistic.kernel_choice import Workload, choose_kernel, random_p_network
-from ol_jax.methods.opportunistic.kernels import dropout_certainty
+from ol_jax.methods.opportunistic.certainty import as_masks, draw_bank, tiling
+from ol_jax.methods.opportunistic.kernels import Workload, choose_kernel, dropout_certainty, random_p_network
 from ol_jax.methods.opportunistic.networks import PNetwork
 from ol_jax.methods.opportunistic.recipes import TABLE_1, PaperNet, default_precision
 from ol_jax.methods.opportunistic.settings import Kernel
-from ol_jax.research.bench.flops import DROPOUT, certainty_flops
-from ol_jax.research.bench.machine import Machine, machine, on_cpu, peak_flops_per_s, peak_memory_mb
-from ol_jax.research.bench.rivals import parted, try_torch
-from ol_jax.research.bench.timing import Rate, best, measure_program
+from ol_jax.research.bench.problems import parted, try_torch
+from ol_jax.research.bench.timing import (
+    DROPOUT,
+    Machine,
+    Rate,
+    best,
+    certainty_flops,
+    machine,
+    measure_program,
+    on_cpu,
+    peak_flops_per_s,
+    peak_memory_mb,
+)
 
 Inputs = Float[Array, "states inputs"]
 Beliefs = Float[Array, "states classes"]
@@ -118,7 +125,7 @@ def bench_certainty(
     plain = best([measure_program(obvious, random_problem(net, size), size, repeats) for size in sizes])
 
     def compiled(device: str) -> Rate:
-        from ol_jax.research.bench.torch_certainty import compiled_rate
+        from ol_jax.research.bench.pytorch import compiled_rate
 
         return compiled_rate(net, sizes, samples, precision, repeats, device)
 

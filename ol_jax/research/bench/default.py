@@ -19,16 +19,58 @@ from ol_jax.core.backend import usable_cores
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema
 from ol_jax.errors import InputWarning
-from ol_jax.estimators.loading import around
+from ol_jax.estimators.predictors import around
 from ol_jax.estimators.storage import EstimatorInfo
 from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.model import Model
+from ol_jax.methods.opportunistic.ensemble import Ensemble
+from ol_jax.online.case import Case
 from ol_jax.preprocessing.trees import Examples, fit_trees
-from ol_jax.research.bench.live import bench_live
-from ol_jax.research.bench.machine import Machine, machine
-from ol_jax.research.bench.timing import Rate, measure
+from ol_jax.research.bench.timing import Machine, Rate, device, machine, measure
 from ol_jax.training.config import Config
 from ol_jax.training.fitting import fit
+
+# How long a live case keeps its caller waiting.
+
+MAX_PURCHASES = 20
+
+
+@dataclass(frozen=True)
+class LiveSpeed:
+    model: str
+    device: str
+    features: int
+    members: int
+    steps: int
+    first_case_ms: float
+    """It includes compiling."""
+    step_ms: float
+    step_p99_ms: float
+
+
+def bench_live(name: str, model: Model, rows: Rows, cases: int) -> LiveSpeed:
+    """A step is `next`, which runs the networks, and `observe`. The median is reported."""
+    schema = model.schema
+
+    def steps(cells: np.ndarray) -> list[float]:
+        values = {each.name: each.spelled(cell) for each, cell in zip(schema.features, cells, strict=True)}
+        case, seconds = Case(model), list[float]()
+        while len(seconds) < MAX_PURCHASES:
+            start = time.perf_counter()
+            if (feature := case.next()) is None:
+                break
+            case.observe(feature, values[feature])
+            seconds.append(time.perf_counter() - start)
+        return seconds
+
+    first = sum(steps(rows.cells[0]))
+    seconds = np.concatenate([steps(rows.cells[case % len(rows)]) for case in range(cases)])
+    median, worst = 1000 * np.percentile(seconds, [50, 99])
+    members = len(own.members.q_network.head[...]) if isinstance(own := model.value_model, Ensemble) else 1
+    return LiveSpeed(name, device(), len(schema.features), members, len(seconds), 1000 * first, median, worst)
+
+
+# Fitting and predicting.
 
 ROUNDS, RATE = 400, 0.1
 """Of LightGBM, which is stopped early on the validation rows."""

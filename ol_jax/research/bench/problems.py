@@ -1,6 +1,7 @@
-"""Random tables of the paper's shapes. Speed does not depend on the values."""
+"""Random tables of the paper's shapes, and the optional baselines that run on them."""
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +13,13 @@ from ol_jax.data.schema import Feature, Rows, Schema, TableOptions
 from ol_jax.inference.model import Model
 from ol_jax.methods.opportunistic.method import Opportunistic
 from ol_jax.methods.opportunistic.recipes import TABLE_1
-from ol_jax.research.bench.machine import on_cpu
+from ol_jax.research.bench.timing import Rate, on_cpu
 from ol_jax.training.devices import Devices, first_devices
 from ol_jax.training.fits import Fit
 from ol_jax.training.programs import Group
 from ol_jax.training.resolve import resolve, shape_of
+
+# Random tables of the paper's shapes. Speed does not depend on the values.
 
 ROWS = 2048
 CPU_ENVS = {"mnist": 8}
@@ -63,3 +66,28 @@ def random_dataset(net: str) -> Dataset:
         tuple(Feature(f"x{n}") for n in range(features)), tuple(map(str, range(classes))), TableOptions()
     )
     return Dataset(schema, PriceList.flat(schema.names), rows, rows, rows)
+
+
+# The baselines in PyTorch, which is optional.
+
+
+def try_torch(measured: Callable[[str], Rate], wanted: bool) -> Rate | str:
+    """The rate on the kind of device that JAX uses, or the reason why there is none."""
+    if not wanted:
+        return "add --torch to run it"
+    try:
+        torch = importlib.import_module("torch")
+    except (ImportError, OSError) as error:
+        return f"PyTorch cannot be imported ({error}); install the `torch` extra"
+    if not on_cpu() and not torch.cuda.is_available():
+        return "this build of PyTorch cannot use the accelerator"
+    try:
+        return measured("cpu" if on_cpu() else "cuda")
+    except RuntimeError as error:  # Such as no C++ compiler, or no memory left.
+        return "PyTorch failed: " + str(error).partition("\n")[0]
+
+
+def parted(outcomes: dict[str, Rate | str]) -> tuple[dict[str, Rate], dict[str, str]]:
+    """Those that were measured, and the reasons for the others."""
+    rates = {name: each for name, each in outcomes.items() if isinstance(each, Rate)}
+    return rates, {name: each for name, each in outcomes.items() if isinstance(each, str)}

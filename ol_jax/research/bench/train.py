@@ -5,11 +5,17 @@ from typing import Any
 
 from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.methods.opportunistic.settings import Kernel
-from ol_jax.research.bench.flops import training_flops
-from ol_jax.research.bench.machine import Machine, machine, on_cpu, peak_flops_per_s, peak_memory_mb
-from ol_jax.research.bench.problems import paper_rounds
-from ol_jax.research.bench.rivals import parted, try_torch
-from ol_jax.research.bench.timing import Rate, measure
+from ol_jax.research.bench.problems import paper_rounds, parted, try_torch
+from ol_jax.research.bench.timing import (
+    Machine,
+    Rate,
+    machine,
+    measure,
+    on_cpu,
+    peak_flops_per_s,
+    peak_memory_mb,
+    training_flops,
+)
 from ol_jax.training.programs import Group
 
 
@@ -52,7 +58,7 @@ def bench_train(
     ours, memory = training_rate(rounds, repeats), peak_memory_mb()
 
     def sequential(device: str) -> Rate:
-        from ol_jax.research.bench.torch_algorithm1 import sequential_rate
+        from ol_jax.research.bench.pytorch import sequential_rate
 
         return sequential_rate(TABLE_1[net], settings.samples, repeats, device)
 

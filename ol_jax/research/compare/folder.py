@@ -15,13 +15,12 @@ from ol_jax.files import remove, replacing
 from ol_jax.folders import COMPARISON, check_folder
 from ol_jax.limits import STOPPING
 from ol_jax.research.compare.results import plot_comparison, tabulate
-from ol_jax.research.compare.running import Entry, SplitRunner, entries
+from ol_jax.research.compare.running import Entry, SplitRunner, entries, write_traces
 from ol_jax.research.compare.terms import Terms, digest
-from ol_jax.research.compare.traces import write_traces
 from ol_jax.research.jobs import Job, run_jobs, write_table
 from ol_jax.training import runs
-from ol_jax.training.clock import Clock
 from ol_jax.training.config import read_fields
+from ol_jax.training.progress import Clock
 
 FORMAT = 1
 RECORD, RESULTS, SUMMARY, PLOT, TRACES = "compare.json", "results.csv", "summary.csv", "curves.png", "traces"

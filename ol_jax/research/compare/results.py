@@ -12,8 +12,8 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from ol_jax.evaluation.metrics import METRICS, Z, within_range
 from ol_jax.inference.trace import Trace
 from ol_jax.report.plots import save_plot
+from ol_jax.research.compare.running import Scored, read_traces
 from ol_jax.research.compare.terms import HELD_OUT_SHARES, Terms
-from ol_jax.research.compare.traces import Scored, read_traces
 from ol_jax.research.jobs import margin_of
 
 Files = Mapping[tuple[str, int], Path]

@@ -11,7 +11,7 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import Price, PriceList
 from ol_jax.errors import InputError
 from ol_jax.limits import NO_LIMITS, Limits
-from ol_jax.preprocessing.imbalance.remedies import is_imbalanced
+from ol_jax.preprocessing.imbalance import is_imbalanced
 from ol_jax.training.config import Config
 
 HELD_OUT_SHARES = {"afabench": 0.2, "sefa": 0.1}

@@ -9,14 +9,13 @@ from jaxtyping import Float
 from scipy import stats
 
 from ol_jax.core.rollout import NO_ACTION
-from ol_jax.data.draws import Draws, row_weights
+from ol_jax.data.dataset import Draws, row_weights
 from ol_jax.evaluation.metrics import Bin, Estimate, calibration_error, reliability
 from ol_jax.inference.model import Model
 from ol_jax.methods.opportunistic.building import agent_of, draw_masks, ensemble_of
 from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.research.baselines.registry import BASELINES
-from ol_jax.research.reproduce.arms import BUDGET_SHARES
-from ol_jax.research.reproduce.problems import PaperProblem
+from ol_jax.research.reproduce.problems import BUDGET_SHARES, PaperProblem
 from ol_jax.research.reproduce.runs import Runs
 from ol_jax.research.reproduce.scores import lead, over_seeds
 

@@ -1,9 +1,9 @@
-"""The data sets of the figures, and how much of the full effort each one gets."""
+"""The data sets of the figures, the effort that each gets, and the settings of our own runs on them."""
 
 import hashlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,12 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.datasets.named import has_ltrc
 from ol_jax.errors import InputError
-from ol_jax.evaluation.baselines.comparison import Effort
+from ol_jax.evaluation.comparison import Effort
+from ol_jax.methods.opportunistic.recipes import TABLE_1
+from ol_jax.methods.opportunistic.settings import OpportunisticSettings
+from ol_jax.training.resolve import resolve, shape_of
+
+# The data sets of the figures, and how much of the full effort each one gets.
 
 EPISODES = 40_000
 """The authors' number on diabetes, the only one known. A small stand-in gets one for each row."""
@@ -182,3 +187,58 @@ def _parse_effort(assignment: str) -> tuple[str, float]:
         f"--effort {assignment} is not SET=SHARE. Give one of {', '.join(DATASETS)}, "
         "and a share from 0.01 to 1."
     )
+
+
+# The runs of our own learner that the figures compare.
+
+BUDGET_SHARES = (25, 50, 75)
+
+
+def paper(problem: PaperProblem, **changes: Any) -> OpportunisticSettings:
+    net, shape = TABLE_1[problem.spec.net], shape_of(problem.dataset)
+    given = {"p_widths": net.p_widths, "q_widths": net.q_widths, "balance": problem.spec.balance}
+    given |= problem.cuts | changes
+    envs = resolve("paper", shape, given | {"kernel": "xla"}).envs
+    settings = resolve("paper", shape, given | {"rounds": math.ceil(problem.episodes / envs)})
+    return replace(settings, updates=math.ceil(problem.replayed * settings.updates))
+
+
+def tuned(problem: PaperProblem) -> OpportunisticSettings:
+    shape, given = shape_of(problem.dataset), dict[str, Any](balance=problem.spec.balance)
+    if problem.is_reduced:
+        full = resolve("tuned", shape, given)
+        rounds = math.ceil(full.rounds * problem.effort.updates)
+        given |= {"rounds": rounds, "checks": 0}
+    return resolve("tuned", shape, given)
+
+
+def unshared(problem: PaperProblem) -> OpportunisticSettings:
+    """Q alone, widened to as many parameters in each layer. The last also makes up for the head."""
+    net, actions = TABLE_1[problem.spec.net], len(problem.dataset.prices.actions)
+    joined = [own + other for own, other in zip(net.q_widths, net.p_widths, strict=True)]
+    counts = [(fan_in + 1) * width for fan_in, width in zip(joined[:-1], net.q_widths[1:], strict=True)]
+    widths = [net.q_widths[0]]
+    for count in counts[:-1]:
+        widths.append(round(count / (widths[-1] + 1)))
+    widths.append(round((counts[-1] + joined[-1] * actions) / (widths[-1] + 1 + actions)))
+    return paper(problem, shared=False, q_widths=tuple(widths))
+
+
+def within(percent: int) -> Callable[[PaperProblem], OpportunisticSettings]:
+    def settings(problem: PaperProblem) -> OpportunisticSettings:
+        prices, budget = problem.dataset.prices, problem.dataset.prices.total * percent / 100
+        # No episode can be longer, and the number of updates follows the horizon.
+        most = np.sum(np.cumsum(np.sort(prices.on_host.discounted)) <= prices.units(budget))
+        return paper(problem, budget=budget, horizon=max(int(most), 1))
+
+    return settings
+
+
+ARMS: dict[str, Callable[[PaperProblem], OpportunisticSettings]] = {
+    "paper": paper,
+    "tuned": tuned,
+    "zeros": lambda problem: paper(problem, empty_flags=False),
+    "softmax": lambda problem: paper(problem, certainty="softmax"),
+    "unshared": unshared,
+    **{f"budget-{percent}": within(percent) for percent in BUDGET_SHARES},
+}

@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import stats
 
-from ol_jax.evaluation.baselines.comparison import Comparison
-from ol_jax.evaluation.metrics import Estimate, Z, paired_lead
-from ol_jax.evaluation.ranking import Ndcg
+from ol_jax.evaluation.comparison import Comparison
+from ol_jax.evaluation.metrics import Estimate, Ndcg, Z, paired_lead
 from ol_jax.evaluation.study import learned_traces
 from ol_jax.files import replacing
 from ol_jax.inference.model import Model

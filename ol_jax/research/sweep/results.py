@@ -12,8 +12,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ol_jax.data.schema import Rows
-from ol_jax.evaluation.baselines.comparison import Comparison, Traces
-from ol_jax.evaluation.baselines.suite import Baseline
+from ol_jax.evaluation.baselines import Baseline
+from ol_jax.evaluation.comparison import Comparison, Traces
 from ol_jax.evaluation.curves import ClassPoint, RegressionPoint, scored
 from ol_jax.evaluation.metrics import within_range
 from ol_jax.evaluation.study import learned_traces

@@ -45,6 +45,27 @@ MOVED: dict[tuple[str, str], str] = {
 }
 """For each module and name in an old pickle, the present object. One that is not listed has not moved."""
 
+JOINED = {
+    "core.bins": "core.encoder",
+    "core.calibration": "core.task",
+    "core.rounds": "core.rollout",
+    "data.draws": "data.dataset",
+    "data.standard": "data.encoding",
+    "evaluation.baselines.comparison": "evaluation.comparison",
+    "evaluation.baselines.tuning": "evaluation.comparison",
+    "evaluation.ranking": "evaluation.metrics",
+    "evaluation.risk": "evaluation.metrics",
+    "inference.mean_cost": "inference.operating",
+    "methods.auto.forest": "methods.auto.pooled",
+    "methods.auto.network": "methods.auto.pooled",
+    "methods.auto.plans": "methods.auto.pooled",
+    "methods.lookahead": "inference.policy",
+    "methods.own": "methods.custom",
+    "online.stream.recency": "online.stream.control",
+    "preprocessing.anomaly.forest": "preprocessing.anomaly.scorers",
+}
+"""The modules of 4f8a95c whose other names are now all in one other module."""
+
 
 class PlainTuple(tuple[Any, ...]):
     """Stands in for a named tuple, and gives a plain one."""
@@ -77,8 +98,9 @@ class _Unpickler(pickle.Unpickler):
             return resolve_name(MOVED[module, name])
         if module == "joblib.numpy_pickle":
             raise InputError(f"{self._source} was written by joblib, not by pickle. Use joblib.load.")
+        joined = JOINED.get(module.removeprefix("ol_jax.")) if module.startswith("ol_jax.") else None
         try:
-            return super().find_class(module, name)
+            return super().find_class(f"ol_jax.{joined}" if joined else module, name)
         except (AttributeError, ImportError) as error:
             if module.partition(".")[0] != "ol_jax":
                 raise

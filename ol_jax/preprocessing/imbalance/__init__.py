@@ -1,1 +1,0 @@
-"""Remedies for rare classes, and for rare values of a number."""
