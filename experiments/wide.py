@@ -2,7 +2,8 @@
 
     python -m experiments.wide
 
-It times the largest table, and tables with a tenth of its rows or of its columns.
+It times the largest table, and tables with a tenth of its rows or of its columns. It also times
+the estimator with no limit.
 """
 
 import argparse
@@ -10,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +55,9 @@ def main() -> None:
             model = OpportunisticClassifier(method="mixture", settings={"components": 1, "budget": 5})
             model.fit(rows, np.array(rows["c0"]) > 0).save(folder / str(columns))
             print(f"fit on {TRAINING_ROWS} x {columns}: {time.perf_counter() - start:.1f} s", flush=True)
+            whole = block(BLOCK_ROWS, columns).to_pandas()
+            least = min(timeit.repeat(partial(model.predict, whole), number=1, repeat=3))
+            print(f"predict with no limit, on a frame of {BLOCK_ROWS} x {columns}: {least:.2f} s", flush=True)
             pq.write_table(rows, folder / "table")
             seconds(folder / str(columns), folder / "table")  # Fills the compilation cache.
         for form, write in (("CSV", pa.csv.write_csv), ("Parquet", pq.write_table)):
