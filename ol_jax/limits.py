@@ -31,7 +31,8 @@ class Limits:
         max_rounds: order features in sets, and wait for results at most this often.
 
     Example:
-        >>> model.predict(X, budget=5, confidence=0.9)
+        >>> float(model.trace(X, budget=5, confidence=0.9).cost.max()) <= 5
+        True
     """
 
     budget: float | None = _limit("The most to spend on a sample.", "B")

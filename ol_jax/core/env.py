@@ -98,13 +98,34 @@ def _has_news(
 
 
 def reset(params: EnvParams, sample: Float[Array, " features"], budget: Int[Array, ""] | int) -> State:
-    """The state in which only the free features are known (line 4 of Algorithm 1)."""
+    """The state in which only the free features are known (line 4 of Algorithm 1).
+
+    Args:
+        params: the terms of sale.
+        sample: all the cells of one sample. The state keeps only those that are free.
+        budget: in the price list's whole units, as `PriceList.budget` gives them.
+
+    Example:
+        >>> state = reset(model.model_.params.env, jnp.array([54.0, 0.0, 31.0, 7.5]), 5)
+        >>> state.known.tolist()
+        [True, True, False, False]
+    """
     free = jnp.asarray(params.prices.full) == 0
     return make_state(params.prices, sample, free, offered(params, sample), budget=budget)
 
 
 def step(params: EnvParams, state: State, action: Int[Array, ""], sample: Float[Array, " features"]) -> State:
-    """Pay for `action` and reveal its cells (equation 2)."""
+    """Pay for `action` and reveal its cells (equation 2). It does not check that the action is affordable.
+
+    Args:
+        params: the terms of sale.
+        state: before the purchase.
+        action: the number of a feature or a bundle in the price list.
+        sample: all the cells, from which the bought ones are copied.
+
+    Returns:
+        The state after it, with any discounts that it unlocks.
+    """
     prices, on_sale = params.prices, state.on_sale & (jnp.arange(params.prices.actions) != action)
     if prices.members is None:
         revealed = prices.action_of == action

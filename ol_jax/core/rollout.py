@@ -63,7 +63,26 @@ def rollout(
     stop: Stop = never,
     steps: int | None = None,
 ) -> Episode:
-    """Buy until nothing is affordable, `stop` says so, or `steps` purchases are made."""
+    """Play one sample's episode: buy the affordable action with the best score, again and again.
+
+    It is a pure function, so `jax.vmap` plays many samples and `jax.jit` compiles it.
+
+    Args:
+        params: the terms of sale.
+        policy: gives a score for each action, from a state.
+        sample: all the cells. The policy sees only those that were bought.
+        budget: in the price list's whole units. The episode ends when nothing more is affordable.
+        stop: ends it sooner, from the state and the best score.
+        steps: the most purchases. With this, the loop has a fixed length, which suits an accelerator.
+
+    Returns:
+        The actions in the order taken, padded with `NO_ACTION`; what each cost; and the last state.
+
+    Example:
+        >>> params, sample = model.model_.params.env, jnp.array([54.0, 0.0, 31.0, 7.5])
+        >>> rollout(params, lambda state: -1.0 * state.asking, sample, 10).purchases.tolist()
+        [2, 3, -1, -1]
+    """
     slots = params.prices.actions if steps is None else steps
 
     def advance(carry: tuple[Episode, Array]) -> tuple[Episode, Array]:

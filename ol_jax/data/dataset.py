@@ -24,6 +24,8 @@ class Pruned:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A table as a method gets it: its features and classes, their prices, and its rows in three parts."""
+
     schema: Schema
     prices: PriceList
     train: Rows

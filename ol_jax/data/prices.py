@@ -33,7 +33,19 @@ FOLD_FROM = 6
 
 @dataclass(frozen=True)
 class Price:
-    """The terms on which one feature is sold. Each feature of a bundle carries the whole bundle's terms."""
+    """The terms on which one feature is sold. Each feature of a bundle carries the whole bundle's terms.
+
+    Attributes:
+        feature: the name of the column.
+        cost: in any money, the same for all features. At 0, the feature is known from the start.
+        bundle: features that share one are bought together, for one price.
+        group: features that share one give each other a discount, as tests on one blood sample do.
+        required: whether it is bought before any choice is made.
+
+    Example:
+        >>> Price("glucose", 9, group="blood", discounted=7.5).discounted
+        Decimal('7.5')
+    """
 
     feature: str
     cost: Decimal

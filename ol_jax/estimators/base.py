@@ -165,7 +165,8 @@ class BaseOpportunistic(Live):
             class's probability or a number's interval, and `unusual`.
 
         Example:
-            >>> model.trace(X, budget=5)[["prediction", "cost", "acquired"]]
+            >>> model.trace(X_new, budget=5).columns[:4].tolist()
+            ['prediction', 'certainty', 'cost', 'acquired']
         """
         model, rows, trace = self._answer(X, ids, limits, ordered=True)
         if unusual:
@@ -201,7 +202,9 @@ class BaseOpportunistic(Live):
             The scores, as data frames and as a report.
 
         Example:
-            >>> model.evaluate(X_test, y_test, budget=[10, 25], by="sex").subgroups
+            >>> results = model.evaluate(X_new, y_new, budget=[1, 10], by="sex")
+            >>> len(results.subgroups)
+            4
         """
         from ol_jax.estimators.evaluating import evaluate
 
@@ -235,7 +238,18 @@ class BaseOpportunistic(Live):
     def export(
         self, path: Path | str, format: Literal["onnx", "stablehlo", "orbax"] = "onnx", **limits: Any
     ) -> None:
-        """Write one step of buying and predicting, and beside it a manifest with the limits of `trace`."""
+        """Write one step of buying and predicting as a file that runs without this package.
+
+        Args:
+            path: the file or, for "orbax", the folder. A JSON manifest beside it says how to drive the step.
+            format: "onnx", "stablehlo" for `jax.export`, or "orbax" for the parameters as a tree.
+            **limits: as for `trace`. They become the manifest's defaults.
+
+        Example:
+            >>> model.export("model.bin", "stablehlo", budget=5)
+            >>> Path("model.bin.json").exists()
+            True
+        """
         from ol_jax.export import export
 
         point = self._point(**limits)
@@ -246,9 +260,14 @@ class BaseOpportunistic(Live):
     def report(
         self, path: Path | str, X: Any = None, y: Any = None, *, baselines: bool = False, cases: bool = False
     ) -> None:
-        """Write the HTML report on rows that were not trained on. Default: the test rows of a loaded run.
+        """Evaluate the model, and write the result as one web page that needs no network.
 
-        With `cases`, the page shows some of the rows, with their ids, values and labels.
+        Args:
+            path: the HTML file.
+            X: rows that were not trained on. Default: the test rows of a loaded run.
+            y: their labels.
+            baselines: add CEGB and cheapest first.
+            cases: show some of the rows on the page, with their ids, values and labels.
         """
         from ol_jax.report.page import check_page_path
 

@@ -23,10 +23,20 @@ from ol_jax.preprocessing.anomaly.detector import Detector, fit_detector
 
 @public
 class AnomalyDetector(OutlierMixin, TableEstimator):
-    """The Python twin of `ol-jax anomalies`, whose flags its parameters are.
+    """Flags rows that are unlike those it was fitted on, as `ol-jax anomalies` does. It takes text and gaps.
+
+    Args:
+        method: such as "iforest", "knn", "pca" or "supervised". `docs/hard-data.md` lists them.
+        share: the share of the training rows to flag, which sets the threshold.
+
+    The others are those of `OpportunisticClassifier`.
 
     Attributes:
         threshold_: a row whose `anomaly_score` is above it is an anomaly.
+
+    Example:
+        >>> AnomalyDetector("knn").fit(X).predict(X_new[:1].assign(bmi=400)).tolist()
+        [-1]
     """
 
     def __init__(
@@ -66,7 +76,7 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
         return self
 
     def anomaly_score(self, X: Any) -> np.ndarray:
-        """Higher for stranger rows."""
+        """A score for each row, higher for stranger ones. Its scale depends on the method."""
         check_is_fitted(self, "threshold_")
         return self._detector.scores(inputs.rows_of(self._table(X), self._schema).cells)
 
@@ -75,6 +85,7 @@ class AnomalyDetector(OutlierMixin, TableEstimator):
         return -self.anomaly_score(X)
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """As in scikit-learn, `threshold_` less the `anomaly_score`: negative for an anomaly."""
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Any) -> np.ndarray:

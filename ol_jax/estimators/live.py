@@ -24,6 +24,8 @@ Names = Iterable[str] | Mapping[Hashable, Iterable[str]]
 
 
 class Live(Fitted):
+    """The methods for samples whose values have to be fetched or measured."""
+
     @for_samples
     def start(
         self,
@@ -54,7 +56,20 @@ class Live(Fitted):
         return case
 
     def resume(self, saved: Path | str, *, costs: Costs = None) -> Case:
-        """Go on with a case, from its file or its JSON. Give `costs` again if it began with new prices."""
+        """Go on with a case that was saved.
+
+        Args:
+            saved: the file that `Case.save` wrote, or the text of `Case.to_json`.
+            costs: the prices that the case began with, if they were not the model's own.
+
+        Returns:
+            The case, with what it had bought, under the limits that it began with.
+
+        Example:
+            >>> case = model.start({"age": 54, "sex": "f"}, budget=5)
+            >>> case.next() == model.resume(case.to_json()).next()
+            True
+        """
         model = self._served.point(NO_LIMITS, costs=self._new_prices(costs)).model
         is_json = isinstance(saved, str) and saved.lstrip().startswith("{")
         text, source = (str(saved), "The saved case") if is_json else (Path(saved).read_bytes(), str(saved))
@@ -98,7 +113,9 @@ class Live(Fitted):
             The columns of `trace`, by id. Where failures are reported, also `error`.
 
         Example:
-            >>> model.acquire(customers, {"credit": ask_bureau, "balance": ask_bank}, budget=20, deadline=2)
+            >>> answers = model.acquire(X_new.index, lambda name, ids: X_new.loc[ids, name], budget=5)
+            >>> float(answers.cost.max())
+            1.0
         """
         is_plain = callable(fetch) and not by_bundle
         fetcher = Fetcher(fetch, bought, batch_size, _raises(errors, is_plain))

@@ -82,15 +82,25 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
         warm_start: let `fit` go on from the model that the estimator has, on new rows with the same columns.
 
     Example:
-        >>> model = OpportunisticClassifier({"age": 0, "bmi": 1, "glucose": 9}, budget=5).fit(X, y)
-        >>> model.predict(X_new, budget=10)
+        >>> model = OpportunisticClassifier({"age": 0, "sex": 0, "bmi": 1, "glucose": 9}, budget=5).fit(X, y)
+        >>> model.trace(X_new).acquired.iloc[0], len(model.predict(X_new, budget=10))
+        (['bmi'], 100)
     """
 
     confidence: float | None = None
 
     @atomic
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Learn from these rows as a stream would: each buys under `budget` and `mean_cost`."""
+        """Learn from more rows as a stream would: each buys under `budget` and `mean_cost`, then is learned.
+
+        Args:
+            X: rows with the columns of the first call.
+            y: their labels. A gap is a row with no label.
+            classes: on the first call to an unfitted estimator, every label that may come.
+
+        Returns:
+            This estimator.
+        """
         table = self._table(X) if self.__sklearn_is_fitted__() else self._first_table(X)
         column = label_column(y, len(table))
         if not self.__sklearn_is_fitted__():
@@ -129,7 +139,17 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
 
     @for_batches
     def predict_proba(self, X: Any, *, ids: Sequence[Any] | None = None, **limits: Any) -> np.ndarray:
-        """As `predict`, but gives the calibrated probability of each of `classes_`: (rows, classes)."""
+        """Buy features for each row, and give the calibrated probability of each class.
+
+        The arguments are those of `predict`.
+
+        Returns:
+            An array of the shape (rows, classes), with the classes in the order of `classes_`.
+
+        Example:
+            >>> model.predict_proba(X_new, budget=1).shape
+            (100, 2)
+        """
         probs = self._answer(X, ids, limits)[-1].probs.astype(np.float64)
         return probs / probs.sum(axis=1, keepdims=True)
 
@@ -137,7 +157,12 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, ids: Sequence[Any] | None = None, **limits: Any
     ) -> float:
-        """The accuracy of `predict`, on the rows that have a label."""
+        """The accuracy of `predict` under these limits, from 0 to 1. Rows with no label are left out.
+
+        Example:
+            >>> model.score(X_new, y_new, budget=10) > model.score(X_new, y_new, budget=0)
+            True
+        """
         predictions = self._answer(X, ids, limits)[-1].prediction
         labels = label_indices(label_column(y, len(predictions)), self.model_.schema.classes)
         weights = checked_weights(sample_weight, len(labels)) * (labels != NO_LABEL)
@@ -197,8 +222,10 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
     The others are those of `OpportunisticClassifier`.
 
     Example:
-        >>> model = OpportunisticRegressor(budget=3).fit(X, y)
+        >>> model = OpportunisticRegressor(budget=2).fit(X.drop(columns="glucose"), X.glucose)
         >>> low, high = model.predict_interval(X_new).T
+        >>> bool((low < high).all())
+        True
     """
 
     width: float | None = None
@@ -207,7 +234,17 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
     def predict(
         self, X: Any, *, return_std: bool = False, ids: Sequence[Any] | None = None, **limits: Any
     ) -> Any:
-        """Each row is predicted from the cells that it buys. With `return_std`, a pair: also the spreads."""
+        """Buy features for each row, and predict its value from those alone.
+
+        Args:
+            X: a data frame, or an array with the columns that `fit` was given.
+            return_std: also give the standard deviation of each row's predicted distribution.
+            ids: a name for each row. Only a mean cost makes use of them.
+            **limits: as for `trace`.
+
+        Returns:
+            A value for each row, in the target's unit. With `return_std`, a pair of such arrays.
+        """
         *_, trace = self._answer(X, ids, limits)
         value, spread, _, _ = self.model_.forecast_of(trace)
         return (value, spread) if return_std else value
@@ -216,7 +253,16 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
     def predict_interval(
         self, X: Any, coverage: float = COVERAGE, *, ids: Sequence[Any] | None = None, **limits: Any
     ) -> np.ndarray:
-        """A low and a high value for each row."""
+        """Buy features for each row, and give an interval that is expected to hold its true value.
+
+        Args:
+            coverage: the share of rows whose value should lie inside, between 0 and 1.
+
+        The other arguments are those of `predict`.
+
+        Returns:
+            An array of the shape (rows, 2): the low and the high end, in the target's unit.
+        """
         if not 0 < coverage < 1:
             raise InputError(f"No interval covers a share of {coverage}. Give a number between 0 and 1.")
         *_, trace = self._answer(X, ids, limits)
@@ -253,7 +299,9 @@ def load(
         The fitted classifier or regressor.
 
     Example:
-        >>> load("runs/digits").predict(X, budget=10)
+        >>> model.save("runs/visits")
+        >>> load("runs/visits").predict(X_new, budget=10).tolist() == model.predict(X_new, budget=10).tolist()
+        True
     """
     free_programs()
     run = RunFolder(path, None if method is None else find_method(method))

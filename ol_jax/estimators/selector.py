@@ -22,11 +22,24 @@ from ol_jax.report.preprocessing import ranking_table
 
 @public
 class FeatureSelector(SelectorMixin, TableEstimator):
-    """The Python twin of `ol-jax select`, whose flags its parameters are.
+    """Chooses one fixed set of features for all samples, with their prices in mind, as `ol-jax select` does.
+
+    Args:
+        method: how features are ranked, such as "trees", "mi" or "lasso". `docs/hard-data.md` lists them.
+        keep: how many to keep. Default: as many as help on validation rows.
+        budget: the most that the kept features may cost together.
+        price_weight: a feature's merit is divided by its price to this power.
+        task: whether `y` holds classes or numbers.
+
+    The others are those of `OpportunisticClassifier`.
 
     Attributes:
         ranking_: a row for each feature, best first.
         cost_: what the features that are kept cost together.
+
+    Example:
+        >>> FeatureSelector("mi", keep=1).fit(X, y).transform(X_new).columns.tolist()
+        ['glucose']
     """
 
     def __init__(
@@ -56,6 +69,7 @@ class FeatureSelector(SelectorMixin, TableEstimator):
 
     @atomic
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Rank the features and choose among them. The arguments are those of the classifier's `fit`."""
         if self.task not in ("classification", "regression"):
             raise InputError(f"There is no task {self.task!r}. Choose 'classification' or 'regression'.")
         table = self._first_table(X)

@@ -71,9 +71,11 @@ class Stream:
     The others are those of `OpportunisticClassifier`.
 
     Example:
-        >>> stream = Stream(costs={"age": 0, "glucose": 9}, budget=5, classes=["well", "ill"])
-        >>> answers = stream.predict(today, ids=today.index)
-        >>> stream.label(yesterday.index, yesterday["outcome"])
+        >>> stream = Stream(model, budget=5)
+        >>> answers = stream.predict(X_new, ids=X_new.index)
+        >>> stream.label(X_new.index, y_new)  # Once the outcomes are known.
+        >>> stream.tally.labelled
+        100
     """
 
     @taking(*OF_A_STREAM)
@@ -135,11 +137,24 @@ class Stream:
         self._kind: LabelKind | None = label_kind(classes) if names else None
 
     def predict(self, X: Any, ids: Iterable[Hashable] | None = None) -> pd.DataFrame:
-        """Answer these samples, and hold them for `label`. With no `ids`, they are numbered from 1 on."""
+        """Buy and predict for these samples, and hold what they bought until their labels come.
+
+        Args:
+            X: a data frame, or an array with the stream's features as its columns.
+            ids: the names by which `label` will speak of them. Default: numbers from 1 on.
+
+        Returns:
+            The prediction, its certainty, the cost and the purchases of each sample, by id.
+        """
         return self.run(X, None, ids)
 
     def label(self, ids: Iterable[Hashable], labels: Iterable[Any]) -> None:
-        """Hand in labels, in any order. One that is repeated counts once."""
+        """Hand in the labels of samples that were predicted, in any order, and learn from them.
+
+        Args:
+            ids: as given to `predict`. One that is repeated counts once.
+            labels: one for each id, or a dictionary by id.
+        """
         given = ids if isinstance(ids, str) else list(ids)
         ids = _ids(given)
         if isinstance(labels, Mapping) or (isinstance(labels, pd.Series) and _is_by_id(labels, given)):

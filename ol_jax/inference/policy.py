@@ -156,7 +156,10 @@ def net_scores(params: PolicyParams, state: State, output: Output, min_gain_per_
 
 
 def _stakes(params: PolicyParams, probs: Probs) -> Scalar:
-    """Turns gain into the cost of errors, as if removing a share of the entropy removed as much risk."""
+    """The expected cost of errors for each nat of entropy, by which a gain is turned into money.
+
+    It assumes that removing a share of the entropy removes the same share of that cost.
+    """
     if not params.stakes:
         return jnp.float32(1)
     risk = jnp.min(unweighted(probs, params.calibration.class_weights) @ params.error_costs)

@@ -160,7 +160,9 @@ class Custom(EpochMethod):
         method: how `q` is trained, and whose settings hold.
 
     Example:
-        >>> OpportunisticClassifier(method=Custom(frozen=LGBMClassifier().fit(X, y))).fit(X, y)
+        >>> from sklearn.ensemble import HistGradientBoostingClassifier
+        >>> trees = HistGradientBoostingClassifier(max_iter=5).fit(X[["bmi", "glucose"]], y)
+        >>> model = OpportunisticClassifier(method=Custom(frozen=trees))
     """
 
     p: nnx.Module | None = None

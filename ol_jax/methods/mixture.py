@@ -33,6 +33,14 @@ BLURRED_ROWS = 30
 
 
 class Mixture(NamedTuple):
+    """A `ValueModel` in which each class y has components k, within which the features are independent.
+
+        p(y, k | x) ∝ π(y, k) · Πⱼ θ(y, k, j, xⱼ)        over the known features j
+        gain(i) = I(y; xᵢ | x)                           in nats
+
+    `log_weights` is log π, and `table` is θ.
+    """
+
     bins: Bins
     log_weights: Float[Any, "classes components"]
     table: Table

@@ -200,11 +200,11 @@ class StreamShape(NamedTuple):
 
 
 class Method:
-    """A way to learn a `ValueModel` from a table. `docs/own.md` has an example.
+    """A way to learn a `ValueModel` from a table. `docs/new-method.md` has a whole example.
 
-    A subclass gives `settings`, `stages` and `model`. The driver
-    gives it the rest: compiled loops, seeds side by side, devices, hosts, folds, remedies for rare classes,
-    checkpoints, the time limit, logs and calibration.
+    A subclass gives `settings`, `stages` and `model`. The driver gives it the rest: compiled loops, seeds
+    side by side, devices, hosts, folds, remedies for rare classes, checkpoints, the time limit, logs and
+    calibration.
 
     Attributes:
         settings: a dataclass that extends `Settings`. Its fields are the method's `--set` keys.

@@ -40,10 +40,11 @@ class Case:
         past: gives training rows or their stand-ins, which only `panel`, `explain` and `unusual` need.
 
     Example:
-        >>> case = model.start({"age": 54}, budget=20)
+        >>> case = model.start({"age": 54, "sex": "f"}, budget=5)
         >>> while (name := case.next()) is not None:
-        ...     case.observe(name, measure(name))
-        >>> case.prediction, case.cost
+        ...     case.observe(name, {"bmi": 31.0, "glucose": 7.5}[name])
+        >>> case.acquired, float(case.cost)
+        (['bmi'], 1.0)
     """
 
     def __init__(
@@ -104,7 +105,7 @@ class Case:
         self._advice = None
 
     def tell(self, known: Mapping[str, Any], unavailable: Iterable[str] = ()) -> None:
-        """`observe` several features."""
+        """Hand in several values at once, by feature, and name the features that cannot be had."""
         for name, value in [*known.items(), *((name, UNAVAILABLE) for name in unavailable)]:
             self.observe(name, value)
 
@@ -246,9 +247,11 @@ class Case:
         return self.model.acquired(self._ledger.purchases().purchases[0])
 
     def to_json(self) -> str:
+        """The case as it stands, with its limits and values, for the estimator's `resume`."""
         return saved.dump(self.model, self.id, self._min_gain_per_cost, self._ledger, self._unseen)
 
     def save(self, path: Path | str) -> None:
+        """Write `to_json` to a file, whole or not at all."""
         check_output(Path(path))
         with replacing(Path(path)) as file:
             file.write(self.to_json().encode())

@@ -39,7 +39,10 @@ class Result:
 
 @dataclass(frozen=True)
 class Explanation:
-    """Print it to read it."""
+    """Why a case asks for a purchase: what each of its likely results would do to the prediction.
+
+    `print` shows it as a few sentences.
+    """
 
     choice: Option
     results: list[Result]

@@ -17,7 +17,10 @@ from ol_jax.report.plots import ShownFigure, evaluation_figure, save_plot
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
-    """What `evaluate` gives. An estimate in the column `x` has its 95% interval in `x_low` and `x_high`."""
+    """The scores that `evaluate` found, as data frames, a figure and a web page.
+
+    An estimate in the column `x` has its 95% interval in `x_low` and `x_high`.
+    """
 
     study: Study
 

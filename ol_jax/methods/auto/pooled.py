@@ -165,9 +165,9 @@ SUREST = 1e-5
 
 
 class Pool(NamedTuple):
-    """A logarithmic opinion pool. Its weights change with the number of known features.
+    """Joins the predictors: log p = Σ w · log pₘ + b, where w and b vary with the number of known features.
 
-    They need not sum to 1, so they are a temperature too.
+    The weights need not sum to 1, so they are a temperature too.
     """
 
     weights: Float[Any, "knots members"]

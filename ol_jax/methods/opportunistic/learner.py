@@ -165,7 +165,19 @@ def train_round(
     samples: Float[Array, "envs features"],
     labels: Label,
 ) -> tuple[LearnerState, RoundInfo]:
-    """Algorithm 1, for a batch of samples in place of one. Jit it with `state` donated."""
+    """One round of Algorithm 1, for a batch of samples in place of one: play, reward, store and update.
+
+    It is a pure function. Jit it with `state` donated, and `vmap` it to train seeds side by side.
+
+    Args:
+        learner: the networks' shapes, the optimiser and the settings, from `new_learner`.
+        state: the weights, their targets, the replay memory and the number of the round.
+        samples: the rows to play, one for each of the settings' `envs`.
+        labels: their classes, or -1 where there is none.
+
+    Returns:
+        The next state, and the round's losses, purchases and ε.
+    """
     settings = learner.agent.settings
     chex.assert_shape(samples, (settings.envs, len(learner.agent.prices.action_of)))
     chex.assert_equal_shape_prefix([samples, labels], 1)

@@ -40,7 +40,17 @@ class Losses(NamedTuple):
 def q_target(
     agent: Agent, networks: Networks, target: Networks, reward: Float[Array, ""], next_state: State
 ) -> Float[Array, ""]:
-    """r + gamma · Q_target(s', argmax Q(s', ·)): the Q-update, in its double form. At an episode's end, r."""
+    """The value that Q is regressed on for one transition, as in double Q-learning.
+
+        r + gamma · Q_target(s', argmax Q(s', ·))
+
+    Args:
+        agent: the terms of sale and the settings, which hold gamma.
+        networks: those being trained. They choose the next action.
+        target: their slow copy, which values that action.
+        reward: r, the gain of the purchase.
+        next_state: s'. If nothing can be bought in it, the target is r.
+    """
     next_action, _ = choose(agent.env_params, greedy(agent, networks), next_state)
     next_value = output(agent, target, next_state).gains[next_action]
     return reward + agent.settings.gamma * jnp.where(next_action == NO_ACTION, 0.0, next_value)

@@ -28,7 +28,19 @@ class Reward(NamedTuple):
 
 
 def change(before: Probs, after: Probs, label: Label) -> Float[Array, ""]:
-    """‖Cert(xᵗ) - Cert(xᵗ⁺¹)‖₁: the numerator of equation 7. `policy.per_cost` divides it by the price."""
+    """How far a purchase moved the prediction: the numerator of equation 7.
+
+        ‖Cert(xᵗ) - Cert(xᵗ⁺¹)‖₁
+
+    Args:
+        before: the probability of each class before the purchase.
+        after: the same after it.
+        label: not read. Other rewards have a use for it.
+
+    Example:
+        >>> float(change(jnp.array([0.5, 0.5]), jnp.array([0.75, 0.25]), -1))
+        0.5
+    """
     return jnp.sum(jnp.abs(after - before))
 
 

@@ -122,7 +122,9 @@ def load_pickle(path: Path | str | IO[bytes]) -> Any:
         What was pickled. Pickle it again, and `pickle.load` opens it.
 
     Example:
-        >>> load_pickle("model.pickle").predict(X, budget=10)
+        >>> size = Path("model.pickle").write_bytes(pickle.dumps(model))
+        >>> load_pickle("model.pickle").classes_.tolist()
+        ['ill', 'well']
     """
     source = str(path) if isinstance(path, str | PathLike) else "The file"
     with Path(path).open("rb") if isinstance(path, str | PathLike) else nullcontext(path) as file:
