@@ -24,7 +24,7 @@ def parser(description: str | None, seeds: int) -> argparse.ArgumentParser:
 
 def trained(dataset: Dataset, seed: int, **overrides: Any) -> Model:
     """As `ol-jax train` does it. Seeds change the training, not the split."""
-    return fit(dataset, "opportunistic", overrides=overrides | {"seed": seed})
+    return fit(dataset, overrides=overrides | {"seed": seed})
 
 
 def spread(figures: Any, places: int = 1) -> str:
