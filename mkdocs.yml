@@ -7,28 +7,33 @@ theme:
 
 nav:
   - Overview: index.md
-  - tutorial.md
-  - study.md
-  - service.md
-  - data.md
-  - datasets.md
-  - training.md
-  - prediction.md
-  - hard-data.md
-  - live.md
-  - streams.md
-  - export.md
-  - python.md
-  - own.md
-  - new-method.md
-  - methods.md
-  - published.md
-  - research.md
+  - Tutorials:
+      - tutorial.md
+      - study.md
+      - service.md
+  - How to:
+      - data.md
+      - training.md
+      - prediction.md
+      - python.md
+      - hard-data.md
+      - live.md
+      - streams.md
+      - export.md
+      - own.md
+      - new-method.md
+      - research.md
+  - Reference:
+      - api.md
+      - methods.md
+      - published.md
+      - datasets.md
+      - glossary.md
+      - changelog.md
   - results.md
-  - api.md
-  - glossary.md
-  - design.md
-  - changelog.md
+  - Development:
+      - contributing.md
+      - design.md
 not_in_nav: |
   /licence.md
   /ol_jax/

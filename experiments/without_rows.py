@@ -10,6 +10,7 @@ a share of it.
 import argparse
 import warnings
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ MEAN_COSTS = {"thyroid": (10, 20, 25, 30), "spambase": (3, 5, 10, 15), "physione
 def repriced(prices: PriceList, seed: int) -> PriceList:
     factors = 2 ** np.random.default_rng(seed).uniform(-1, 1, len(prices.listed))
     listed = [
-        replace(price, cost=round(price.cost * factor, 2))
+        replace(price, cost=Decimal(f"{float(price.cost) * factor:.2f}"))
         for price, factor in zip(prices.listed, factors, strict=True)
     ]
     return PriceList.for_features([price.feature for price in listed], listed)

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from ol_jax.core.stage import HostStage, Stage
     from ol_jax.core.value_model import ValueModel
     from ol_jax.data.prices import Price
+    from ol_jax.estimators.classifier import OpportunisticClassifier
     from ol_jax.estimators.detector import AnomalyDetector
-    from ol_jax.estimators.predictors import OpportunisticClassifier, OpportunisticRegressor, load
+    from ol_jax.estimators.loading import load
+    from ol_jax.estimators.regressor import OpportunisticRegressor
     from ol_jax.estimators.selector import FeatureSelector
     from ol_jax.estimators.stream import Stream
     from ol_jax.methods.custom import Custom
@@ -55,15 +57,15 @@ _LAZY = {
     "FetchError": "ol_jax.online.fetching",
     "HostStage": "ol_jax.core.stage",
     "Method": "ol_jax.methods.protocol",
-    "OpportunisticClassifier": "ol_jax.estimators.predictors",
-    "OpportunisticRegressor": "ol_jax.estimators.predictors",
+    "OpportunisticClassifier": "ol_jax.estimators.classifier",
+    "OpportunisticRegressor": "ol_jax.estimators.regressor",
     "Price": "ol_jax.data.prices",
     "Settings": "ol_jax.core.settings",
     "Stage": "ol_jax.core.stage",
     "Stream": "ol_jax.estimators.stream",
     "UNAVAILABLE": "ol_jax.online.fetching",
     "ValueModel": "ol_jax.core.value_model",
-    "load": "ol_jax.estimators.predictors",
+    "load": "ol_jax.estimators.loading",
     "load_pickle": "ol_jax.storage.migrations.pickles",
 }
 

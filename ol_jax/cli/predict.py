@@ -98,7 +98,7 @@ def share(
 ) -> None:
     """Copy a run's model without its report, its logs, the path of its table or any rows."""
     from ol_jax.errors import InputError
-    from ol_jax.estimators.predictors import load
+    from ol_jax.estimators.loading import load
     from ol_jax.storage.folder import RunFolder
     from ol_jax.training import runs
 

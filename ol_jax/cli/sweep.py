@@ -118,7 +118,7 @@ def sweep(
             )
             finished = True
         if hosts.anywhere(not finished)[0]:
-            note(f"Stopped. Go on with `ol-jax sweep --out {home.path} --resume`.")
+            note(f"Stopped. Go on with `ol-jax sweep --out {home.path} --resume`, and the same limits.")
             raise typer.Exit(INTERRUPTED)
         if hosts.is_leader():
             if not any(each.run.finished for each in planned):

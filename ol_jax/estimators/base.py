@@ -299,7 +299,7 @@ class BaseOpportunistic(Live):
         """A fitted estimator, whose columns this one then expects, or None."""
         if init is None:
             return self if self.warm_start and self.__sklearn_is_fitted__() else None
-        from ol_jax.estimators.predictors import load
+        from ol_jax.estimators.loading import load
 
         before = load(init, method=None if self.method == DEFAULT else self.method)
         if type(before) is not type(self):

@@ -16,7 +16,7 @@ from ol_jax.errors import InputError
 from ol_jax.estimators import inputs
 from ol_jax.estimators.base import BaseOpportunistic
 from ol_jax.estimators.fitted import taking
-from ol_jax.estimators.predictors import around
+from ol_jax.estimators.loading import around
 from ol_jax.estimators.storage import EstimatorInfo
 from ol_jax.estimators.tables import (
     Attributes,

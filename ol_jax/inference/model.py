@@ -13,6 +13,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ol_jax.core.arrays import flatten
 from ol_jax.core.backend import Packed, platform
+from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import EnvParams
 from ol_jax.core.extent import Extent, Trend
@@ -22,7 +23,6 @@ from ol_jax.core.ranges import COVERAGE, Forecast, forecast
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.settings import Settings
 from ol_jax.core.stopping import StopRule
-from ol_jax.core.task import Calibration
 from ol_jax.core.value_model import Follower, ValueModel, gain_unit, params_of, without_plans
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ol_jax.core import env
+from ol_jax.core.calibration import Calibration, calibrated, unweighted
 from ol_jax.core.encoder import Encoder, encode
 from ol_jax.core.env import EnvParams, State, affordable, state_knowing
 from ol_jax.core.extent import Trend
@@ -27,7 +28,7 @@ from ol_jax.core.rollout import (
 )
 from ol_jax.core.settings import static
 from ol_jax.core.stopping import StopRule, any_of, by_rule, when_certain, when_narrow, when_not_worth
-from ol_jax.core.task import Calibration, Probs, calibrated, unweighted
+from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, Output, ValueModel, entropy, gain_unit, output_of
 
 # The planner that some stored runs of `tuned` hold. Nothing trains one, but they must answer as before.

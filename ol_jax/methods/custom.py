@@ -14,10 +14,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ol_jax.core import env
 from ol_jax.core.arrays import filled, rebuilt, under
+from ol_jax.core.calibration import unweighted
 from ol_jax.core.env import State
 from ol_jax.core.noise import Noise
 from ol_jax.core.settings import static
-from ol_jax.core.task import Probs, unweighted
+from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, GainUnit, safe_log
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList

@@ -18,15 +18,7 @@ from ol_jax.core.settings import Share, Size
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import Gains, GainUnit, entropy
 from ol_jax.methods.epochs import EpochMethod, EpochSettings, Objective, horizon_of, new_chooser, new_mlp
-from ol_jax.methods.masked import (
-    Mask,
-    MaskedNetwork,
-    Mlp,
-    PricedRows,
-    cross_entropy,
-    logits_in,
-    play,
-)
+from ol_jax.methods.masked import Mask, MaskedNetwork, Mlp, PricedRows, cross_entropy, logits_in, play
 from ol_jax.methods.protocol import Problem
 
 EPSILON_DECAY = 0.2

@@ -34,15 +34,7 @@ from ol_jax.methods.epochs import (
 )
 from ol_jax.methods.handful import without_extremes
 from ol_jax.methods.layers import Layers
-from ol_jax.methods.masked import (
-    Cells,
-    Mask,
-    PricedRows,
-    inputs_of,
-    mask_of,
-    random_mask,
-    two_layers,
-)
+from ol_jax.methods.masked import Cells, Mask, PricedRows, inputs_of, mask_of, random_mask, two_layers
 from ol_jax.methods.protocol import Problem
 from ol_jax.methods.unknown import as_read
 

@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 
 from ol_jax.core.arrays import Arrays, DamagedArrays, flatten, rebuilt, under
 from ol_jax.core.averaged import Averaged
+from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.extent import Extent, Trend
-from ol_jax.core.task import Calibration
 from ol_jax.core.value_model import ValueModel, params_of
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema

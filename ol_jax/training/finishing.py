@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from ol_jax.core.backend import Program
+from ol_jax.core.calibration import knot_shares
 from ol_jax.core.extent import Extent, Trend
-from ol_jax.core.task import knot_shares
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.model import Model

@@ -11,10 +11,10 @@ import numpy as np
 from ol_jax.core import env
 from ol_jax.core.arrays import flatten
 from ol_jax.core.averaged import Averaged
+from ol_jax.core.calibration import Calibration
 from ol_jax.core.extent import Extent, Trend
 from ol_jax.core.settings import Settings
 from ol_jax.core.stage import Stage
-from ol_jax.core.task import Calibration
 from ol_jax.core.value_model import ValueModel, params_of
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from ol_jax.core.task import Calibration
+from ol_jax.core.calibration import Calibration
 from ol_jax.data.encoding import fit_encoder
 from ol_jax.data.schema import UNSEEN, Feature
 from ol_jax.inference.model import Model

@@ -12,7 +12,7 @@ from ol_jax.core.rollout import rollout
 from ol_jax.data.schema import Feature, Schema, TableOptions
 from ol_jax.errors import InputError, InputWarning
 from ol_jax.estimators.inputs import new_rows, rows_of
-from ol_jax.estimators.predictors import around
+from ol_jax.estimators.loading import around
 from ol_jax.estimators.storage import EstimatorInfo
 from ol_jax.inference import batches
 from ol_jax.inference.policy import make_policy

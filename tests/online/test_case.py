@@ -182,7 +182,7 @@ def test_a_case_that_cannot_be_opened_says_why(case, model, old, new, message):
 
 
 def test_a_case_of_format_1_opens_whole():
-    model = RunFolder(SAMPLES.parents[1] / "model/samples/format-1").model()
+    model = RunFolder(SAMPLES.parents[1] / "storage/samples/format-1").model()
     with warnings.catch_warnings(action="error"):
         case = Case.from_json((SAMPLES / "case-format-1.json").read_bytes(), model)
     assert (case.id, case.cost, case.acquired, case.awaited) == ("a7", 2.3, ["x1", "x2"], ["x4", "x5"])

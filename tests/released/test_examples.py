@@ -16,15 +16,7 @@ from typer.main import get_command
 
 import ol_jax
 from ol_jax.cli import app
-from tests.released.answers import (
-    PRICES,
-    SAMPLES,
-    TINY,
-    TINY_TUNED,
-    as_flags,
-    command,
-    visits,
-)
+from tests.released.answers import PRICES, SAMPLES, TINY, TINY_TUNED, as_flags, command, visits
 
 ROOT = Path(__file__).resolve().parents[2]
 _, *SECTIONS = re.split(r"(?m)^## ", (SAMPLES / "examples.md").read_text(encoding="utf-8"))

@@ -12,6 +12,7 @@ from ol_jax.evaluation.baselines import Baseline
 from ol_jax.evaluation.comparison import Comparison, Traces
 from ol_jax.evaluation.study import LEARNED, Detail, Study, run_study
 from ol_jax.inference.trace import Trace
+from ol_jax.limits import Limits
 from ol_jax.report import cases
 from ol_jax.report.page import write_page, write_report
 from tests import probes
@@ -92,7 +93,7 @@ def test_the_keyboard_drives_every_figure_and_the_numbers_are_the_evaluations(ma
 def test_train_writes_a_page_on_which_markup_stays_text(run, marked_up, visit, monkeypatch):
     monkeypatch.setattr("ol_jax.report.plots.plot_evaluation", lambda *arguments: None)
     model, data = marked_up
-    _report(run, data, None)
+    _report(run, data, Limits())
     page = visit(run.report_file)
     page.locator("#slider").press("End")
     text = page.locator("#case-list input").evaluate_all(

@@ -231,7 +231,7 @@ def test_balancing_draws_each_class_as_often_and_unlabelled_rows_do_not_crowd_th
     labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, NO_LABEL], [900, 90, 20, 50_000]))
     data = probes.dataset(np.zeros((len(labels), 1)), labels)
     settings = quick(data, balance="weights", folds=1)
-    problem = rows.as_taught(
+    problem = members.as_taught(
         fits.Problem(data, settings, data.train, None, data.validation), learns_unlabelled
     )
     drawn = jax.jit(lambda table: table.draw(Noise(np.uint32(0)), 30_000))(rows.training_rows(problem)).labels

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ol_jax.core.calibration import knot_shares
 from ol_jax.core.encoder import Bins, Encoder, encode, ordered
 from ol_jax.core.env import State
 from ol_jax.core.prices import array_module
-from ol_jax.core.task import Probs, knot_shares
+from ol_jax.core.task import Probs
 from ol_jax.core.tiles import take
 from ol_jax.core.value_model import Follower, Gains, GainUnit, Output, entropy
 from ol_jax.methods.layers import Layers

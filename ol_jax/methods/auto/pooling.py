@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ol_jax.core.calibration import knot_shares
 from ol_jax.core.env import state_knowing
 from ol_jax.core.settings import static
 from ol_jax.core.stage import Batch, Given
-from ol_jax.core.task import knot_shares
 from ol_jax.methods.auto.episodes import GREEDY, Arena, Episodes, map_ends, picks, row_weights
 from ol_jax.methods.auto.pooled import KNOTS, Network, Pool, forest_log_probs
 from ol_jax.methods.auto.setup import Known, Setup

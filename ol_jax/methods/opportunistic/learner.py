@@ -9,11 +9,12 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ol_jax.core.backend import matmul_precision
+from ol_jax.core.calibration import unweighted
 from ol_jax.core.env import State, offered, reset
 from ol_jax.core.policy import Scores, effective_price, explores, per_cost
 from ol_jax.core.rollout import Episode, Stop, rollout
 from ol_jax.core.stopping import any_of, by_rule
-from ol_jax.core.task import Label, Probs, unweighted
+from ol_jax.core.task import Label, Probs
 from ol_jax.core.tiles import map_devices, take
 from ol_jax.methods.opportunistic.agent import Agent, new_networks, output
 from ol_jax.methods.opportunistic.certainty import Bank, as_masks, draw_bank

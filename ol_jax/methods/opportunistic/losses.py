@@ -19,12 +19,7 @@ from ol_jax.methods.layers import Activations, Kernel, affine, product
 from ol_jax.methods.opportunistic.agent import Agent, bound, greedy, output
 from ol_jax.methods.opportunistic.gains import InputsOf, candidate_gains
 from ol_jax.methods.opportunistic.joint import JointLayer, joint_outputs, picked
-from ol_jax.methods.opportunistic.networks import (
-    Networks,
-    p_outputs,
-    q_head,
-    q_summary,
-)
+from ol_jax.methods.opportunistic.networks import Networks, p_outputs, q_head, q_summary
 from ol_jax.methods.opportunistic.replay import Cells, Minibatch, Transition
 
 MIN_LOGIT = -10.0

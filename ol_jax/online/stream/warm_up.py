@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float32
 
-from ol_jax.core.task import Calibration
+from ol_jax.core.calibration import Calibration
 from ol_jax.data import roles
 from ol_jax.data.cells import Column, in_order
 from ol_jax.data.features import find_feature, read_cells

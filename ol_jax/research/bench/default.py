@@ -19,7 +19,7 @@ from ol_jax.core.backend import usable_cores
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import NO_LABEL, UNSEEN, Feature, Rows, Schema
 from ol_jax.errors import InputWarning
-from ol_jax.estimators.predictors import around
+from ol_jax.estimators.loading import around
 from ol_jax.estimators.storage import EstimatorInfo
 from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.model import Model

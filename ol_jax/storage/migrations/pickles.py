@@ -47,7 +47,6 @@ MOVED: dict[tuple[str, str], str] = {
 
 JOINED = {
     "core.bins": "core.encoder",
-    "core.calibration": "core.task",
     "core.rounds": "core.rollout",
     "data.draws": "data.dataset",
     "data.standard": "data.encoding",

@@ -1,30 +1,21 @@
-"""The scikit-learn classifier and regressor, and opening a stored run as one of them."""
+"""The scikit-learn classifier."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.base import ClassifierMixin
 
-from ol_jax.cache import free_programs
-from ol_jax.core.ranges import COVERAGE
-from ol_jax.data.dataset import Dataset
 from ol_jax.data.images import in_patches
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, TableOptions
 from ol_jax.data.table import Table
 from ol_jax.errors import InputError
-from ol_jax.estimators import storage
 from ol_jax.estimators.base import BaseOpportunistic
-from ol_jax.estimators.fitted import Serving, for_batches
+from ol_jax.estimators.fitted import for_batches
 from ol_jax.estimators.inputs import checked_weights
 from ol_jax.estimators.tables import atomic, public
-from ol_jax.inference.model import Model
-from ol_jax.inference.user_code import Named, with_rule
 from ol_jax.io.frames import as_prices
 from ol_jax.io.labels import (
     class_names,
@@ -32,18 +23,13 @@ from ol_jax.io.labels import (
     declares_classes,
     label_column,
     label_indices,
-    number_column,
     read_labels,
 )
 from ol_jax.limits import Limits
-from ol_jax.methods.registry import TAKE_STREAMS, MethodLike, find_method
+from ol_jax.methods.registry import TAKE_STREAMS, find_method
 from ol_jax.online.stream.arrivals import StreamRows
 from ol_jax.online.stream.process import StreamLoop
 from ol_jax.online.stream.terms import StreamConfig
-from ol_jax.storage.folder import RunFolder
-from ol_jax.training.logs import read_log
-
-# The scikit-learn classifier.
 
 STREAM_LIMITS = ("budget", "mean_cost", "max_rounds")
 """`partial_fit` does not stop at a confidence, as its rows would then teach less."""
@@ -205,133 +191,3 @@ class OpportunisticClassifier(ClassifierMixin, BaseOpportunistic):
     def _has_new_terms(self, terms: StreamConfig) -> bool:
         """Whether `set_params` has changed what the stream buys under."""
         return self._is_changed or any(getattr(self, name) != getattr(terms, name) for name in STREAM_LIMITS)
-
-
-# The scikit-learn regressor.
-
-
-@public
-@dataclass(eq=False, repr=False, kw_only=True)
-class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
-    """Buys features for each sample, one after another, and predicts a number from those alone.
-
-    Args:
-        width: stop once the 90% interval is this narrow, in the target's own unit.
-        balance: "weights", "undersample" or "smote" lower the error on rare values, and raise it on others.
-
-    The others are those of `OpportunisticClassifier`.
-
-    Example:
-        >>> model = OpportunisticRegressor(budget=2).fit(X.drop(columns="glucose"), X.glucose)
-        >>> low, high = model.predict_interval(X_new).T
-        >>> bool((low < high).all())
-        True
-    """
-
-    width: float | None = None
-
-    @for_batches
-    def predict(
-        self, X: Any, *, return_std: bool = False, ids: Sequence[Any] | None = None, **limits: Any
-    ) -> Any:
-        """Buy features for each row, and predict its value from those alone.
-
-        Args:
-            X: a data frame, or an array with the columns that `fit` was given.
-            return_std: also give the standard deviation of each row's predicted distribution.
-            ids: a name for each row. Only a mean cost makes use of them.
-            **limits: as for `trace`.
-
-        Returns:
-            A value for each row, in the target's unit. With `return_std`, a pair of such arrays.
-        """
-        *_, trace = self._answer(X, ids, limits)
-        value, spread, _, _ = self.model_.forecast_of(trace)
-        return (value, spread) if return_std else value
-
-    @for_batches
-    def predict_interval(
-        self, X: Any, coverage: float = COVERAGE, *, ids: Sequence[Any] | None = None, **limits: Any
-    ) -> np.ndarray:
-        """Buy features for each row, and give an interval that is expected to hold its true value.
-
-        Args:
-            coverage: the share of rows whose value should lie inside, between 0 and 1.
-
-        The other arguments are those of `predict`.
-
-        Returns:
-            An array of the shape (rows, 2): the low and the high end, in the target's unit.
-        """
-        if not 0 < coverage < 1:
-            raise InputError(f"No interval covers a share of {coverage}. Give a number between 0 and 1.")
-        *_, trace = self._answer(X, ids, limits)
-        _, _, low, high = self.model_.forecast_of(trace, coverage)
-        return np.stack([low, high], axis=1)
-
-    @for_batches
-    def score(
-        self, X: Any, y: Any, sample_weight: Any = None, *, ids: Sequence[Any] | None = None, **limits: Any
-    ) -> float:
-        """The R² of `predict`, on the rows that have a value."""
-        predictions = self.predict(X, ids=ids, **limits)
-        scale = self.model_.schema.scale
-        truth = number_column(label_column(y, len(predictions))).doubles(scale.time if scale else None)
-        weights, has_value = checked_weights(sample_weight, len(truth)), ~np.isnan(truth)
-        return float(r2_score(truth[has_value], predictions[has_value], sample_weight=weights[has_value]))
-
-
-# Estimators around models that are trained already.
-
-
-def load(
-    path: Path | str, *, step: int | None = None, method: MethodLike | None = None, stop: Named = None
-) -> Any:
-    """Open a run folder.
-
-    Args:
-        path: a folder that `ol-jax train`, `ol-jax stream` or an estimator's `save` wrote.
-        step: take the model from the checkpoint of this step. The run may be unfinished, or still training.
-        method: the method of your own that trained it, or its `MODULE:NAME`.
-        stop: a stopping rule of your own. No other code is imported.
-
-    Returns:
-        The fitted classifier or regressor.
-
-    Example:
-        >>> model.save("runs/visits")
-        >>> load("runs/visits").predict(X_new, budget=10).tolist() == model.predict(X_new, budget=10).tolist()
-        True
-    """
-    free_programs()
-    run = RunFolder(path, None if method is None else find_method(method))
-    serving, info = storage.read(run, step)
-    estimator = serving_as_estimator(replace(serving, model=with_rule(serving.model, stop)), info)
-    estimator.method, estimator._runs = method or estimator.method, frozenset(filter(None, [run.identity()]))
-    with suppress(ValueError):  # A damaged log must not keep the model from use.
-        estimator._history = read_log(run)
-    return estimator
-
-
-def around(model: Model, dataset: Dataset | None, info: storage.EstimatorInfo) -> Any:
-    return serving_as_estimator(Serving(model, dataset, info.paced), info)
-
-
-def serving_as_estimator(serving: Serving, info: storage.EstimatorInfo) -> Any:
-    model = serving.model
-    settings, schema, columns = model.settings, model.schema, info.columns or model.schema.names
-    estimator = (OpportunisticRegressor if schema.scale else OpportunisticClassifier)(
-        info.prices or model.prices.listed,
-        balance=settings.balance,
-        gaps=settings.gaps,
-        categorical=[name for name in schema.options.categorical if name in columns] or None,
-        as_feature=[name for name in schema.options.as_feature if name in columns] or None,
-        split=schema.options.split,
-        stop=model.rule,
-        random_state=settings.seed,
-        **info.parameters,
-    )
-    estimator._adopt(serving, info.classes(schema))
-    estimator._prices, estimator._labels = info.prices, info.column_labels
-    estimator._expect(columns, columns if info.named else None)
-    return estimator
