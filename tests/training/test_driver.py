@@ -234,7 +234,9 @@ def test_balancing_draws_each_class_as_often_and_unlabelled_rows_do_not_crowd_th
     problem = members.as_taught(
         fits.Problem(data, settings, data.train, None, data.validation), learns_unlabelled
     )
-    drawn = jax.jit(lambda table: table.draw(Noise(np.uint32(0)), 30_000))(rows.training_rows(problem)).labels
+    drawn = jax.jit(lambda table: table.draw(Noise(np.uint32(0)), 30_000))(
+        members.training_rows(problem)
+    ).labels
     np.testing.assert_allclose(np.bincount(drawn + 1) / 30_000, np.divide(shares, 9), atol=0.01)
 
 
