@@ -8,8 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 demo: .venv/installed
 	$(BIN)/ol-jax train digits --out runs/digits --overwrite --keep-checkpoints 1
 
+# With TURN=n, also that turn of the slow tests.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow or due"
 
 # Long fits and runs in several processes, which would take CI past its 15 minutes on two cores.
 test-slow: .venv/installed-dev

@@ -31,6 +31,8 @@ settings.load_profile("seeded")
 
 QUICK_FOLDERS = {"core", "data", "datasets", "evaluation", "io", "opportunistic"}
 READ_AS_COMMANDS_DO = {"data", "datasets", "io"}
+TURNS = 50
+"""CI has time for about this part of the slow tests."""
 BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -43,9 +45,13 @@ def pytest_configure(config):
     use_compilation_cache()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Workers take files in this order. With the quick ones last, they finish together."""
     items.sort(key=lambda item: item.path.parent.name in QUICK_FOLDERS)
+    if turn := os.environ.get("TURN"):
+        for item in [item for item in items if item.get_closest_marker("slow")][int(turn) % TURNS :: TURNS]:
+            item.add_marker("due")
 
 
 @pytest.fixture(scope="module", autouse=True)
