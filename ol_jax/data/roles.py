@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ol_jax.data import roles
 from ol_jax.data.cells import Column, in_order, level
 from ol_jax.data.chunks import Chunks, Reservoir, chunks_of
 from ol_jax.data.names import listing, match, words
@@ -138,7 +137,7 @@ def find_identifiers(
 
     The user says that one is a feature by pricing it by name, or with --categorical or --as-feature.
     """
-    names = roles.feature_names(options, table := next(chunks_of(whole)))
+    names = feature_names(options, table := next(chunks_of(whole)))
     declared = {*options.categorical} - {*table.categorical}
     wanted = {*options.as_feature, *declared, *match(priced, names).values()}
     doubtful = [name for name in names if name not in wanted and _is_doubtful(name, table.columns[name])]
@@ -151,7 +150,7 @@ def find_identifiers(
                 np.arange(len(chunk)),
             )
         table, total = kept.sample(), kept.offered
-    found = tuple(name for name in doubtful if _is_identifier(roles.column(table, name, options), total))
+    found = tuple(name for name in doubtful if _is_identifier(column(table, name, options), total))
     # A table of nothing but counts, such as doses from 1 to 100, was meant to be learned from.
     return found if len(found) < len(names) else tuple(filter(is_named_as_id, found))
 
@@ -164,7 +163,7 @@ def without_identifiers(
         return options
     remedy = either("name it in --as-feature", "name it in as_feature=")
     options = replace(options, drop=options.drop + found)
-    if not roles.feature_names(options, next(chunks_of(table))):
+    if not feature_names(options, next(chunks_of(table))):
         raise InputError(f"{table.source} has only identifiers: {listing(found)}. To use one, {remedy}.")
     warn(
         f"{table.source}: left out as a row number or an identifier: {listing(found)}. To use one, {remedy}."

@@ -16,6 +16,8 @@ Values = Float[np.ndarray, " rows"]
 
 MIN_RANGES, MAX_RANGES = 8, 32
 STRATA = 10
+HANDFUL = 5
+"""A parameter that rests on fewer rows than this would give those rows away."""
 RARE_SHARE = 0.1
 """The sparsest ranges are rare, up to this share of the training rows."""
 MAX_CROWDING = 20.0
@@ -80,7 +82,8 @@ class Scale:
 
 def fit_scale(values: Values, place: str) -> Scale:
     """From the training rows. `place` names their target in a message."""
-    values = np.sort(values[~np.isnan(values)]).astype(np.float64)
+    given = np.sort(values[~np.isnan(values)]).astype(np.float64)
+    values = _without_lone_ends(given)
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 2:
         found = f"only the value {distinct[0]:g}" if len(distinct) else "no value"
@@ -98,7 +101,7 @@ def fit_scale(values: Values, place: str) -> Scale:
         tuple(float(part.std()) for part in parts),
         float(distinct[0]),
         float(distinct[-1]),
-        tuple(map(len, parts)),
+        tuple(np.bincount(_labels(np.array(edges[1:-1]), given), minlength=len(parts)).tolist()),
     )
 
 
@@ -108,6 +111,20 @@ def strata(values: Values) -> Int32[np.ndarray, " rows"]:
     levels = np.linspace(0, 1, min(len(present) // 20, STRATA) + 1)[1:-1]
     cuts, counts = np.unique(np.quantile(present, levels) if len(levels) else levels, return_counts=True)
     return _labels(np.union1d(cuts, np.nextafter(cuts[counts > 1], np.inf)), values.astype(np.float64))
+
+
+def _without_lone_ends(values: Values) -> Values:
+    """Of sorted values, a few far beyond all others would be stored as they are, in the outermost range.
+
+    So the last few then all take their mean, which leaves the target's mean as it was.
+    """
+    if len(values) <= 4 * HANDFUL or (low := values[HANDFUL]) == (high := values[-1 - HANDFUL]):
+        return values
+    pooled = values.copy()
+    for end in (pooled[: HANDFUL + 1], pooled[-1 - HANDFUL :]):
+        if np.ptp(end) > high - low:
+            end[:] = end.mean()
+    return pooled
 
 
 def _starts(counts: np.ndarray, ranges: int) -> np.ndarray:

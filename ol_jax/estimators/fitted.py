@@ -70,7 +70,8 @@ class Serving:
         """Setting a threshold takes many passes over the validation rows, so the latest few are kept."""
         model, schema, errors = self.model, self.model.schema, self._error_costs(error_costs)
         prices = None if costs is None else as_prices(costs, schema.names, roles.set_aside(schema.options))
-        is_paced = prices is None and errors is None and not limits.min_recall
+        # A stream's threshold swings around the right one, so stand-ins are the better guide.
+        is_paced = prices is None and errors is None and not (limits.min_recall or model.summary)
         if is_paced and self.paced and self.paced.mean_cost == limits.mean_cost:
             return OperatingPoint(model, limits, self.paced.threshold)
         key = repr(limits), prices, None if errors is None else errors.tobytes()

@@ -242,13 +242,14 @@ def epoch(given: Given, now: Descent) -> tuple[Descent, Metrics]:
 
 
 def _held_out_loss(given: Given, model: Any) -> Float[Array, ""]:
-    """With no dropout, and every time with the same masks."""
+    """With no dropout, and every time with the same masks. As in training, a few rows lack free features."""
     course, rows = given.constants, min(len(given.validation.order), MAX_VALIDATION_ROWS)
     places = jnp.arange(rows + -rows % course.batch).reshape(-1, course.batch)
 
     def of_batch(own: Int[Array, " batch"]) -> Float[Array, " batch"]:
-        batch = course.priced(given.validation.rows.take(spread(own % rows)))
-        return course.check(model, batch, Noise(jnp.uint32(0)).fold(own[0]), course.terms)
+        noise = Noise(jnp.uint32(0)).fold(own[0])
+        batch = course.priced(given.validation.rows.take(spread(own % rows)), noise.fold(7))
+        return course.check(model, batch, noise, course.terms)
 
     return jnp.average(
         jax.lax.map(of_batch, places), weights=given.validation.weights[places] * (places < rows)

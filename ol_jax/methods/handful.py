@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ol_jax.data.scale import HANDFUL
 from ol_jax.data.schema import Rows, Schema
 
-HANDFUL = 5
-"""A parameter that rests on fewer rows than this would give those rows away."""
 RARE_GAPS, RARE_GAP_SHARE = 20, 0.02
 
 

@@ -18,7 +18,7 @@ from ol_jax.core.overlap import Parts
 from ol_jax.core.task import Probs
 from ol_jax.core.tiles import sum_devices
 from ol_jax.core.value_model import Gains, GainUnit, entropy, safe_log
-from ol_jax.methods.handful import HANDFUL
+from ol_jax.data.scale import HANDFUL
 
 Table = Float[Any, "classes components features bins"]
 

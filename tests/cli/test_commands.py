@@ -88,6 +88,7 @@ def test_evaluate_with_baselines_says_where_the_policy_pays(ol_jax, tmp_path):
 
 
 @pytest.mark.parametrize("flags", ["--confidence 0.8", "--stop sure:enough"])
+@pytest.mark.slow
 def test_evaluate_stops_as_predict_does_and_spares_the_runs_report(ol_jax, tmp_path, flags):
     (tmp_path / "sure.py").write_text("def enough(state, probs):\n    return probs.max() > 0.8")
     report = (tmp_path / "run/report.html").read_bytes()

@@ -69,7 +69,7 @@ def test_a_number_goes_through_every_command(shell, monkeypatch):
     done = shell("train table.csv --target y --task regression --out run", *QUICK)
     assert "90% intervals cover" in done.out
     said = csv(shell("predict run table.csv --budget 2"))
-    assert list(said) == ["prediction", "certainty", "cost", "acquired", "low", "high"]
+    assert list(said) == ["prediction", "certainty", "cost", "acquired", "low", "high", "unusual"]
 
     curves = json.loads(shell("evaluate run table.csv --budget 2 --baselines --json").out)["by_budget"]
     points = {curve["policy"]: curve["points"][0] for curve in curves}
@@ -151,6 +151,7 @@ def test_bad_input_is_told(shell, visits, line, cause):
     assert cause in done.err
 
 
+@pytest.mark.slow
 def test_a_ranking_is_scored_by_ndcg(shell):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(1000, 5)), columns=list("abcde"))

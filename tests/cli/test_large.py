@@ -1,7 +1,6 @@
 """The commands on a streamed table."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -43,6 +42,7 @@ def run(table):
     return RunFolder(table.with_name("run"))
 
 
+@pytest.mark.slow
 def test_a_sorted_table_trains_well_and_is_evaluated_on_a_sample(table, run, capsys):
     assert not [*run.path.glob("rows.*")]
     assert len(run.dataset().store) == pytest.approx(0.7 * 3000, abs=2)
@@ -68,7 +68,8 @@ def test_a_resumed_run_draws_the_same_rows_and_refuses_others(table, run, tmp_pa
     with pytest.raises(InputError, match="other data"):
         runs.resumed(run, fresh, settings)
 
-    copy = RunFolder(shutil.copytree(run.path, tmp_path / "copy"))
+    copy = RunFolder(tmp_path / "copy")
+    assert command("train", "--config", run.path, "--keep-rows", "--out", copy.path) == 0
     copy.store_file.write_bytes(copy.store_file.read_bytes()[::-1])
     with pytest.raises(InputError, match=r"rows\.bin.*damaged"):
         window(copy.dataset())

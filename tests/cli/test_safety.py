@@ -120,6 +120,7 @@ def test_too_little_memory_is_one_line(ol_jax, monkeypatch, error):
     assert "too little memory" in err
 
 
+@pytest.mark.slow
 def test_a_stream_says_nothing_of_a_column_that_it_cannot_afford(ol_jax):
     table = pd.read_csv("table.csv").assign(scan="clear", none=np.nan)
     table.to_csv("table.csv", index=False)
@@ -147,5 +148,5 @@ def test_a_file_gives_the_same_warnings_in_every_command_and_each_once(ol_jax):
     for command in commands:
         said = [line for line in ol_jax(command).err.splitlines() if line.startswith("warning")]
         assert len(said) == 3, command
-        for line, topic in zip(said, ("look like units", "an identifier", "gaps alone"), strict=True):
+        for line, topic in zip(said, ("belong to the header", "an identifier", "gaps alone"), strict=True):
             assert topic in line

@@ -81,6 +81,7 @@ def test_a_killed_pipe_resumes_from_a_replay_or_from_an_overlap(ol_jax, unbroken
         ("checkpoint", 1, 99),
     ],
 )
+@pytest.mark.slow
 def test_a_crash_at_any_step_loses_and_repeats_nothing(ol_jax, unbroken, monkeypatch, step, call, every):
     owner = StreamFolder if hasattr(StreamFolder, step) else sys.modules[StreamFolder.__module__]
     real, calls = getattr(owner, step), iter(range(call))
@@ -139,6 +140,7 @@ def test_at_the_end_of_its_input_a_stream_keeps_only_what_awaits_a_label(ol_jax)
     assert stored_samples() == (0, False, False)
 
 
+@pytest.mark.slow
 def test_with_keep_rows_a_longer_input_goes_on_as_an_unbroken_one(ol_jax, unbroken):
     ol_jax(LINES[:300], f"{FLAGS} --keep-rows")
     ol_jax(LINES, "--resume")

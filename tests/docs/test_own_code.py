@@ -44,6 +44,7 @@ def test_the_tutorial_ends_with_an_exported_model_that_agrees(tmp_path, monkeypa
     assert Path("runs/biopsies/report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_value_model_of_30_lines_gets_budgets_a_mean_cost_live_cases_and_evaluation(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     method, use = (code for _, code in blocks("python.md") if "naive_bayes" in code)
@@ -64,6 +65,7 @@ def test_a_value_model_of_30_lines_gets_budgets_a_mean_cost_live_cases_and_evalu
     assert "worst" in Path("report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_pure_core_trains_seeds_side_by_side():
     exec(blocks("python.md")[-1][1], names := {})
     losses = names["history"].losses.p
@@ -75,6 +77,7 @@ def test_the_pure_core_trains_seeds_side_by_side():
 @pytest.mark.parametrize(
     ("number", "least"), [(0, 0.8), (1, 0.85), (2, 0.88)], ids=["conv", "policy", "frozen"]
 )
+@pytest.mark.slow
 def test_a_part_of_ones_own_takes_under_30_lines_and_serves(tmp_path, monkeypatch, number, least):
     monkeypatch.chdir(tmp_path)
     code = blocks("own.md")[number][1]

@@ -76,6 +76,7 @@ def test_tuning_reads_validation_rows_and_mixes_across_a_jump():
     assert mixed.cost.mean() == pytest.approx(4, abs=0.5)
 
 
+@pytest.mark.slow
 def test_a_missing_lightgbm_is_explained(model, clinic, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.raises(InputError, match="pip install lightgbm"):

@@ -32,6 +32,7 @@ def model():
         return estimator.fit(recorded, ill)
 
 
+@pytest.mark.slow
 def test_the_weighted_estimate_covers_the_truth_where_the_plain_one_misses(model):
     whole, _, ill = ward(100_000, 1)
     true = model.trace(whole, mean_cost=1)

@@ -12,7 +12,7 @@ from ol_jax.methods.handful import HANDFUL, without_extremes, without_rare_gaps
 from ol_jax.methods.mixture import Smoothing, Tiles, fit_components
 from tests import probes
 
-FAR = 123456.789
+FAR = 1.23456789e9
 
 
 def steps(rows):
@@ -38,7 +38,8 @@ def slow(*values):
         slow("auto", {}),
         slow("auto", {"gaps": "unavailable"}),
         slow("opportunistic", {}),
-        *(slow(name, {"epochs": 15}) for name in ("gdfs", "dime", "sefa", "aaco")),
+        *(slow(name, {"epochs": 15}) for name in ("gdfs", "dime", "aaco")),
+        slow("sefa", {"samples": 100, "predict_samples": 200, "learning_rate": 1e-3, "epochs": 120}),
     ],
     ids=str,
 )

@@ -102,6 +102,7 @@ def patients(write):
     return write(X.assign(y=y).to_csv(index=False))
 
 
+@pytest.mark.slow
 def test_predict_gives_scores_beside_rates(bench, patients):
     with pytest.raises(SystemExit, match=r"^0$"):
         main(f"train {patients} --target y --method mixture --set components=1 --out run".split())

@@ -39,6 +39,7 @@ def test_figures_have_their_files_and_claims_and_reuse_their_runs(tmp_path):
     assert len(notes) == 4
 
 
+@pytest.mark.slow
 def test_other_rows_or_effort_get_other_runs():
     problems = (
         toy(probes.signpost()),

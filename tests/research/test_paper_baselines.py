@@ -76,6 +76,7 @@ def test_adapt_gbrt_makes_a_feature_free_once_the_other_model_has_paid(signpost)
 
 
 @pytest.mark.parametrize(("module", "variants"), [(radin, radin.radin), (rl_based, rl_based.rl_based)])
+@pytest.mark.slow
 def test_a_network_sees_no_cell_that_it_did_not_buy(signpost, module, variants, monkeypatch):
     def sweep_once(*arguments):
         last = [*sweep(*arguments)][-1:]

@@ -95,6 +95,7 @@ def test_a_member_is_the_run_that_train_would_make(home):
     assert np.abs(weights("taken") - weights("whole/runs/v1-seed0")).max() > 0.1
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_resumes_to_the_same_runs(home, monkeypatch):
     with monkeypatch.context() as patch:
 

@@ -25,6 +25,7 @@ def test_separable_classes_are_told_apart_with_one_purchase():
 @pytest.mark.parametrize(
     ("seen", "new"), [NOISE, np.ones_like(NOISE), (NOISE[0, :8], NOISE[1])], ids=["noise", "constant", "tiny"]
 )
+@pytest.mark.slow
 def test_with_nothing_to_learn_the_answer_is_the_class_shares(seen, new):
     model = OpportunisticClassifier(random_state=0).fit(seen, LABELS[: len(seen)])
     np.testing.assert_allclose(model.predict_proba(new, budget=0), 0.5, atol=0.15)

@@ -162,6 +162,7 @@ def test_going_on_from_a_model_keeps_what_it_knew(clinic, fitted, name):
         fit_brief(few, Brief("mixture", start=start), Options())
 
 
+@pytest.mark.slow
 def test_new_rows_are_read_as_the_models_own_were(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (X, y), (new, labels) = probes.patients(300), probes.patients(300, seed=1)
@@ -187,9 +188,9 @@ def test_a_table_larger_than_the_device_trains_on_all_its_rows(monkeypatch, name
     monkeypatch.setattr(fits, "room_for_cells", lambda: 6 * 200)
     monkeypatch.setattr(members, "WINDOW_CELLS", 6 * 640)
     monkeypatch.setattr(
-        rows.Draws,
+        members.Draws,
         "__call__",
-        lambda self, *more, real=rows.Draws.__call__: drawn.append(real(self, *more)) or drawn[-1],
+        lambda self, *more, real=members.Draws.__call__: drawn.append(real(self, *more)) or drawn[-1],
     )
     model = probes.METHODS[name](data, folds=1)
     assert len(np.unique(np.concatenate(drawn))) > 1000

@@ -55,6 +55,7 @@ def terms_for(
         classes = () if model.schema.scale else model.schema.classes
         return StreamConfig(model.prices, options, classes=classes, **asked), model
     options = roles.resolve(options, first)
+    options = options if costs else roles.without_identifiers(first, options)
     names = roles.feature_names(options, first)
     prices = read_prices(costs, names, roles.set_aside(options)) if costs else PriceList.flat(names)
     classes = ("negative", "positive") if options.positive else tuple(map(level, asked.get("classes", ())))

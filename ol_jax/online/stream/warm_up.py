@@ -14,7 +14,7 @@ from jaxtyping import Float32
 from ol_jax.core.calibration import Calibration
 from ol_jax.data import roles
 from ol_jax.data.cells import Column, in_order
-from ol_jax.data.features import find_feature, read_cells
+from ol_jax.data.features import MIN_CATEGORY_ROWS, find_feature, read_cells
 from ol_jax.data.labels import find_scale, warn_if_gaps_predict_label, warn_of_lookalikes
 from ol_jax.data.schema import NO_LABEL, Feature, Rows, Schema
 from ol_jax.data.spelling import decimal_mark
@@ -90,7 +90,7 @@ def _read(
 
     def read(table: Table) -> tuple[Feature, Float32[np.ndarray, " rows"]]:
         column = roles.column(table, name, terms.options)
-        feature = find_feature(column, name in terms.options.categorical)
+        feature = find_feature(column, name in terms.options.categorical, MIN_CATEGORY_ROWS)
         return feature, read_cells(column, feature)
 
     try:
