@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float
 
 from ol_jax.core.backend import Program
 from ol_jax.core.encoder import encode
 from ol_jax.core.env import offered
+from ol_jax.core.stage import Given, Metrics, Stage
 from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
 from ol_jax.evaluation.comparison import Comparison, Variant
@@ -23,17 +24,12 @@ from ol_jax.inference.batches import map_rows
 from ol_jax.inference.trace import Trace
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.building import agent_of
-from ol_jax.research.baselines.trade_offs import Rival, Scalar, cosine, sweep
+from ol_jax.research.baselines.trade_offs import Scalar, checked, cosine, draw, new_checks, sweep
 
 BLOCKS, UNITS = 3, 64
 UPDATES, BATCH, LEARNING_RATE, WEIGHT_DECAY = 3000, 128, 5e-3, 0.05
 NOISE = 0.3
 """On what the GRU reads in training. Without it, tiny weights would carry as much as whole ones."""
-
-
-class Fixed(NamedTuple):
-    agent: Agent
-    costs: Float[Array, " actions"]
 
 
 class Radin(nnx.Module):
@@ -66,41 +62,35 @@ def radin(comparison: Comparison) -> list[Variant]:
         probs, read = map_rows(partial(_predict, agent, network), rows.cells)
         return comparison.trace(rows, read, comparison.unweighted(probs))
 
-    fixed = Fixed(agent, jnp.float32(comparison.action_costs))
-    trade_offs = comparison.effort.grid(3e-4, 0.3, 10)
-    states = sweep(comparison, Rival(_init, _step), fixed, trade_offs, UPDATES, BATCH)
-    return [comparison.variant(partial(run, network)) for _, (network, _) in states]
+    networks = sweep(comparison, Stage("radin", _init, _step, UPDATES), comparison.effort.grid(3e-4, 0.3, 10))
+    return [comparison.variant(partial(run, network)) for _, network in networks]
 
 
-Training = tuple[Radin, optax.OptState]
+class Training(NamedTuple):
+    network: Radin
+    moments: optax.OptState
+    kept: Radin
 
 
-def _init(fixed: Fixed, key: PRNGKeyArray) -> Training:
-    network = Radin(fixed.agent, nnx.Rngs(key))
-    return network, optax.adamw(jnp.float32(0)).init(network)
+def _init(given: Given) -> Training:
+    network = Radin(given.constants.agent, nnx.Rngs(given.key))
+    return Training(network, optax.adamw(jnp.float32(0)).init(network), new_checks(network))
 
 
-def _step(
-    fixed: Fixed,
-    state: Training,
-    trade_off: Scalar,
-    done: Scalar,
-    key: PRNGKeyArray,
-    cells: Float[Array, "batch features"],
-    labels: Int[Array, " batch"],
-) -> Training:
-    noise = NOISE * jax.random.normal(key, (len(cells), BLOCKS, UNITS))
+def _step(given: Given, state: Training) -> tuple[Training, Metrics]:
+    (agent, trade_off, costs, _), done = given.constants, jnp.float32(given.step) / jnp.float32(given.steps)
+    batch, noise = draw(given, BATCH), NOISE * jax.random.normal(given.key, (BATCH, BLOCKS, UNITS))
     # A weight that has reached 0 gets no gradient, so the charge rises slowly.
     charge = trade_off * jnp.minimum(4 * done, 1)
 
     def loss(network: Radin) -> Scalar:
-        outputs, weights = jax.vmap(partial(network, fixed.agent))(cells, noise)
-        return jnp.mean(jax.vmap(fixed.agent.task.loss)(outputs, labels) + charge * weights @ fixed.costs)
+        outputs, weights = jax.vmap(partial(network, agent))(batch.cells, noise)
+        return jnp.mean(jax.vmap(agent.task.loss)(outputs, batch.labels) + charge * weights @ costs)
 
-    network, moments = state
     optimiser = optax.adamw(LEARNING_RATE * cosine(done), weight_decay=WEIGHT_DECAY)
-    changes, moments = optimiser.update(jax.grad(loss)(network), moments, network)
-    return optax.apply_updates(network, changes), moments
+    changes, moments = optimiser.update(jax.grad(loss)(state.network), state.moments, state.network)
+    network = optax.apply_updates(state.network, changes)
+    return Training(network, moments, checked(given, state.kept, network)), {}
 
 
 @Program

@@ -20,6 +20,7 @@ from ol_jax.core.env import State, affordable
 from ol_jax.core.policy import Scores, as_cost, epsilon_greedy
 from ol_jax.core.prices import NO_LIMIT
 from ol_jax.core.rollout import NO_ACTION, Episode, rollout
+from ol_jax.core.stage import Given, Metrics, Stage
 from ol_jax.core.stopping import any_of, at_random, when_not_worth
 from ol_jax.core.task import Outputs
 from ol_jax.data.schema import Rows
@@ -30,7 +31,7 @@ from ol_jax.methods.opportunistic.agent import Agent, new_networks
 from ol_jax.methods.opportunistic.building import agent_of
 from ol_jax.methods.opportunistic.networks import Networks
 from ol_jax.methods.opportunistic.replay import Experience, Replay, add, empty_replay, remember, state_after
-from ol_jax.research.baselines.trade_offs import Rival, Scalar, cosine, sweep
+from ol_jax.research.baselines.trade_offs import Scalar, checked, cosine, draw, new_checks, sweep
 
 ROUNDS, ENVS, UPDATES, BATCH, REPLAY_ROUNDS = 320, 128, 24, 256, 32
 LEARNING_RATE, WEIGHT_DECAY, TARGET_RATE = 2e-3, 0.05, 0.02
@@ -43,6 +44,7 @@ class Training(NamedTuple):
     target: Networks
     moments: optax.OptState
     replay: Replay
+    kept: Networks
 
 
 def rl_based(comparison: Comparison) -> list[Variant]:
@@ -53,15 +55,12 @@ def rl_based(comparison: Comparison) -> list[Variant]:
         purchases, paid, probs = map_rows(predict, rows.cells)
         return model.trace_of(Purchases(purchases, paid).trimmed(), comparison.unweighted(probs))
 
-    states = sweep(
-        comparison, Rival(_init, _round), agent, comparison.effort.grid(3e-4, 0.3, 9), ROUNDS, ENVS
-    )
-    variants = []
-    for trade_off, state in states:
-        variants.append(free := comparison.variant(partial(run, state.target, trade_off, NO_LIMIT)))
+    stage, variants = Stage("rl_based", _init, _round, ROUNDS), []
+    for trade_off, networks in sweep(comparison, stage, comparison.effort.grid(3e-4, 0.3, 9)):
+        variants.append(free := comparison.variant(partial(run, networks, trade_off, NO_LIMIT)))
         binding = (budget for budget in comparison.budgets if budget < free.validation.cost.max())
         for budget in map(model.prices.budget, binding):
-            variants.append(comparison.variant(partial(run, state.target, trade_off, budget)))
+            variants.append(comparison.variant(partial(run, networks, trade_off, budget)))
     return variants
 
 
@@ -96,31 +95,24 @@ def _remember(agent: Agent, episode: Episode, label: Int[Array, ""]) -> Experien
     return remember(agent.env_params, episode, episode.final.cells, jnp.zeros(0), label)
 
 
-def _init(agent: Agent, key: PRNGKeyArray) -> Training:
+def _init(given: Given) -> Training:
+    agent, key = given.constants.agent, given.key
     networks, zero = new_networks(agent, key), jnp.float32(0)
     sample = jnp.zeros(len(agent.prices.action_of))
     like = jax.eval_shape(
         lambda: _remember(agent, _play(agent, networks, zero, zero, key, sample), jnp.int32(0))
     )
-    return Training(
-        networks, networks, optax.adamw(zero).init(networks), empty_replay(like, REPLAY_ROUNDS * ENVS)
-    )
+    replay = empty_replay(like, REPLAY_ROUNDS * ENVS)
+    return Training(networks, networks, optax.adamw(zero).init(networks), replay, new_checks(networks))
 
 
-def _round(
-    agent: Agent,
-    training: Training,
-    trade_off: Scalar,
-    done: Scalar,
-    key: PRNGKeyArray,
-    cells: Float[Array, "envs features"],
-    labels: Int[Array, " envs"],
-) -> Training:
-    play_key, replay_key = jax.random.split(key)
+def _round(given: Given, training: Training) -> tuple[Training, Metrics]:
+    (agent, trade_off, *_), done = given.constants, jnp.float32(given.step) / jnp.float32(given.steps)
+    batch, (play_key, replay_key) = draw(given, ENVS), jax.random.split(given.key)
     epsilon = EPSILON ** jnp.clip((done - WARM_UP) / EXPLORATION, 0, 1)
     play = partial(_play, agent, training.target, trade_off, epsilon)
-    episodes = jax.vmap(play)(jax.random.split(play_key, len(cells)), cells)
-    replay = add(training.replay, jax.vmap(partial(_remember, agent))(episodes, labels))
+    episodes = jax.vmap(play)(jax.random.split(play_key, ENVS), batch.cells)
+    replay = add(training.replay, jax.vmap(partial(_remember, agent))(episodes, batch.labels))
     optimiser = optax.adamw(LEARNING_RATE * cosine(done), weight_decay=WEIGHT_DECAY)
 
     def update(now: Training, noise: Float[Array, "batch 2"]) -> tuple[Training, None]:
@@ -129,12 +121,12 @@ def _round(
 
         changes, moments = optimiser.update(jax.grad(loss)(now.networks), now.moments, now.networks)
         networks = optax.apply_updates(now.networks, changes)
-        return Training(
-            networks, optax.incremental_update(networks, now.target, TARGET_RATE), moments, now.replay
-        ), None
+        target = optax.incremental_update(networks, now.target, TARGET_RATE)
+        return now._replace(networks=networks, target=target, moments=moments), None
 
     noise = jax.random.uniform(replay_key, (UPDATES, BATCH, 2))
-    return jax.lax.scan(update, training._replace(replay=replay), noise)[0]
+    training = jax.lax.scan(update, training, noise)[0]
+    return training._replace(replay=replay, kept=checked(given, training.kept, training.target)), {}
 
 
 def _loss(

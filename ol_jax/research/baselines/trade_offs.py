@@ -1,18 +1,23 @@
-"""Training one network for each trade-off between accuracy and cost, as one sweep."""
+"""The baselines that train a network for each trade-off between accuracy and cost, as one `Stage` each."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float
 
-from ol_jax.core.backend import Program, map_stacked
-from ol_jax.data.dataset import Draws
+from ol_jax.core.settings import Settings
+from ol_jax.core.stage import Batch, Given, Stage
 from ol_jax.evaluation.comparison import Comparison
+from ol_jax.methods.opportunistic.agent import Agent
+from ol_jax.methods.opportunistic.building import agent_of
+from ol_jax.methods.protocol import DEFAULTS, Method, Problem
+from ol_jax.training.driver import Options, train
+from ol_jax.training.fits import Fit
 
 Scalar = Float[Array, ""]
 
@@ -20,55 +25,74 @@ CHECKS = 4
 """Networks are kept this many times in training, as variants, which stops it early where that is better."""
 
 
-class Rival(NamedTuple):
-    """Two pure functions, whose first argument is whatever stays fixed."""
+class Constants(NamedTuple):
+    """Those of a baseline's stage."""
 
-    init: Callable[[Any, PRNGKeyArray], Any]
-    step: Callable[[Any, Any, Scalar, Scalar, PRNGKeyArray, Array, Array], Any]
-    """Takes a state, the trade-off, the share of training done, a key, and a batch's cells and labels."""
+    agent: Agent
+    trade_off: Float[Any, ""]
+    costs: Float[Any, " actions"]
+    cumulative: Float[Any, " classes+1"]
+    """As in `DeviceRows`, by the class weights of the model that the baseline is compared with."""
 
 
-def sweep(
-    comparison: Comparison, method: Rival, fixed: Any, trade_offs: Sequence[float], steps: int, batch: int
-) -> Iterator[tuple[float, Any]]:
-    """Each trade-off with its state, at each check."""
-    steps = max(round(steps * comparison.effort.updates / CHECKS), 1)
-    rows, draws = comparison.train, Draws(comparison.weights(comparison.train), (comparison.seed,))
-    cells, labels, prices = jax.device_put((rows.cells, rows.labels, np.array(trade_offs, np.float32)))
-    key = jax.random.key(comparison.seed)
-    states = _init(method, fixed, jax.random.split(key, len(trade_offs)))
+@dataclass(frozen=True)
+class _OneStage(Method):
+    stage: Stage
+
+    def stages(self, problem: Problem) -> list[Stage]:
+        return [self.stage]
+
+
+class _NetworksOnly(Fit):
+    def final_model(self) -> Any:
+        """These baselines buy by rules of their own, so they have no value model to finish."""
+        return None
+
+
+def sweep(comparison: Comparison, stage: Stage, trade_offs: Sequence[float]) -> Iterator[tuple[float, Any]]:
+    """Train the stage for all trade-offs side by side, and give each with its network at each check.
+
+    The stage's state has a field `kept`, which `new_checks` begins and `checked` fills.
+    """
+    dataset, agent = (
+        replace(comparison.dataset, train=comparison.train, store=None),
+        agent_of(comparison.model),
+    )
+    totals = np.bincount(
+        dataset.train.labels, comparison.weights(dataset.train), len(dataset.class_sizes) + 1
+    )
+    shared = np.float32(comparison.action_costs), np.float32(totals.cumsum() / totals.cumsum()[-1])
+    steps = CHECKS * max(round(stage.steps * comparison.effort.updates / CHECKS), 1)
+    fits, cache = [], dict[Any, Any]()
+    for number, trade_off in enumerate(trade_offs):
+        own = stage._replace(
+            steps=steps, finish=_kept, constants=Constants(agent, np.float32(trade_off), *shared), rows=0
+        )
+        settings = replace(Settings(**DEFAULTS), seed=comparison.seed * len(trade_offs) + number)
+        fits.append(_NetworksOnly(dataset, _OneStage(own), settings, cache=cache))
+    # Of several hosts, only the leader scores baselines, so the others' devices must be left alone.
+    train(fits, Options(devices=jax.local_devices()[:1]))
     for check in range(CHECKS):
-        done = (check + np.arange(steps, dtype=np.float32) / steps) / CHECKS
-        drawn = draws(check, steps * batch).reshape(steps, batch)
-        plan = done, jax.random.split(jax.random.fold_in(key, check), steps), drawn
-        states = _train(method, fixed, states, prices, plan, cells, labels)
-        for number, trade_off in enumerate(trade_offs):
-            yield trade_off, jax.tree.map(itemgetter(number), states)
+        for trade_off, fit in zip(trade_offs, fits, strict=True):
+            yield trade_off, jax.tree.map(itemgetter(check), fit.members[0].fitted[stage.name])
 
 
-@partial(Program, static_argnums=0)
-def _init(method: Rival, fixed: Any, keys: PRNGKeyArray) -> Any:
-    return jax.vmap(partial(method.init, fixed))(keys)
+def draw(given: Given, count: int) -> Batch:
+    return given.train._replace(cumulative=given.constants.cumulative).draw(given.noise, count)
 
 
-@partial(Program, static_argnums=0)
-def _train(
-    method: Rival,
-    fixed: Any,
-    states: Any,
-    trade_offs: Float[Array, " trade_offs"],
-    plan: tuple[Float[Array, " steps"], PRNGKeyArray, Int[Array, "steps batch"]],
-    cells: Float[Array, "rows features"],
-    labels: Int[Array, " rows"],
-) -> Any:
-    def train(state: Any, trade_off: Scalar) -> Any:
-        def step(state: Any, planned: tuple[Scalar, PRNGKeyArray, Int[Array, " batch"]]) -> tuple[Any, None]:
-            done, key, drawn = planned
-            return method.step(fixed, state, trade_off, done, key, cells[drawn], labels[drawn]), None
+def new_checks(network: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.stack([leaf] * CHECKS), network)
 
-        return jax.lax.scan(step, state, plan)[0]
 
-    return map_stacked(lambda pair: train(*pair), (states, trade_offs))
+def checked(given: Given, kept: Any, network: Any) -> Any:
+    """Every step writes over the place of the next check, which so ends with the network at that check."""
+    check = given.step * CHECKS // given.steps
+    return jax.tree.map(lambda places, leaf: places.at[check].set(leaf), kept, network)
+
+
+def _kept(given: Given, state: Any) -> Any:
+    return state.kept
 
 
 def cosine(done: Scalar) -> Scalar:
