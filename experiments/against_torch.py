@@ -23,6 +23,8 @@ from experiments.markdown import header, row
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.methods.epochs import Descended, encoder_of, horizon_of
 from ol_jax.methods.masked import inputs_of
+from ol_jax.research.bench.pytorch import with_best_threads
+from ol_jax.research.bench.timing import measure
 from ol_jax.training.fits import Fit
 from ol_jax.training.fitting import Brief
 from ol_jax.training.members import Member
@@ -110,16 +112,11 @@ def seconds(run: Callable[[], None]) -> float:
     return time.perf_counter() - start
 
 
-def seconds_in_threads(run: Callable[[], None], threads: int) -> float:
-    torch.set_num_threads(threads)
-    return min(seconds(run), seconds(run))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", default=["syn1", "spambase"], help="sets of numbers with no gaps")
     parser.add_argument("--turns", type=int, default=5)
-    flags, cores = parser.parse_args(), torch.get_num_threads()
+    flags = parser.parse_args()
     header("Set", "Method", "Steps", "PyTorch, ms an update", "JAX", "Ratio (range)", "Compiling, s")
     for name in flags.names:
         dataset = load_dataset(name)
@@ -127,7 +124,7 @@ def main() -> None:
             few = replace(dataset, validation=dataset.validation.sample(64))
             (member,) = Fit(few, *Brief(method).resolved(few)).members
             runs, steps = [side(method, member) for side in (in_torch, in_jax)], horizon_of(member.problem)
-            torch.set_num_threads(min({1, cores}, key=partial(seconds_in_threads, runs[0])))
+            with_best_threads(partial(measure, runs[0], UPDATES, 1))
             (_, first), *turns = ([*map(seconds, runs)] for _ in range(1 + flags.turns))
             (theirs, ours), ratios = np.median(turns, 0), np.divide(*np.transpose(turns))
             times = (f"{1000 * each / UPDATES:.1f}" for each in (theirs, ours))

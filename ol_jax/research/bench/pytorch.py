@@ -1,7 +1,7 @@
 """The baselines of `ol-jax bench` in PyTorch: certainty under `torch.compile`, and Algorithm 1."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -11,6 +11,19 @@ from torch.nn import functional
 
 from ol_jax.methods.opportunistic.recipes import PaperNet
 from ol_jax.research.bench.timing import Rate, best, measure
+
+THREADS = sorted({1, torch.get_num_threads()})
+
+
+def with_best_threads(rate: Callable[[], Rate]) -> Rate:
+    """The better rate of one thread and of all of them. PyTorch is left with that number."""
+    rates = {}
+    for threads in THREADS:
+        torch.set_num_threads(threads)
+        rates[threads] = rate()
+    torch.set_num_threads(threads := max(rates, key=lambda count: rates[count].median))
+    return rates[threads]
+
 
 # Certainty under `torch.compile`: a baseline for `ol-jax bench certainty`.
 
@@ -124,8 +137,7 @@ def finish(result: Tensor) -> None:
 def sequential_rate(net: PaperNet, samples: int, repeats: int, device: str) -> Rate:
     """Transitions a second on random rows, with the better of one thread and all of them."""
 
-    def rate(threads: int) -> Rate:
-        torch.set_num_threads(threads)
+    def rate() -> Rate:
         torch.manual_seed(0)
         algorithm = Algorithm1(TorchNetworks(*net), net.features, samples, device)
 
@@ -144,4 +156,4 @@ def sequential_rate(net: PaperNet, samples: int, repeats: int, device: str) -> R
 
     between_updates = 1 + net.features / 100
     updates = round(TRANSITIONS_A_CALL / between_updates)
-    return best([rate(threads) for threads in sorted({1, torch.get_num_threads()})])
+    return with_best_threads(rate)
