@@ -57,6 +57,8 @@ class Pacing:
     samples: int = 0
     spent: float = 0.0
     """These two are the totals at the last adjustment."""
+    settled: Threshold | None = None
+    """What met the mean cost without exploring, when the stream last let go of its samples."""
 
     @property
     def threshold(self) -> Threshold:

@@ -1,7 +1,7 @@
 """A model that buys and learns a few samples at a time. It is given only the cells that were bought."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -15,15 +15,21 @@ from ol_jax.core.env import EnvParams
 from ol_jax.core.overlap import ByParts
 from ol_jax.core.policy import Policy, epsilon_greedy, random_order
 from ol_jax.core.rollout import NO_ACTION, Stop, never
+from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.errors import InputError
 from ol_jax.inference.model import Model
+from ol_jax.inference.operating import Threshold, operating_point
 from ol_jax.inference.policy import Advice, PolicyParams, episode_of, make_policy, next_action, probs
 from ol_jax.inference.user_code import UserCode
+from ol_jax.limits import Limits
 from ol_jax.methods.protocol import Bought, Online
 from ol_jax.methods.registry import DEFAULT, method_of
 from ol_jax.online.session import Holding
 from ol_jax.online.stream.memory import HeldSample
 from ol_jax.online.stream.terms import StreamConfig
+
+MIN_STAND_INS, MAX_STAND_INS = 50, 1000
+"""Of the latest samples, how many are needed, and how many are used, to set a threshold."""
 
 
 class Played(NamedTuple):
@@ -118,9 +124,7 @@ class OnlineLearner:
 
     def learn(self, samples: Sequence[HeldSample]) -> None:
         whole, prices = self._params.value_model, self._start.prices
-        cells = np.full((len(samples), len(self.schema.features)), np.nan, np.float32)
-        for row, sample in zip(cells, samples, strict=True):
-            row[list(sample.values)] = np.array(list(sample.values.values()), float)
+        cells = self._cells(samples)
         purchases = _padded([sample.purchases for sample in samples], len(prices.actions))
         labels = np.array([self.schema.index_of(str(sample.label)) for sample in samples], np.int32)
         bought = Bought(self._key, self._params.env.prices, cells, prices.known(purchases), purchases, labels)
@@ -132,6 +136,21 @@ class OnlineLearner:
         learned, self.states = _update(update, constants, self.model.value_model, self.states, bought)
         learned = whole._replace(model=learned) if isinstance(whole, ByParts) else learned
         self._params = replace(self._params, value_model=learned)
+
+    def threshold(self, samples: Iterable[HeldSample], limits: Limits) -> Threshold | None:
+        """The one under which the model meets the mean cost on these samples, unless they are too few.
+
+        A cell that a sample did not buy is drawn from those that the others bought of the same feature.
+        """
+        latest = [sample for sample in samples if sample.values][-MAX_STAND_INS:]
+        if len(latest) < MIN_STAND_INS:
+            return None
+        cells, rng, numbers = self._cells(latest), np.random.default_rng(0), np.arange(len(latest))
+        for feature, column in enumerate(cells.T):
+            if (known := np.array([feature in sample.values for sample in latest])).any():
+                column[~known] = rng.choice(column[known], np.sum(~known))
+        rows = Rows(cells, np.full(len(latest), NO_LABEL), numbers.astype(str))
+        return operating_point(self.model, limits, lambda: rows).threshold.finite
 
     def without_rows(self, unlearned: Sequence[HeldSample]) -> Self:
         """A copy that has learned from these samples too, and whose `states` hold none."""
@@ -146,6 +165,12 @@ class OnlineLearner:
         if self._online.weighs_classes:
             return 1.0
         return float(self._start.class_weights[self.schema.index_of(label)])
+
+    def _cells(self, samples: Sequence[HeldSample]) -> Float[np.ndarray, "rows features"]:
+        cells = np.full((len(samples), len(self.schema.features)), np.nan, np.float32)
+        for row, sample in zip(cells, samples, strict=True):
+            row[list(sample.values)] = np.array(list(sample.values.values()), float)
+        return cells
 
 
 _update = Program(lambda update, *arguments: update(*arguments), static_argnums=0)

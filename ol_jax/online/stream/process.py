@@ -3,7 +3,7 @@
 import copy
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -25,6 +25,7 @@ from ol_jax.inference.operating import Paced, Threshold, uniform_hash
 from ol_jax.inference.policy import Advice
 from ol_jax.inference.predictions import Columns
 from ol_jax.inference.user_code import NO_CODE, UserCode, check, require
+from ol_jax.limits import Limits
 from ol_jax.methods.protocol import STREAM_ROUND
 from ol_jax.online.session import Holding, Index, Ledger, Session, Supply
 from ol_jax.online.stream import warm_up
@@ -102,8 +103,12 @@ class StreamLoop:
 
     @property
     def paced(self) -> Paced | None:
-        mean_cost = self.terms.mean_cost
-        return None if mean_cost is None else Paced(mean_cost, self.progress.pacing.threshold)
+        """The threshold for `model`. The stream's own swings with each round, and allows for exploring."""
+        if self.terms.mean_cost is None:
+            return None
+        held = self.progress.memory.held.values()
+        pacing = self._settled(*((self.learner, held) if self.learner else self._warmed_up()))
+        return Paced(self.terms.mean_cost, pacing.settled or pacing.threshold)
 
     @property
     def schema(self) -> Schema | None:
@@ -118,21 +123,26 @@ class StreamLoop:
         bare.progress = replace(self.progress, memory=memory)
         if self.learner is not None:
             bare.learner = self.learner.without_rows(memory.ready)
+            bare.progress.pacing = self._settled(bare.learner, memory.held.values())
             bare.progress.memory = memory.without_rows(labels_may_come and not self.terms.frozen)
             bare.progress.warm_up_labels = Counter()
         return bare
 
     def finished(self) -> Self:
         """A copy with no samples at all, for a model that is given no late labels. It ends the warm-up."""
-        bare = copy.copy(self)
+        bare, samples = copy.copy(self), list(self.progress.memory.held.values())
         bare.progress = replace(self.progress, memory=Memory(ready=self.progress.memory.ready))
-        if self.learner is None and self.progress.memory.held:
+        if self.learner is None and samples:
             warn(
                 f"The stored model keeps no rows, so its first {self.progress.tally.samples:,} fix its "
                 f"categories and scaling. Store it after {self.terms.warm_up_samples:,} for better ones."
             )
-            bare._adopt(self._warmed_up()[0])
-        return bare.without_rows(labels_may_come=False)
+            learner, samples = self._warmed_up()
+            bare._adopt(learner)
+        bare = bare.without_rows(labels_may_come=False)
+        if bare.learner is not None:
+            bare.progress.pacing = self._settled(bare.learner, samples)
+        return bare
 
     def take(self, arrivals: StreamRows, fetched: Mapping[str, Played] = {}) -> Iterator[Answer | None]:
         """Answer each row in turn, with None for a label on its own. A bad row raises, harming nothing.
@@ -331,6 +341,14 @@ class StreamLoop:
         if self.terms.mean_cost is not None:
             progress.pacing.adjust(self.terms.mean_cost, progress.tally.samples, progress.tally.spent)
         progress.epsilon = self._epsilon()
+
+    def _settled(self, learner: OnlineLearner, samples: Iterable[HeldSample]) -> Pacing:
+        """A model that has stand-ins for its rows sets its own threshold, and needs none from here."""
+        pacing = self.progress.pacing
+        if self.terms.mean_cost is None or learner.model.summary:
+            return pacing
+        threshold = learner.threshold(samples, Limits(**self.terms.given()))
+        return replace(pacing, settled=threshold or pacing.settled)
 
     def _study(self, learner: OnlineLearner, sample: HeldSample, ready: list[HeldSample]) -> None:
         weight = learner.repeats(str(sample.label))

@@ -18,8 +18,6 @@ from ol_jax.methods.registry import DEFAULT, FROM_NOTHING, METHODS, method_for, 
 from ol_jax.training.fitting import by_method
 from ol_jax.training.resolve import checked
 
-# What a stream is told when it begins. A resumed stream keeps it.
-
 VALUES_EACH = 100
 """The warm-up lasts until about this many values of each feature have been bought."""
 

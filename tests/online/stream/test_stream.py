@@ -253,6 +253,18 @@ def test_a_stream_and_partial_fit_keep_the_models_mean_cost():
     assert model.partial_fit(X, Y).trace(X).cost.mean() == pytest.approx(4.73, rel=0.3)
 
 
+@pytest.mark.slow
+def test_a_model_that_began_on_a_stream_keeps_the_mean_cost_also_once_saved(tmp_path):
+    stream, unseen = new(mean_cost=4.73), probes.patients(600, seed=1)[0]
+    for start in (0, 400, 800):
+        stream.run(X[start : start + 400], Y[start : start + 400])
+        assert stream.model.trace(unseen).cost.mean() == pytest.approx(4.73, rel=0.2)
+    stream.save(tmp_path / "stream.npz")
+    assert not samples_in(tmp_path / "stream.npz")[0]
+    loaded = Stream.load(tmp_path / "stream.npz")
+    assert loaded.model.trace(unseen).cost.mean() == pytest.approx(4.73, rel=0.2)
+
+
 def test_what_is_unavailable_is_not_charged(whole):
     def fetch(name, ids):
         return [UNAVAILABLE] * len(ids) if name == "lab" else X.loc[ids, name]
