@@ -56,7 +56,7 @@ def sweep(
     from ol_jax.research.baselines.registry import find_baselines
     from ol_jax.research.jobs import run_jobs
     from ol_jax.research.sweep.folder import SweepFolder, batches
-    from ol_jax.research.sweep.grid import Grid, first_seeds, parse_variations, read_grid
+    from ol_jax.research.sweep.grid import Grid, Scoring, first_seeds, parse_variations, read_grid
     from ol_jax.research.sweep.results import results
     from ol_jax.storage.folder import RunFolder
     from ol_jax.training.config import Config
@@ -76,23 +76,24 @@ def sweep(
     home.check_free(resume or overwrite)
     successor = SweepFolder(home.path / NEXT)  # The old runs stay until the new ones are trained.
     folder = successor if (successor.holds_sweep if resume else home.holds_sweep) else home
-    stored = read_grid(folder.grid_file) if resume and folder.holds_sweep else None
+    stored = read_grid(folder.record_file) if resume and folder.holds_sweep else None
     grid = stored if stored and not config else grid
     fields = source.config_fields(data) | given(method=method, recipe=recipe)
     base = grid.base.overridden(fields, source.table_fields(), overrides)
-    grid = Grid(base, first_seeds(seeds or grid.seeds), grid.vary | parse_variations(vary or ())).anchored()
+    names, varied = tuple(options.listed(baseline)), parse_variations(vary or ())
+    scoring = Scoring(tuple(at or ()), tuple(mean_cost or ()), stopping.given(), names or baselines)
+    scoring = scoring.over((stored or grid).scoring)
+    grid = Grid(base, first_seeds(seeds or grid.seeds), grid.vary | varied, scoring).anchored()
     if stored and (
-        replace(grid, seeds=stored.seeds).to_json() != stored.to_json()
+        replace(grid, seeds=stored.seeds, scoring=stored.scoring).to_json() != stored.to_json()
         or grid.seeds[: len(stored.seeds)] != stored.seeds
     ):
         raise InputError(f"{home.path} began as another sweep, and only seeds can be added. Change --out.")
-    planned = folder.planned(
-        grid, bool(stored), [method or "", *map(str, parse_variations(vary or ()).get("method", ()))]
-    )
-    for limit in (*(at or ()), *(mean_cost or ())):
+    planned = folder.planned(grid, bool(stored), [method or "", *map(str, varied.get("method", ()))])
+    for limit in (*scoring.at, *scoring.mean_cost):
         planned[0].dataset.prices.budget(limit)
-    stopping.check_task(planned[0].dataset.schema.scale is not None)
-    compared = find_baselines(options.listed(baseline) or baselines, planned[0].dataset.schema)
+    scoring.limits.check_task(planned[0].dataset.schema.scale is not None)
+    compared = find_baselines(scoring.baselines, planned[0].dataset.schema)
     if hosts.is_leader():
         note(f"Sweeping the method {', '.join(dict.fromkeys(each.method.name for each in planned))}.")
     share, cache = planned[jax.process_index() :: jax.process_count()], dict[Any, Any]()
@@ -118,7 +119,7 @@ def sweep(
             )
             finished = True
         if hosts.anywhere(not finished)[0]:
-            note(f"Stopped. Go on with `ol-jax sweep --out {home.path} --resume`, and the same limits.")
+            note(f"Stopped. Go on with `ol-jax sweep --out {home.path} --resume`.")
             raise typer.Exit(INTERRUPTED)
         if hosts.is_leader():
             if not any(each.run.finished for each in planned):
@@ -129,18 +130,16 @@ def sweep(
                     each._replace(run=RunFolder(home.runs / each.point.name, each.method)) for each in planned
                 ]
             note("Evaluating.")
-            _report(home, planned, results(planned, at or [], code, mean_cost or [], compared, stopping))
+            _report(home, planned, results(planned, code, scoring, compared))
 
 
 def _report(folder: "SweepFolder", planned: list["SweepRun"], table: "pd.DataFrame") -> None:
-    from ol_jax.research.jobs import write_table
     from ol_jax.research.sweep.results import plot_summary, summary
 
-    write_table(table, folder.results_file)
-    write_table(means := summary(table), folder.summary_file)
+    means = summary(table)
     measure = "accuracy" if planned[0].settings.balance == "none" else "balanced_accuracy"
     measure = "r2" if planned[0].dataset.schema.scale else measure
-    plot_summary(means, measure, folder.path.resolve().name, folder.plot_file)
+    folder.write_results(table, means, plot_summary(means, measure, folder.path.resolve().name))
     print(f"Validation {measure.replace('_', ' ')} in percent, with 95% intervals over seeds.\n")
     shown = means[(means["rows"] == "validation") & (means["measure"] == measure)]
     first = shown["variant"].iloc[0]

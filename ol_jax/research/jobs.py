@@ -1,4 +1,4 @@
-"""The one runner of `sweep`, `compare` and `reproduce`, and what their tables of results share.
+"""The one runner of `sweep`, `compare` and `reproduce`.
 
 A job leaves its result on disk, whole or not at all. So to resume is to run the same jobs again: those that
 are done are skipped.
@@ -16,16 +16,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
-import pandas as pd
 from filelock import FileLock
-from jaxtyping import Float
-from scipy import stats
 
 from ol_jax.cache import use_compilation_cache
 from ol_jax.core.backend import usable_cores
-from ol_jax.files import replacing
-from ol_jax.inference.predictions import as_text
 
 MAX_WORKERS = 8
 """Each process holds a copy of JAX and of the table."""
@@ -113,15 +107,3 @@ def _start_worker(core_sets: Any, stop: Any) -> None:
         os.sched_setaffinity(0, core_sets.get())
     use_compilation_cache()
     threading.Thread(target=exit_with_parent, daemon=True).start()
-
-
-def margin_of(standard_error: Float[Any, "*n"], freedom: Float[Any, "*n"]) -> Any:
-    """Half the width of a 95% t interval with these degrees of freedom."""
-    return np.multiply(standard_error, stats.t.ppf(0.975, freedom))
-
-
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    """As CSV, with text that a spreadsheet cannot take for a formula."""
-    text = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
-    with replacing(path) as file:
-        file.write(text.to_csv(index=False, float_format=lambda x: f"{x:.6g}", lineterminator="\n").encode())

@@ -13,10 +13,12 @@ from scipy import stats
 from ol_jax.cli import main
 from ol_jax.core.arrays import under
 from ol_jax.errors import InputError
+from ol_jax.limits import Limits
 from ol_jax.methods.protocol import Diverged
-from ol_jax.research.sweep.grid import parse_variations, read_grid
+from ol_jax.research.sweep.grid import Grid, Scoring, parse_variations, read_grid
 from ol_jax.storage import checkpoint
 from ol_jax.storage.folder import RunFolder
+from ol_jax.training.config import Config
 from ol_jax.training.fits import Fit
 from ol_jax.training.programs import Group
 from tests import probes
@@ -105,9 +107,9 @@ def test_a_stopped_sweep_resumes_to_the_same_runs(home, monkeypatch):
                 signal.raise_signal(signal.SIGTERM)
 
         patch.setattr(Group, "advance", advance)
-        assert command("sweep --config sweep.json --out broken") == 130
+        assert command("sweep --config sweep.json --out broken --at 3 --at 13") == 130
     shutil.rmtree("broken/runs/v2-seed0/checkpoints")  # As if the kill came between two saves.
-    assert command("sweep --out broken --resume --at 3 --at 13") == 0
+    assert command("sweep --out broken --resume") == 0
     assert Path("broken/results.csv").read_text() == Path("whole/results.csv").read_text()
 
 
@@ -141,13 +143,22 @@ def test_bad_input_is_refused_before_anything_is_written(home, capsys, flags, me
     assert not Path("new").exists()
 
 
-def test_a_run_that_diverges_is_left_out(home, capsys, monkeypatch):
+def test_a_resumed_sweep_keeps_its_limits_and_leaves_out_a_run_that_diverges(home, capsys, monkeypatch):
     shutil.copytree("whole", "rash")
     shutil.rmtree("rash/runs/v1-seed1/model")
     monkeypatch.setattr(Fit, "final_model", mock.Mock(side_effect=Diverged))
-    assert command("sweep --out rash --resume --at 3") == 0
+    assert command("sweep --out rash --resume") == 0
     assert "v1-seed1 diverged" in capsys.readouterr().err
-    assert pd.read_csv("rash/results.csv").run.nunique() == 7
+    results = pd.read_csv("rash/results.csv")
+    assert (results.run.nunique(), set(results.at_budget)) == (7, {3, 13})
+
+
+def test_new_limits_replace_all_the_stored_ones(write):
+    first = Scoring((3, np.inf), (2,), {"confidence": 0.8, "max_rounds": 2}, ("random",))
+    stored = read_grid(write(Grid(Config("digits"), scoring=first).to_json().decode())).scoring
+    assert Scoring().over(stored) == first
+    assert stored.limits == Limits(confidence=0.8, max_rounds=2)
+    assert Scoring(at=(5,)).over(stored) == Scoring(at=(5,), baselines=("random",))
 
 
 def test_values_are_json_or_text():

@@ -11,19 +11,19 @@ import pandas as pd
 
 from ol_jax.errors import InputError
 from ol_jax.evaluation.metrics import find_metrics
-from ol_jax.files import remove, replacing
 from ol_jax.folders import COMPARISON, check_folder
 from ol_jax.limits import STOPPING
 from ol_jax.research.compare.results import plot_comparison, tabulate
 from ol_jax.research.compare.running import Entry, SplitRunner, entries, write_traces
 from ol_jax.research.compare.terms import Terms, digest
-from ol_jax.research.jobs import Job, run_jobs, write_table
+from ol_jax.research.jobs import Job, run_jobs
+from ol_jax.research.results import ResultsFolder
 from ol_jax.training import runs
 from ol_jax.training.config import read_fields
 from ol_jax.training.progress import Clock
 
 FORMAT = 1
-RECORD, RESULTS, SUMMARY, PLOT, TRACES = "compare.json", "results.csv", "summary.csv", "curves.png", "traces"
+TRACES = "traces"
 
 
 def compare(
@@ -63,7 +63,7 @@ def compare(
     record |= {name: getattr(terms.stopping, name) for name in STOPPING} | {"data": digest(first)}
     check_folder(folder, COMPARISON)
     with runs.claimed(folder):
-        _begin(folder, record, chosen, overwrite)
+        _begin(home := ResultsFolder(folder, COMPARISON), record, chosen, overwrite)
         files: dict[tuple[str, int], Path] = {}
 
         def job(split: SplitRunner, entry: Entry) -> Job:
@@ -74,9 +74,7 @@ def compare(
         runners = (SplitRunner(terms, number) for number in range(splits))
         run_jobs((job(split, entry) for split in runners for entry in chosen), note=note)
         results, summary = tabulate(files, terms, metric)
-        write_table(results, folder / RESULTS)
-        write_table(summary, folder / SUMMARY)
-        plot_comparison(summary, Path(str(terms.config.data)).name, folder / PLOT)
+        home.write_results(results, summary, plot_comparison(summary, Path(str(terms.config.data)).name))
     return summary
 
 
@@ -84,32 +82,27 @@ def _traces_file(folder: Path, method: str, split: int | str) -> Path:
     return folder / TRACES / f"{quote(method, safe='')}-split{split}.parquet"
 
 
-def _begin(folder: Path, terms: dict[str, Any], chosen: Sequence[Entry], overwrite: bool) -> None:
+def _begin(folder: ResultsFolder, terms: dict[str, Any], chosen: Sequence[Entry], overwrite: bool) -> None:
     """Methods and splits may be added to a comparison, and nothing else may change."""
     record = json.loads(
         json.dumps({"format": FORMAT, **terms, "methods": {own.name: own.settings for own in chosen}})
     )
     if overwrite:
-        for path in (
-            *(folder / TRACES).glob("*-split*.parquet"),
-            *(folder / name for name in (RESULTS, SUMMARY, PLOT)),
-        ):
-            remove(path)
-    elif (folder / RECORD).exists():
-        stored = read_fields(folder / RECORD)
+        folder.clear(f"{TRACES}/*-split*.parquet")
+    elif folder.record_file.exists():
+        stored = read_fields(folder.record_file)
         changed = [
             key.replace("_", " ") for key in record if key != "methods" and stored.get(key) != record[key]
         ]
         for name, own in record["methods"].items():
-            pattern = _traces_file(folder, name, "*")
+            pattern = _traces_file(folder.path, name, "*")
             if stored["methods"].get(name, own) != own and any(pattern.parent.glob(pattern.name)):
                 changed.append(f"settings for {name}")
         if changed:
             raise InputError(
-                f"{folder} began with other {', '.join(changed)}. Give the same as then, replace it with "
-                "--overwrite, or choose another folder with --out."
+                f"{folder.path} began with other {', '.join(changed)}. Give the same as then, replace it "
+                "with --overwrite, or choose another folder with --out."
             )
         record["methods"] = stored["methods"] | record["methods"]
-    with replacing(folder / RECORD) as file:
-        file.write(json.dumps(record, indent=1).encode())
-    (folder / TRACES).mkdir(exist_ok=True)
+    folder.write_record(json.dumps(record, indent=1).encode())
+    (folder.path / TRACES).mkdir(exist_ok=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,11 @@ from jaxtyping import Float
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from ol_jax.evaluation.metrics import METRICS, Z, within_range
+from ol_jax.evaluation.metrics import METRICS, Z
 from ol_jax.inference.trace import Trace
-from ol_jax.report.plots import save_plot
 from ol_jax.research.compare.running import Scored, read_traces
 from ol_jax.research.compare.terms import HELD_OUT_SHARES, Terms
-from ol_jax.research.jobs import margin_of
+from ol_jax.research.results import captioned, margin_of, paired_means
 
 Files = Mapping[tuple[str, int], Path]
 """The traces of each method and split."""
@@ -26,16 +26,19 @@ AXES = {"budget": "Hard budget", "mean_cost": "Mean cost on the test rows", "pur
 
 def tabulate(files: Files, terms: Terms, metric: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Every score of every split, and the summary of `metric`, where no limit means the mean over all."""
-    records, draws, splits = [], [], len({split for _, split in files})
+    records, draws, splits = [], list[dict[str, Any]](), len({split for _, split in files})
     for (method, split), path in files.items():
         seconds, ends = read_traces(path, each_purchase=terms.protocol == "sefa")
         for end in ends:
             about = {"method": method, "split": split} | {key: getattr(end, key) for key in KEYS}
             scores = {name: each.score(end.trace, end.labels) for name, each in METRICS.items()}
             records.append(about | {"mean_cost": end.trace.cost.mean()} | scores | seconds)
-            draws.append(_resampled(end, metric) if splits == 1 else np.array([scores[metric]], float))
+            # With one split, the resamples of its test rows are the repeats.
+            repeats = enumerate(_resampled(end, metric)) if splits == 1 else [(split, scores[metric])]
+            draws += (about | {"value": scores[metric], "repeat": at, "draw": own} for at, own in repeats)
     results = pd.DataFrame(records).astype(dict.fromkeys([*METRICS, "limit"], float))
-    return results, _summary(results.assign(draws=pd.Series(draws)), metric, HELD_OUT_SHARES[terms.protocol])
+    repeated = pd.DataFrame(draws).astype(dict.fromkeys(["value", "draw", "limit"], float))
+    return results, _summary(results, repeated, metric, HELD_OUT_SHARES[terms.protocol])
 
 
 def _resampled(end: Scored, metric: str) -> Float[np.ndarray, " resamples"]:
@@ -48,39 +51,28 @@ def _resampled(end: Scored, metric: str) -> Float[np.ndarray, " resamples"]:
     return np.array([*map(METRICS[metric].score, traces, labels[resamples])], float)
 
 
-def _summary(results: pd.DataFrame, metric: str, held_out: float) -> pd.DataFrame:
-    splits, first = results["split"].nunique(), results["method"].iloc[0]
+def _summary(results: pd.DataFrame, draws: pd.DataFrame, metric: str, held_out: float) -> pd.DataFrame:
+    splits = results["split"].nunique()
 
-    def margin(draws: Float[np.ndarray, " draws"]) -> float:
+    def margin(deviation: pd.Series, count: pd.Series) -> Any:
         if splits == 1:
-            return Z * float(np.nanstd(draws, ddof=1))
+            return Z * deviation
         # Splits share rows, so their scores vary less than new tables' would (Nadeau and Bengio, 2003).
-        variance = draws.var(ddof=1) * (1 / splits + held_out / (1 - 2 * held_out))
-        return float(margin_of(np.sqrt(variance), splits - 1))
+        return margin_of(deviation * np.sqrt(1 / count + held_out / (1 - 2 * held_out)), count - 1)
 
-    def draws_of(own: pd.DataFrame) -> Float[np.ndarray, " draws"]:
-        return np.concatenate([np.mean(each["draws"].tolist(), 0) for _, each in own.groupby("split")])
+    def means(table: pd.DataFrame, by: list[str], columns: list[str]) -> pd.DataFrame:
+        """At each limit, and then over all limits, with the methods of one limit together."""
+        table = pd.concat([table, table.assign(limit=np.nan)], ignore_index=True)
+        table = table.iloc[table.groupby(KEYS, sort=False, dropna=False).ngroup().argsort(kind="stable")]
+        return table.groupby(["method", *KEYS, *by], sort=False, dropna=False)[columns].mean().reset_index()
 
-    records = []
-    for key, group in pd.concat([results, results.assign(limit=np.nan)]).groupby(
-        KEYS, sort=False, dropna=False
-    ):
-        reference = group[group["method"] == first]
-        for method, own in group.groupby("method", sort=False):
-            score, difference = own[metric].mean(), own[metric].mean() - reference[metric].mean()
-            low, high = within_range(metric, score + np.array([-1, 1]) * margin(draws_of(own)))
-            apart = difference + np.array([-1, 1]) * margin(draws_of(own) - draws_of(reference))
-            lowest, highest = within_range(metric, apart, is_difference=True)
-            records.append(
-                {"method": method, **dict(zip(KEYS, key, strict=True)), "metric": metric, "splits": splits}
-                | {"score": score, "low": low, "high": high}
-                | {"difference": difference, "difference_low": lowest, "difference_high": highest}
-                | own[["mean_cost", "fit_seconds", "buy_seconds"]].mean().to_dict()
-            )
-    return pd.DataFrame(records)
+    scores = means(draws, ["repeat"], ["value", "draw"]).assign(measure=metric)
+    summary = paired_means(scores, "method", [*KEYS, "measure"], margin).assign(repeats=splits)
+    summary = summary.rename(columns={"measure": "metric", "repeats": "splits", "mean": "score"})
+    return summary.merge(means(results, [], ["mean_cost", "fit_seconds", "buy_seconds"]), "left")
 
 
-def plot_comparison(summary: pd.DataFrame, title: str, path: Path) -> None:
+def plot_comparison(summary: pd.DataFrame, title: str) -> Figure:
     """For each predictor: the score against each kind of limit, and its mean against the time to fit."""
     metric, splits, kinds = (
         summary["metric"].iloc[0],
@@ -89,7 +81,6 @@ def plot_comparison(summary: pd.DataFrame, title: str, path: Path) -> None:
     )
     scale, methods = (1 if metric in ("log_loss", "brier") else 100), summary["method"].unique()
     figure = Figure(figsize=(4.6 * (len(kinds) + 1), 8), layout="constrained")
-    figure.suptitle(f"{title}: test rows of {splits} split{'s' * int(splits > 1)}", parse_math=False)
     grid = figure.subplots(2, len(kinds) + 1, sharey="row")
     for (*panels, by_time), (predictor, own) in zip(
         grid, summary.groupby("predictor", sort=False), strict=True
@@ -115,7 +106,4 @@ def plot_comparison(summary: pd.DataFrame, title: str, path: Path) -> None:
         by_time.xaxis.set_minor_formatter(NullFormatter())
         whose = "each method's own predictor" if predictor == "own" else "the shared predictor"
         panels[0].set_ylabel(f"{METRICS[metric].title}{' (%)' * (scale > 1)}, by {whose}")
-    legend = figure.legend(grid[0, 0].lines, methods, loc="outside lower center", frameon=False, ncols=7)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    save_plot(figure, path)
+    return captioned(figure, f"{title}: test rows of {splits} split{'s' * int(splits > 1)}", [*methods], 7)

@@ -33,8 +33,6 @@ from ol_jax.training.fitting import Brief, fit, fit_brief
 from ol_jax.training.progress import Clock
 from ol_jax.training.resolve import checked
 
-# Fitting one method on one split, and running it on the test rows.
-
 ORDERS = ("random", "cheapest", "fixed")
 """The baselines that buy one action after another."""
 THRESHOLD_ROWS = 2000

@@ -15,10 +15,10 @@ from ol_jax.errors import InputError
 from ol_jax.files import replacing
 from ol_jax.methods.opportunistic.recipes import TABLE_1
 from ol_jax.research.baselines.registry import BASELINES
-from ol_jax.research.jobs import write_table
 from ol_jax.research.reproduce import claims
 from ol_jax.research.reproduce.problems import BUDGET_SHARES, DATASETS, DIABETES, RANKING, PaperProblem
 from ol_jax.research.reproduce.runs import Runs, prepare, progress
+from ol_jax.research.results import write_table
 
 # Drawing a figure from its table of numbers: a panel for each data set.
 

@@ -15,8 +15,8 @@ from ol_jax.files import replacing
 from ol_jax.inference.model import Model
 from ol_jax.inference.trace import Trace
 from ol_jax.research.baselines.registry import BASELINES
-from ol_jax.research.jobs import margin_of
 from ol_jax.research.reproduce.problems import PaperProblem
+from ol_jax.research.results import margin_of
 from ol_jax.storage.folder import RunFolder
 
 

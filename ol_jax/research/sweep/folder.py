@@ -13,12 +13,13 @@ from ol_jax.core.stage import Stage
 from ol_jax.data import roles
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import warn
-from ol_jax.files import discard, link, remove, replacing
+from ol_jax.files import discard, link, remove
 from ol_jax.folders import SWEEP, already_holds, check_folder, work_in
 from ol_jax.io.costs import read_prices
 from ol_jax.methods.protocol import Diverged, Method
 from ol_jax.methods.registry import stored_method
 from ol_jax.research.jobs import Job
+from ol_jax.research.results import ResultsFolder
 from ol_jax.research.sweep.grid import Grid, GridPoint
 from ol_jax.storage.folder import RunFolder
 from ol_jax.storage.packing import Manifest
@@ -31,8 +32,6 @@ from ol_jax.training.fitting import Brief
 from ol_jax.training.outline import bytes_a_device
 from ol_jax.training.programs import program_of
 
-# A sweep's folder. Each of its runs is an ordinary run folder.
-
 
 class SweepRun(NamedTuple):
     point: GridPoint
@@ -42,11 +41,10 @@ class SweepRun(NamedTuple):
     settings: Settings
 
 
-class SweepFolder:
+class SweepFolder(ResultsFolder):
     def __init__(self, path: Path) -> None:
-        self.path, self.grid_file, self.runs = path, path / "sweep.json", path / "runs"
-        self.results_file, self.summary_file = path / "results.csv", path / "summary.csv"
-        self.plot_file = path / "curves.png"
+        super().__init__(path, SWEEP)
+        self.runs = path / "runs"
 
     @property
     def holds_sweep(self) -> bool:
@@ -86,8 +84,7 @@ class SweepFolder:
         if not resuming:
             remove(self.runs)
         self.path.mkdir(exist_ok=True)
-        with replacing(self.grid_file) as file:
-            file.write(grid.to_json())
+        self.write_record(grid.to_json())
         first = planned[0].run
         for point, run, dataset, method, settings in planned:
             if runs.holds_run(run):
@@ -102,12 +99,10 @@ class SweepFolder:
                 link(path, run.path / path.name)
 
     def replace_by(self, new: "SweepFolder") -> None:
-        """`new` lies inside this one, and stays whole until this is. Files of the user's stay."""
-        for path in (*self.runs.glob("v*-seed*"), self.results_file, self.summary_file, self.plot_file):
-            remove(path)
+        """`new` lies inside this one, and stays whole until this is."""
+        self.clear("runs/v*-seed*")
         shutil.copytree(new.runs, self.runs, copy_function=link, dirs_exist_ok=True)
-        with replacing(self.grid_file) as file:
-            file.write(new.grid_file.read_bytes())
+        self.write_record(new.record_file.read_bytes())
         discard(new.path)
 
 

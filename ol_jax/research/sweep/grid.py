@@ -8,10 +8,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from ol_jax.core.settings import Count
 from ol_jax.errors import InputError
+from ol_jax.limits import STOPPING, Limits
 from ol_jax.methods.registry import SWEPT
 from ol_jax.training.config import Config, config_from, read_config, read_fields
 from ol_jax.training.resolve import parse_assignments
@@ -31,6 +32,28 @@ class GridPoint(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Scoring:
+    """The flags by which a sweep's runs are scored. A resumed sweep may change them."""
+
+    __pydantic_config__ = ConfigDict(ser_json_inf_nan="strings")  # A budget may be infinite.
+
+    at: tuple[float, ...] = ()
+    mean_cost: tuple[float, ...] = ()
+    stopping: dict[str, int | float] = field(default_factory=dict)
+    baselines: bool | tuple[str, ...] = False
+
+    @property
+    def limits(self) -> Limits:
+        given: dict[str, Any] = {name: self.stopping.get(name) for name in STOPPING}
+        return Limits(**given)
+
+    def over(self, earlier: "Scoring") -> "Scoring":
+        """The limits are replaced as a whole, since no flag could take a single one away."""
+        has_limits = self.at or self.mean_cost or self.stopping
+        return replace(self if has_limits else earlier, baselines=self.baselines or earlier.baselines)
+
+
+@dataclass(frozen=True)
 class Grid:
     """What a sweep varies: the contents of its `sweep.json`.
 
@@ -38,6 +61,7 @@ class Grid:
         base: what all runs share.
         seeds: each variant is trained once with each.
         vary: settings, `method`, `recipe` or `costs`, each with its values. The first are the reference.
+        scoring: the limits and the baselines that the sweep was last given.
 
     Examples:
         >>> [point.name for point in Grid(Config("digits"), [0], {"budget": [4, 8]}).points()]
@@ -47,6 +71,7 @@ class Grid:
     base: Config
     seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
     vary: dict[str, list[Any]] = field(default_factory=dict)
+    scoring: Scoring = field(default_factory=Scoring)
     format: int = FORMAT
 
     def __post_init__(self) -> None:
@@ -100,7 +125,14 @@ def read_grid(path: Path) -> Grid:
         raise InputError(
             f"{path}: `seeds` must be a count or a list, and `vary` must give a list for each key."
         ) from None
-    return Grid(config_from({"method": SWEPT} | fields.get("base", fields), path), first_seeds(seeds), vary)
+    try:
+        scoring = TypeAdapter(Scoring).validate_python(fields.pop("scoring", {}))
+    except ValidationError:
+        raise InputError(
+            f"{path}: `scoring` cannot be read. Remove it, and give the limits as flags."
+        ) from None
+    base = config_from({"method": SWEPT} | fields.get("base", fields), path)
+    return Grid(base, first_seeds(seeds), vary, scoring)
 
 
 def first_seeds(seeds: int | list[int]) -> list[int]:

@@ -15,14 +15,12 @@ from ol_jax.data.schema import Rows
 from ol_jax.evaluation.baselines import Baseline
 from ol_jax.evaluation.comparison import Comparison, Traces
 from ol_jax.evaluation.curves import ClassPoint, RegressionPoint, scored
-from ol_jax.evaluation.metrics import within_range
 from ol_jax.evaluation.study import learned_traces
 from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.user_code import UserCode, with_rule
-from ol_jax.limits import NO_LIMITS, Limits
-from ol_jax.report.plots import save_plot
-from ol_jax.research.jobs import margin_of
+from ol_jax.research.results import captioned, margin_of, paired_means
 from ol_jax.research.sweep.folder import SweepRun
+from ol_jax.research.sweep.grid import Scoring
 
 METRICS = ["accuracy", "balanced_accuracy", "r2", "rmse", "coverage", "mean_cost", "calibration_error"]
 METRICS += ["auroc", "macro_f1", "log_loss", "brier"]
@@ -31,27 +29,22 @@ MAX_BANDS = 6
 
 
 def results(
-    planned: Sequence[SweepRun],
-    budgets: Sequence[float],
-    code: UserCode,
-    mean_costs: Sequence[float] = (),
-    baselines: Sequence[Baseline] = (),
-    stopping: Limits = NO_LIMITS,
+    planned: Sequence[SweepRun], code: UserCode, scoring: Scoring, baselines: Sequence[Baseline]
 ) -> pd.DataFrame:
     """A row for each finished run, part of the table and limit. All runs are scored at the same limits.
 
     The baselines are run beside each seed of the first variant, and follow the variants.
     """
-    budgets = budgets or ([] if mean_costs else default_budgets(planned[0].dataset.prices))
+    budgets = scoring.at or ([] if scoring.mean_cost else default_budgets(planned[0].dataset.prices))
     records, others = list[dict[str, Any]](), list[dict[str, Any]]()
     files = [Path(each.point.variant["costs"]) for each in planned if "costs" in each.point.variant]
     for (name, variant, seed, _), run, dataset, *_ in (each for each in planned if each.run.finished):
-        model = with_rule(run.model(), code.stop).under(stopping)
+        model = with_rule(run.model(), code.stop).under(scoring.limits)
         shown = {key: _shown(key, value, files) for key, value in variant.items()}
         label = ", ".join(f"{key}={value}" for key, value in shown.items()) or "all"
         hard, soft = (
             sorted({model.prices.finite(limit) for limit in limits if limit >= model.prices.required})
-            for limits in (budgets, mean_costs)
+            for limits in (budgets, scoring.mean_cost)
         )
         # Both parts go through at once, so that a baseline is trained only once.
         both = Rows.concatenate([dataset.validation, dataset.test])
@@ -80,24 +73,17 @@ def _scores(comparison: Comparison, traces: Traces) -> Iterator[dict[str, Any]]:
 def summary(table: pd.DataFrame) -> pd.DataFrame:
     """Each variant's mean over seeds, and its difference from the first variant, paired by seed."""
     limits = [key for key in LIMITS if key in table]
-    keys, measures = ["rows", *limits, "measure"], [name for name in METRICS if name in table]
-    long = table.melt(["variant", "seed", "rows", *limits], measures, "measure", "value")
-    reference = long[long["variant"] == long["variant"].iloc[0]].drop(columns="variant")
-    long = long.merge(reference, "left", [*keys, "seed"], suffixes=("", "_of_reference"))
-    long["difference"] = long["value"] - long["value_of_reference"]
-    groups = long.groupby(["variant", *keys], sort=False, dropna=False)
-    columns = {"seeds": groups.size()}
-    for column, name, prefix in (("value", "mean", ""), ("difference", "difference", "difference_")):
-        mean, margin = groups[column].mean(), margin_of(groups[column].sem(), groups.size() - 1)
-        columns |= {name: mean, f"{prefix}low": mean - margin, f"{prefix}high": mean + margin}
-    means = pd.DataFrame(columns).reset_index()
-    for measure, prefix in product(measures, ("", "difference_")):
-        own, ends = means["measure"] == measure, [f"{prefix}low", f"{prefix}high"]
-        means.loc[own, ends] = within_range(measure, means.loc[own, ends].to_numpy(), bool(prefix))
-    return means
+    measures = [name for name in METRICS if name in table]
+    scores = table.melt(["variant", "seed", "rows", *limits], measures, "measure", "value")
+    return paired_means(
+        scores.rename(columns={"seed": "repeat"}),
+        "variant",
+        ["rows", *limits, "measure"],
+        lambda deviation, count: margin_of(deviation / np.sqrt(count), count - 1),
+    ).rename(columns={"repeats": "seeds"})
 
 
-def plot_summary(summary: pd.DataFrame, measure: str, title: str, path: Path) -> None:
+def plot_summary(summary: pd.DataFrame, measure: str, title: str) -> Figure:
     chosen = summary[summary["measure"] == measure]
     variants, name = list(dict.fromkeys(chosen["variant"])), measure.replace("_", " ").capitalize()
     panels = [("mean", "", f"{name} (%)")]
@@ -107,7 +93,6 @@ def plot_summary(summary: pd.DataFrame, measure: str, title: str, path: Path) ->
     figure = Figure(
         figsize=(4 + 3.5 * len(columns), 3.8 * len(panels) + 0.25 * len(variants)), layout="constrained"
     )
-    figure.suptitle(f"{title}: means of {chosen['seeds'].max()} seeds, with 95% intervals", parse_math=False)
     grid = figure.subplots(len(panels), len(columns), sharex=True, sharey="row", squeeze=False)
     for row, (column, prefix, label) in zip(grid, panels, strict=True):
         row[0].set_ylabel(label)
@@ -125,10 +110,9 @@ def plot_summary(summary: pd.DataFrame, measure: str, title: str, path: Path) ->
     if len(amounts := amounts[amounts > 0]) and amounts.max() > 99 * amounts.min():
         grid[0, 0].set_xscale("symlog", linthresh=amounts.min(), linscale=0.3)
         grid[0, 0].xaxis.set_major_formatter("{x:g}")
-    legend = figure.legend(grid[0, 0].lines, variants, loc="outside lower center", frameon=False, ncols=2)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    save_plot(figure, path)
+    return captioned(
+        figure, f"{title}: means of {chosen['seeds'].max()} seeds, with 95% intervals", variants, 2
+    )
 
 
 def _metrics(point: ClassPoint | RegressionPoint) -> dict[str, float]:
