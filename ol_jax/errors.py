@@ -20,6 +20,10 @@ class InputError(ValueError):
         super().__init__(_respelled(message))
 
 
+class NoRows(InputError):
+    """The rows that a model was trained on cannot be had."""
+
+
 class InputWarning(UserWarning):
     """Input that can be used, but perhaps not as its owner expects."""
 

@@ -41,7 +41,6 @@ def ask(
     """Work through one live sample: be asked for each feature, and get the prediction."""
     import numpy as np
 
-    from ol_jax.inference.operating import operating_point
     from ol_jax.online.case import Case
 
     folder = options.open_run(run, policy.method)
@@ -56,7 +55,7 @@ def ask(
         if limits.given():
             note(f"{case_file} goes on under the limits that it began with.")
     else:
-        case = Case.at(operating_point(model, limits, partial(folder.rows, "validation")), id, past=past)
+        case = Case.at(folder.point(model, limits), id, past=past)
     for assignment in known or ():
         name, equals, value = assignment.partition("=")
         if not equals:
@@ -67,6 +66,8 @@ def ask(
     if not finished:
         state = f"in {case_file}. Run this again to go on" if case_file else "not finished"
         note(f"The case is {state}.")
+    elif case.stopped:
+        note(f"\n{case.stopped}")
     _print_result(case, unusual)
     raise typer.Exit(0 if finished else UNFINISHED)
 
@@ -161,6 +162,10 @@ def _print_result(case: "Case", unusual: bool) -> None:
         )
     else:
         print(f"prediction: {case.prediction}", f"certainty: {case.certainty:.3f}", sep="\n")
+    if case.undecided is not None:
+        print(f"undecided: {'yes' if case.undecided else 'no'}")
+    if case.set is not None:
+        print(f"set: {', '.join(case.set)}")
     print(f"cost: {case.cost:g}")
     print(f"acquired: {', '.join(case.acquired)}")
     if unusual or case.far_out:

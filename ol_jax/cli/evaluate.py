@@ -41,17 +41,17 @@ def evaluate(
     from ol_jax.data.dataset import Dataset
     from ol_jax.data.schema import Rows
     from ol_jax.datasets.loading import load_test_rows
+    from ol_jax.errors import NoRows
     from ol_jax.evaluation.metrics import find_metrics
     from ol_jax.evaluation.study import run_study
     from ol_jax.evaluation.subgroups import grouped
     from ol_jax.report.page import check_page_path, write_page
     from ol_jax.report.plots import plot_evaluation
     from ol_jax.research.baselines.registry import find_baselines
-    from ol_jax.storage.table_link import NoRows
 
     options.check_outputs((), None, plot)
-    if ndcg and (report or policy.error_costs or limits.min_recall):
-        raise InputError("--report, --error-costs and --min-recall judge classes. Leave out --ndcg.")
+    if ndcg and (report or policy.error_costs or limits.guarantees):
+        raise InputError("--report, --error-costs and guarantees judge classes. Leave out --ndcg.")
     folder = options.open_run(run, policy.method)
     compared = find_baselines(options.listed(baseline) or baselines, folder.manifest.schema)
     metrics = find_metrics(options.listed(metric), folder.manifest.schema)
@@ -74,7 +74,7 @@ def evaluate(
     try:
         dataset = folder.dataset()
     except NoRows as error:
-        needs_thresholds = mean_cost or policy.error_costs or limits.min_recall
+        needs_thresholds = mean_cost or policy.error_costs or limits.guarantees
         if compared or not data or (needs_thresholds and not model.summary):
             raise
         note(f"The best fixed order is left out. {error}")

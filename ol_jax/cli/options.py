@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from ol_jax.errors import InputError
 from ol_jax.folders import check_output
-from ol_jax.limits import NAMES, OF_A_STREAM, STOPPING, Limits
+from ol_jax.limits import GUARANTEES, NAMES, OF_A_SAMPLE, OF_A_STREAM, STOPPING, Limits
 
 if TYPE_CHECKING:
     from ol_jax.data.schema import TableOptions
@@ -37,9 +37,9 @@ METHODS = "auto, mixture, opportunistic, gdfs, dime, sefa, aaco, or your own MOD
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.", show_default=False)]
 Data = Annotated[str, Argument(metavar="DATA", help="A table, or a named set.", show_default=False)]
 DataDir = Annotated[Path | None, flag("Where the named data sets are. Default: $OL_JAX_DATA.", "DIR")]
-SampleLimits = Annotated[Limits, *OF_A_STREAM, "min_recall"]
+SampleLimits = Annotated[Limits, *OF_A_SAMPLE]
 StreamLimits = Annotated[Limits, *OF_A_STREAM]
-CurveLimits = Annotated[Limits, *STOPPING, "min_recall"]
+CurveLimits = Annotated[Limits, *STOPPING, *GUARANTEES, "assurance"]
 Stopping = Annotated[Limits, *STOPPING]
 """These give a command a flag for each of the limits that they name. A plain `Limits` gives it all."""
 By = Annotated[list[str] | None, flag("Score each subgroup of this column.", "COL")]

@@ -30,10 +30,9 @@ def predict(
     """Buy features for each row, and write the predictions as a table."""
     from ol_jax.data.schema import Rows
     from ol_jax.datasets.loading import stream_rows
-    from ol_jax.inference.operating import operating_point
-    from ol_jax.inference.predictions import warn_if_far_out, write_predictions
+    from ol_jax.inference.predictions import write_predictions
     from ol_jax.inference.trace import Trace
-    from ol_jax.online.session import buy_together
+    from ol_jax.online.session import answer
     from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
 
     options.check_outputs([data, policy.costs, policy.error_costs], out, plot)
@@ -42,27 +41,23 @@ def predict(
     chunks = stream_rows(data, model.schema, labelled=False, options=table_options, data_dir=data_dir)
     if is_shared := limits.total_budget is not None:
         chunks = iter([Rows.concatenate([*chunks])])
-    point = operating_point(model, limits, partial(folder.rows, "validation"))
+    point = folder.point(model, limits)
     novelty = unusual and NoveltyDetector(model.schema, model.past(partial(folder.rows, "train")))
-
-    def played(rows: Rows) -> Trace:
-        return model.trace(rows.cells, buy_together(point, rows)) if is_shared else point.run(rows, mix)
 
     if plot:
         from ol_jax.report.plots import SHOWN, plot_bought
 
         first = next(chunks)
         shown = first if is_shared else first.take(slice(SHOWN))
-        plot_bought(point.model, shown.cells, played(shown), plot)
+        plot_bought(point.model, shown.cells, answer(point, shown, mix=mix), plot)
         chunks = chain([first], chunks)
 
     def run_on(rows: Rows) -> Trace:
-        trace = played(rows)
-        warn_if_far_out(model, rows.cells, known := model.known(trace.purchases))
-        return trace.flagged(novelty.unusual(rows.cells, known)) if novelty else trace
+        trace = answer(point, rows, mix=mix)
+        return trace.flagged(novelty.unusual(rows.cells, model.known(trace.purchases))) if novelty else trace
 
     with table_output(out) as file:
-        write_predictions(file, model, map(run_on, chunks))
+        write_predictions(file, point.model, map(run_on, chunks))
 
 
 def export(
@@ -77,13 +72,13 @@ def export(
 ) -> None:
     """Write the model as a file that runs without ol-jax, and a JSON manifest."""
     from ol_jax.export import writing
-    from ol_jax.inference.operating import Threshold, operating_point
+    from ol_jax.inference.operating import Threshold
 
     folder, manifest = options.open_run(run, policy.method), writing.manifest_path(format, out)
     writing.check_exportable(format, out)
     for path in (out, manifest) if format != "orbax" else ():
         options.check_outputs([policy.costs, policy.error_costs], path)
-    point = operating_point(policy.load(folder), limits, partial(folder.rows, "validation"))
+    point = folder.point(policy.load(folder), limits)
     if not mix:
         point = replace(point, threshold=Threshold(point.threshold.low_cost))
     writing.export(point, format, out)

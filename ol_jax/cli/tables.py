@@ -8,7 +8,7 @@ from ol_jax.cli.console import note, print_table
 from ol_jax.evaluation.curves import ClassPoint, Curve, RegressionPoint
 from ol_jax.evaluation.gaps import MIN_EFFECTIVE_ROWS
 from ol_jax.evaluation.metrics import METRICS, Estimate
-from ol_jax.evaluation.study import Evaluation, OperatingScores
+from ol_jax.evaluation.study import Evaluation, Kept, OperatingScores
 from ol_jax.preprocessing.imbalance import is_imbalanced
 
 MAX_CLASSES, MAX_GROUPED = 4, 3
@@ -30,6 +30,11 @@ def print_evaluation(evaluation: Evaluation, metrics: Sequence[str] = ()) -> Non
         for name in metrics:
             _print_metric(limit, curves, name)
         _print_details(limit, evaluation)
+    if whole := evaluation.cross_validated:
+        print(f"\nAll {whole.rows:,} labelled rows, each answered by a model that never saw it:")
+        _print_curves("budget", [whole.curve], evaluation)
+    if evaluation.guarantees:
+        _print_guarantees(evaluation.guarantees)
     if evaluation.chosen:
         _print_chosen(evaluation.chosen)
     if evaluation.warning:
@@ -164,6 +169,17 @@ def _print_chosen(chosen: OperatingScores) -> None:
         for name in chosen.validation.recall | chosen.test.recall:
             scores = (getattr(each, metric).get(name) for each in points)
             rows.append([f"{metric} of {name}", *(_interval(score) if score else "" for score in scores)])
+    print()
+    print_table(rows, names_first=True)
+
+
+def _print_guarantees(guarantees: Sequence[Kept]) -> None:
+    rows = [["guarantee", "bound", "assurance", "on these rows", "spent", ""]]
+    for own in guarantees:
+        bound = f"{'at most' if own.is_upper else 'at least'} {100 * own.bound:g}"
+        assurance = "on average" if own.assurance is None else f"{100 * own.assurance:g}%"
+        outcome = _interval(own.outcome) if own.outcome else "-"
+        rows.append([own.measure, bound, assurance, outcome, f"{own.spent:.2f}", own.remark])
     print()
     print_table(rows, names_first=True)
 

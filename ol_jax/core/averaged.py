@@ -1,9 +1,12 @@
 """The value models of several folds, as one."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
 
 from ol_jax.core.env import State
 from ol_jax.core.task import Probs
@@ -23,6 +26,17 @@ class Averaged(NamedTuple):
     """The mean of its members' probabilities, and of their gains. They are all of one method."""
 
     folds: tuple[Any, ...]
+    shares: Float[Any, " folds"]
+    """Equal, except where one member answers alone. It then needs no program of its own."""
+
+    @staticmethod
+    def of(folds: Iterable[Any]) -> "Averaged":
+        folds = tuple(folds)
+        return Averaged(folds, np.full(len(folds), 1 / len(folds), np.float32))
+
+    @property
+    def members(self) -> list["Averaged"]:
+        return [self._replace(shares=own) for own in np.eye(len(self.folds), dtype=np.float32)]
 
     @property
     def gain_unit(self) -> GainUnit:
@@ -41,15 +55,19 @@ class Averaged(NamedTuple):
         return getattr(self.folds[0], "buys_parts", False)
 
     @property
+    def fixed_orders(self) -> list[Any]:
+        return getattr(self.folds[0], "fixed_orders", [])
+
+    @property
     def params(self) -> Any:
         return {"folds": [*map(params_of, self.folds)]}
 
     def with_params(self, params: Any) -> "Averaged":
-        return Averaged(tuple(map(with_params, self.folds, params["folds"])))
+        return self._replace(folds=tuple(map(with_params, self.folds, params["folds"])))
 
     def without_plans(self) -> tuple["Averaged", bool]:
         folds, had_plans = zip(*map(without_plans, self.folds), strict=True)
-        return Averaged(folds), any(had_plans)
+        return self._replace(folds=folds), any(had_plans)
 
     def probs(self, state: State) -> Probs:
         return self._mean([each.probs(state) for each in self.folds])
@@ -60,6 +78,5 @@ class Averaged(NamedTuple):
     def output(self, state: State) -> Output:
         return self._mean([output_of(each, state) for each in self.folds])
 
-    @staticmethod
-    def _mean(answers: list[Any]) -> Any:
-        return jax.tree.map(lambda *each: jnp.stack(each).mean(0), *answers)
+    def _mean(self, answers: list[Any]) -> Any:
+        return jax.tree.map(lambda *each: jnp.sum(self.shares[:, None] * jnp.stack(each), 0), *answers)

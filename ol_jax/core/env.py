@@ -12,6 +12,7 @@ from ol_jax.core.prices import (
     array_module,
     discounted_price,
     features_of,
+    lacks_prerequisites,
     shares_group,
 )
 
@@ -40,6 +41,13 @@ class State(NamedTuple):
     step: Int[Array, ""]
     awaited: Bool[Array, " features"] | None = None
     """In rounds: what is on order, and still unknown."""
+    locked: Bool[Array, " actions"] | None = None
+    """Where the price list has prerequisites: what will come on sale once its own are known."""
+
+    @property
+    def offered(self) -> Bool[Array, " actions"]:
+        """What is on sale, or may yet come on sale."""
+        return self.on_sale if self.locked is None else self.on_sale | self.locked
 
     @property
     def remaining(self) -> Int[Array, ""]:
@@ -65,7 +73,7 @@ def make_state(
     known = features_of(prices, owned) if known is None else known
     if prices.members is not None:
         offered = offered & actions_with_any(prices, ~known)
-    return State(
+    state = State(
         cells=xp.where(known, cells, xp.nan),
         known=known,
         on_sale=offered & ~owned,
@@ -74,6 +82,15 @@ def make_state(
         budget=xp.int32(budget),
         step=xp.int32(step),
     )
+    return _with_locks(prices, state)
+
+
+def _with_locks(prices: Prices, state: State) -> State:
+    """Takes off sale whatever lacks a prerequisite."""
+    if prices.requires is None:
+        return state
+    locked = state.on_sale & lacks_prerequisites(prices, state.known)
+    return state._replace(on_sale=state.on_sale & ~locked, locked=locked)
 
 
 def state_knowing(prices: Prices, cells: Float[Array, " features"], known: Bool[Array, " features"]) -> State:
@@ -124,15 +141,15 @@ def step(params: EnvParams, state: State, action: Int[Array, ""], sample: Float[
         sample: all the cells, from which the bought ones are copied.
 
     Returns:
-        The state after it, with any discounts that it unlocks.
+        The state after it, with any discounts and purchases that it unlocks.
     """
-    prices, on_sale = params.prices, state.on_sale & (jnp.arange(params.prices.actions) != action)
+    prices, on_sale = params.prices, state.offered & (jnp.arange(params.prices.actions) != action)
     if prices.members is None:
         revealed = prices.action_of == action
     else:
         revealed = jnp.asarray(prices.members)[action]
         on_sale &= _has_news(params, state.known | revealed, sample)
-    return State(
+    after = State(
         cells=jnp.where(revealed, sample, state.cells),
         known=state.known | revealed,
         on_sale=on_sale,
@@ -141,6 +158,7 @@ def step(params: EnvParams, state: State, action: Int[Array, ""], sample: Float[
         budget=state.budget,
         step=state.step + 1,
     )
+    return _with_locks(prices, after)
 
 
 def affordable(params: EnvParams, state: State) -> Bool[Array, " actions"]:

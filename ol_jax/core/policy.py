@@ -29,7 +29,7 @@ def effective_price(state: State, overhead: Float[ArrayLike, ""]) -> Float[Array
     Without it, cheap trifles come first until the one test that matters is out of reach, though that test
     would have made most of them needless.
     """
-    binds = state.remaining < jnp.sum(state.asking, where=state.on_sale)
+    binds = state.remaining < jnp.sum(state.asking, where=state.offered)
     return jnp.float32(state.asking) + jnp.where(binds, overhead * jnp.float32(state.remaining), 0.0)
 
 

@@ -26,6 +26,10 @@ class Prices(NamedTuple):
     """Bought, and paid for, before any choice is made."""
     members: Bool[Array, "actions features"] | None = None
     """Only where bundles overlap."""
+    requires: Bool[Array, "actions features"] | None = None
+    """The features that must be known before an action is on sale, if any action has some."""
+    before: Bool[Array, "actions earlier"] | None = None
+    """The actions that lead to those, and all that these require in turn."""
 
     @property
     def actions(self) -> int:
@@ -48,6 +52,11 @@ def actions_with_any(prices: Prices, features: Bool[Any, "*rows features"]) -> B
     order = np.argsort(prices.action_of, kind="stable")
     starts = np.searchsorted(prices.action_of[order], np.arange(prices.actions))
     return np.logical_or.reduceat(features[..., order], starts, axis=-1)
+
+
+def lacks_prerequisites(prices: Prices, known: Bool[Any, " features"]) -> Bool[Any, " actions"]:
+    assert prices.requires is not None
+    return (prices.requires & ~known[None]).any(1)
 
 
 def shares_group(prices: Prices, action: Int[Array, ""]) -> Bool[Array, " actions"]:

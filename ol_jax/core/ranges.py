@@ -3,10 +3,11 @@
 These functions take NumPy's arrays as well as JAX's, with any leading axes.
 """
 
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from jaxtyping import Float
+
+Level = float | Float[Any, "*#rows"]
 
 COVERAGE = 0.9
 DOUBT = 0.3
@@ -34,7 +35,7 @@ def forecast(
     ranges: Ranges,
     weights: Float[Any, " ranges"],
     probs: Float[Any, "*rows ranges"],
-    coverage: float = COVERAGE,
+    coverage: Level = COVERAGE,
     shift: Float[Any, "*rows"] | None = None,
 ) -> Forecast:
     """The value has the least squared error when each range counts by its weight. At equal ones, the mean.
@@ -61,20 +62,25 @@ def forecast(
     return Forecast(value + shift, spread, low + shift - wider, high + shift + wider)
 
 
-def margin(shift: Float[Any, "*rows"], coverage: float = COVERAGE) -> Float[Any, "*rows"]:
-    """How much an interval grows at each end, when it is shifted."""
-    return NormalDist(sigma=DOUBT).inv_cdf((1 + coverage) / 2) * abs(shift)
+def margin(shift: Float[Any, "*rows"], coverage: Level = COVERAGE) -> Float[Any, "*rows"]:
+    """How much an interval grows at each end, when it is shifted.
+
+    The shift's error is taken to be logistic, with the 90% interval of a normal one.
+    """
+    odds = (1 + coverage) / (1 + 1e-6 - coverage)
+    return DOUBT / 1.79 * shift.__array_namespace__().log(odds) * abs(shift)
 
 
 def interval(
-    ranges: Ranges, probs: Float[Any, "*rows ranges"], coverage: float = COVERAGE
+    ranges: Ranges, probs: Float[Any, "*rows ranges"], coverage: Level = COVERAGE
 ) -> tuple[Float[Any, "*rows"], Float[Any, "*rows"]]:
     """The central one. Within a range, every value is taken to be as likely."""
     xp = probs.__array_namespace__()
     below, widths = xp.cumsum(probs, axis=-1) - probs, ranges.edges[1:] - ranges.edges[:-1]
 
-    def quantile(level: float) -> Float[Any, "*rows"]:
-        passed = xp.clip((level - below) / xp.maximum(probs, 1e-30), 0, 1)
+    def quantile(level: Level) -> Float[Any, "*rows"]:
+        levels = xp.broadcast_to(xp.asarray(level)[..., None], probs.shape)
+        passed = xp.clip((levels - below) / xp.maximum(probs, 1e-30), 0, 1)
         reached = ranges.edges[0] + xp.sum(passed * xp.broadcast_to(widths, probs.shape), axis=-1)
         return xp.clip(reached, ranges.lowest, ranges.highest)
 

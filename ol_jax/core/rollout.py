@@ -154,7 +154,7 @@ def decide_in_round(
     """
     waiting = awaiting(params.prices, state, round.ordered)
     action = decide(params, policy, stop, waiting)
-    left = jnp.minimum(state.remaining, jnp.sum(state.asking * state.on_sale))
+    left = jnp.minimum(state.remaining, jnp.sum(state.asking * state.offered))
     cost = waiting.spent - state.spent + waiting.asking[action]
     fits = (round.left == 1) | (jnp.float32(cost) * jnp.float32(round.left) <= jnp.float32(left))
     is_taken = fits | ~round.ordered.any() | env.forced(params, waiting)[action]

@@ -38,4 +38,6 @@ class Settings:
     calibrate: bool = static()
     seed: Annotated[int, Ge(0), Le(MAX_SEED)]
     folds: Annotated[int, Ge(1), Le(20)] = static(default=1)
+    cross_fit: bool = static(default=False)
+    holdout: bool = static(default=False)
     stage_steps: tuple[tuple[str, Count], ...] | None = static(default=None)

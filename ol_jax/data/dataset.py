@@ -38,6 +38,8 @@ class Dataset:
     """One sentence on how the rows were split."""
     dropped: tuple[int, ...] = ()
     """The places that the outliers had among the training rows."""
+    is_shuffled: bool = field(default=False, compare=False)
+    """Whether the validation rows were drawn at random, one by one, from the training rows' table."""
 
     @property
     def disjoint(self) -> "Dataset":

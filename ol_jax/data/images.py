@@ -46,7 +46,7 @@ def in_patches(prices: PriceList, patch: int | None, priced: bool) -> PriceList:
         )
     if not isinstance(patch := 1 if patch is None else patch, Integral) or patch < 1:
         raise InputError(f"A patch cannot be {patch!r}. Give the pixels along its side, from 1 up.")
-    if any(price.bundle or price.group or price.required for price in prices.listed):
+    if any(price.bundle or price.group or price.required or price.requires for price in prices.listed):
         raise InputError(
             "Patches cannot be laid over other bundles, groups or required pixels. Leave one out."
         )

@@ -19,6 +19,7 @@ from ol_jax.core.overlap import Parts
 from ol_jax.core.prices import NO_GROUP, NO_LIMIT, Prices, discounted_price, features_of
 from ol_jax.data.cells import leave_out
 from ol_jax.data.names import did_you_mean, listing, match
+from ol_jax.data.prerequisites import names_in, needed_features, purchases_before
 from ol_jax.errors import InputError, InputWarning
 
 Amount = float | Decimal | str
@@ -41,6 +42,7 @@ class Price:
         bundle: features that share one are bought together, for one price.
         group: features that share one give each other a discount, as tests on one blood sample do.
         required: whether it is bought before any choice is made.
+        requires: features or bundles that must be known before this is on sale, as a list or joined by "|".
 
     Example:
         >>> Price("glucose", 9, group="blood", discounted=7.5).discounted
@@ -56,8 +58,10 @@ class Price:
     required: bool = False
     delayed: bool = False
     """Whether the result takes time to come back."""
+    requires: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "requires", names_in(self.requires))
         for name in ("cost", "discounted"):  # From Python, any number will do.
             if not isinstance(given := getattr(self, name), Decimal | None):
                 object.__setattr__(self, name, exact(given, f"The price of {self.feature!r}"))
@@ -108,6 +112,8 @@ class PriceList:
                     f"The group {group!r} has no discount. Give its features a 'discounted' price, "
                     "or make it a 'bundle' if they are bought together."
                 )
+        if self.has_prerequisites:
+            purchases_before(self._purchases)
 
     @classmethod
     def flat(cls, names: Sequence[str]) -> Self:
@@ -236,7 +242,19 @@ class PriceList:
 
     @cached_property
     def is_flat(self) -> bool:
-        return len({amount for price in self.listed for amount in (price.cost, price.later_cost)}) == 1
+        """Whether everything is on sale from the start, at one price."""
+        amounts = {amount for price in self.listed for amount in (price.cost, price.later_cost)}
+        return len(amounts) == 1 and not self.has_prerequisites
+
+    @cached_property
+    def has_prerequisites(self) -> bool:
+        return any(price.requires for price in self.listed)
+
+    def with_prerequisites(
+        self, actions: Bool[np.ndarray, "*rows actions"]
+    ) -> Bool[np.ndarray, "*rows actions"]:
+        """These actions, and all that must be bought before them."""
+        return actions | (actions @ self.on_host.before) if self.has_prerequisites else actions
 
     def arrays(self) -> Prices:
         return jax.device_put(self.on_host)
@@ -256,6 +274,14 @@ class PriceList:
         fields["required"] = np.array([price.required for price in self.terms])
         if self.more:
             fields["members"] = np.array([np.isin(range(len(self.entries)), own) for own in self.columns])
+        if self.has_prerequisites:
+            needed, names = needed_features(self.listed), [price.feature for price in self.entries]
+            lists = ([each for name in price.requires for each in needed[name]] for price in self.terms)
+            fields["requires"] = np.array([np.isin(names, np.array(own, str)) for own in lists])
+            actions = range(len(self.terms))
+            fields["before"] = np.array(
+                [np.isin(actions, [*own]) for own in purchases_before(self._purchases)]
+            )
         return Prices(**fields)
 
     def asking(self, owned: Bool[np.ndarray, " actions"]) -> Int[np.ndarray, " actions"]:
@@ -330,7 +356,7 @@ class PriceList:
         for price in self.listed:
             alike[price.bundle or replace(price, feature="")].append(price)
         rows: list[tuple[str, ...]] = [
-            ("feature", "cost", "bundle", "group", "discounted", "required", "delayed")
+            ("feature", "cost", "bundle", "group", "discounted", "required", "delayed", "requires")
         ]
         for prices in alike.values():
             names = [price.feature for price in prices]
@@ -352,6 +378,7 @@ class PriceList:
             self._spell(price.later_cost) if price.group else "",
             "yes" if price.required else "",
             "yes" if any(member.delayed for member in prices) else "",
+            " | ".join(price.requires),
         )
 
     def _spell(self, amount: Decimal) -> str:
@@ -376,10 +403,7 @@ class PriceList:
 
     @cached_property
     def _purchases(self) -> list[list[Price]]:
-        purchases = defaultdict(list)
-        for position, price in enumerate(self.listed):
-            purchases[price.bundle or position].append(price)
-        return list(purchases.values())
+        return as_purchases(self.listed)
 
     @property
     def terms(self) -> list[Price]:
@@ -407,6 +431,14 @@ class PriceList:
     @cached_property
     def _unit(self) -> Fraction:
         return Fraction(10) ** -self._decimals
+
+
+def as_purchases(prices: Iterable[Price]) -> list[list[Price]]:
+    """The entries that are bought together, in the order of the actions."""
+    purchases = defaultdict(list)
+    for position, price in enumerate(prices):
+        purchases[price.bundle or position].append(price)
+    return list(purchases.values())
 
 
 def _discounting(prices: Iterable[Price]) -> set[str | None]:

@@ -166,7 +166,9 @@ def load_dataset(
     warn_if_gaps_predict_label(rows[Part.TRAIN], schema, table.source)
     rows |= {part: _labelled_rows(own, schema) for part, own in given.items() if own is not None}
     how = describe(ties, held_out, options.split_by)
-    return Dataset(schema, prices, rows[Part.TRAIN], rows[Part.VALIDATION], rows[Part.TEST], store, split=how)
+    is_shuffled = Part.VALIDATION in held_out and ties.groups is None and ties.moments is None
+    three = rows[Part.TRAIN], rows[Part.VALIDATION], rows[Part.TEST]
+    return Dataset(schema, prices, *three, store, split=how, is_shuffled=is_shuffled)
 
 
 def load_rows(

@@ -20,7 +20,7 @@ from ol_jax.estimators.tables import Columns, atomic
 from ol_jax.inference.predictions import as_frame, prediction_columns
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices
-from ol_jax.limits import NAMES, STOPPING
+from ol_jax.limits import GUARANTEES, NAMES, STOPPING
 from ol_jax.methods.registry import DEFAULT, MethodLike
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training.driver import Options
@@ -162,7 +162,8 @@ class BaseOpportunistic(Live):
 
         Returns:
             The columns of `ol-jax predict`: `prediction`, `certainty`, `cost`, `acquired`, each
-            class's probability or a number's interval, and `unusual`.
+            class's probability or a number's interval, `undecided` and `set` under a guarantee, and
+            `unusual`.
 
         Example:
             >>> model.trace(X_new, budget=5).columns[:4].tolist()
@@ -174,7 +175,7 @@ class BaseOpportunistic(Live):
         index = X.index if isinstance(X, pd.DataFrame) else ids
         return as_frame(prediction_columns(model, trace, self._classes), index)
 
-    @taking(*STOPPING, "costs")
+    @taking(*STOPPING, *GUARANTEES, "assurance", "costs")
     def evaluate(
         self,
         X: Any = None,
@@ -196,7 +197,7 @@ class BaseOpportunistic(Live):
             by: subgroups to score: the names of columns of `X`, or a value for each row.
             baselines: add CEGB and cheapest first.
             **limits: those that end an episode, which hold at every point, and new `costs`. Of the
-                estimator's own limits, only `max_rounds` holds.
+                estimator's own limits, only `max_rounds` holds. A guarantee is shown beside its outcome.
 
         Returns:
             The scores, as data frames and as a report.
@@ -208,10 +209,13 @@ class BaseOpportunistic(Live):
         """
         from ol_jax.estimators.evaluating import evaluate
 
+        promised = {name: limits.pop(name, None) for name in (*GUARANTEES, "assurance")}
         point = self._point(**dict.fromkeys({*NAMES} - {"max_rounds"}) | limits)
         table = None if X is None else self._table(X)
         curves = (np.ravel(each).tolist() for each in (budget, mean_cost))
-        return evaluate(self._served, point.model, table, y, by, baselines, *curves)
+        return evaluate(
+            self._served, point.model, replace(point.limits, **promised), table, y, by, baselines, *curves
+        )
 
     # Files
 

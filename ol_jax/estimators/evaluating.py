@@ -13,7 +13,7 @@ from ol_jax.data.levels import Levels
 from ol_jax.data.names import match
 from ol_jax.data.schema import NO_LABEL, Rows, Schema
 from ol_jax.data.table import Table
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, NoRows
 from ol_jax.estimators.fitted import Serving
 from ol_jax.estimators.inputs import rows_of
 from ol_jax.evaluation.baselines import DEFAULT_BASELINES
@@ -22,13 +22,14 @@ from ol_jax.evaluation.subgroups import grouped, levels_in
 from ol_jax.inference.model import Model
 from ol_jax.io.frames import column_of
 from ol_jax.io.labels import label_column
+from ol_jax.limits import Limits
 from ol_jax.report.results import Results
-from ol_jax.storage.table_link import NoRows
 
 
 def evaluate(
     served: Serving,
     model: Model,
+    limits: Limits,
     table: Table | None,
     y: Any,
     by: Any,
@@ -42,7 +43,8 @@ def evaluate(
         raise InputError("There are no labelled test rows to report on. Give rows that were not trained on.")
     groups = _subgroups(model.schema, rows, table, by, labelled)
     rows, none = rows.take(labelled), rows.take([])
-    model = replace(model, summary=served.stored.summary) if baselines or mean_costs else model
+    if baselines or mean_costs or limits.guarantees:
+        model = replace(model, summary=served.stored.summary)
     try:
         dataset = served.rows()
     except NoRows:
@@ -50,9 +52,7 @@ def evaluate(
             raise
         dataset = Dataset(model.schema, model.prices, none, none, rows)
     compared = DEFAULT_BASELINES.values() if baselines else ()
-    return Results(
-        run_study(model, dataset, rows, budgets, mean_costs, compared, limits=model.limits, by=groups)
-    )
+    return Results(run_study(model, dataset, rows, budgets, mean_costs, compared, limits=limits, by=groups))
 
 
 def _subgroups(

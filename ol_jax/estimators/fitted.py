@@ -18,24 +18,23 @@ from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.images import in_patches
 from ol_jax.data.prices import Price
 from ol_jax.data.schema import Rows
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, NoRows
 from ol_jax.estimators import inputs
 from ol_jax.estimators.tables import TableEstimator
 from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.operating import OperatingPoint, Paced, Threshold, operating_point
-from ol_jax.inference.predictions import warn_if_far_out
-from ol_jax.inference.raking import with_summary
-from ol_jax.inference.summary import Summary, draw_summary
-from ol_jax.inference.trace import Purchases, Trace
+from ol_jax.inference.raking import stand_ins, with_summary
+from ol_jax.inference.summary import Summary
+from ol_jax.inference.trace import Trace
 from ol_jax.inference.user_code import Named, with_rule
 from ol_jax.io.costs import read_error_costs
 from ol_jax.io.frames import Costs, as_prices, column_of, in_order
 from ol_jax.io.labels import class_name
-from ol_jax.limits import NAMES, OF_A_STREAM, Limits
-from ol_jax.online.session import buy_together
+from ol_jax.limits import NAMES, OF_A_SAMPLE, RIVALS, Limits
+from ol_jax.online.session import answer
 from ol_jax.online.stream.process import StreamLoop
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
-from ol_jax.storage.table_link import NoRows, TableLink
+from ol_jax.storage.table_link import TableLink
 from ol_jax.training.logs import Record
 
 # A trained model at work on arrays, data frames and live samples, under whatever limits are asked for.
@@ -71,7 +70,7 @@ class Serving:
         model, schema, errors = self.model, self.model.schema, self._error_costs(error_costs)
         prices = None if costs is None else as_prices(costs, schema.names, roles.set_aside(schema.options))
         # A stream's threshold swings around the right one, so stand-ins are the better guide.
-        is_paced = prices is None and errors is None and not (limits.min_recall or model.summary)
+        is_paced = prices is None and errors is None and not (limits.guarantees or model.summary)
         if is_paced and self.paced and self.paced.mean_cost == limits.mean_cost:
             return OperatingPoint(model, limits, self.paced.threshold)
         key = repr(limits), prices, None if errors is None else errors.tobytes()
@@ -80,7 +79,7 @@ class Serving:
             model = model if errors is None else model.with_error_costs(errors)
             if len(self._points) >= MAX_POINTS:
                 self._points.clear()
-            self._points[key] = operating_point(model, limits, self._validation)
+            self._points[key] = operating_point(model, limits, self._validation, self.rows)
         return self._points[key]
 
     def threshold(self, limits: Limits, costs: Costs = None) -> Threshold | None:
@@ -105,7 +104,8 @@ class Serving:
     def summarised(self) -> Model:
         """The model with stand-ins for its rows, if it has either."""
         if self._trained is not None:
-            return replace(self.model, summary=self._trained.summarised.summary)
+            trained = self._trained.summarised
+            return replace(self.model, summary=trained.summary, tallies=trained.tallies)
         if self.model.summary or self.dataset is None:
             return self.model
         return with_summary(self.model, self.dataset, self._drawn)
@@ -123,7 +123,7 @@ class Serving:
 
     @cached_property
     def _drawn(self) -> Summary:
-        return draw_summary(self.rows())
+        return stand_ins(self.model, self.rows())
 
     @cached_property
     def metric(self) -> NoveltyDetector:
@@ -189,7 +189,7 @@ def taking(*names: str) -> Callable[[Function], Function]:
 
 
 for_batches = taking(*NAMES, "error_costs", "costs")
-for_samples = taking(*OF_A_STREAM, "min_recall", "error_costs", "costs")
+for_samples = taking(*OF_A_SAMPLE, "error_costs", "costs")
 
 
 class Fitted(TableEstimator):
@@ -266,9 +266,10 @@ class Fitted(TableEstimator):
         self._dataset, self._classes = serving.dataset, classes
 
     def _limits(self, given: Mapping[str, Any]) -> Limits:
-        """Those of a call, and for the rest this estimator's own. A total budget replaces its mean cost."""
-        own = {name: getattr(self, name, None) for name in NAMES}
-        return Limits(**own | ({} if given.get("total_budget") is None else {"mean_cost": None}) | {**given})
+        """Those of a call, and for the rest this estimator's own, unless the call gives a rival of theirs."""
+        asked = {name for name, own in given.items() if own is not None}
+        replaced = {name for rivals in RIVALS if asked & {*rivals} for name in rivals}
+        return Limits(**{name: getattr(self, name, None) for name in {*NAMES} - replaced} | {**given})
 
     def _point(
         self, ids: Any = None, /, *, error_costs: Any = None, costs: Costs = None, **limits: Any
@@ -286,16 +287,8 @@ class Fitted(TableEstimator):
     ) -> tuple[Model, Rows, Trace]:
         """Buy for each row, and predict. Unless the purchases are wanted `ordered`, they may be left out."""
         point = self._point(X.index if isinstance(X, pd.DataFrame) else ids, **terms)
-        model, rows = point.model, with_ids(self._rows(X), ids)
-        if point.buys_all and not ordered and (known := model.known_without_limit(rows.cells)) is not None:
-            bought = Purchases(*np.zeros((2, len(rows), 0), np.int32))
-        else:
-            bought = point.buy(rows) if point.limits.total_budget is None else buy_together(point, rows)
-            known = model.known(bought.purchases)
-        trace = model.trace_knowing(rows.cells, known, bought)
-        if np.any(trace.unusual):
-            warn_if_far_out(model, rows.cells, known)
-        return model, rows, trace
+        rows = with_ids(self._rows(X), ids)
+        return point.model, rows, answer(point, rows, ordered)
 
     def _new_prices(self, costs: Costs) -> Costs:
         """Prices by position may be for all the columns that `fit` was given, though it selected some."""

@@ -222,8 +222,9 @@ def dataset_of(
     if not (judge.labels != NO_LABEL).any():
         warn("No labelled row could be held out, so the training rows serve to validate too.")
         judge = train
-    judge = judge.take(judge.labels != NO_LABEL)
-    return Dataset(schema, prices, train, judge, rows.take([]), split=describe(ties, held_out)), classes
+    is_shuffled = validation is None and judge is not train and ties.groups is None and ties.moments is None
+    judge, how = judge.take(judge.labels != NO_LABEL), describe(ties, held_out)
+    return Dataset(schema, prices, train, judge, rows.take([]), split=how, is_shuffled=is_shuffled), classes
 
 
 def _group_numbers(groups: Any, rows: int) -> Labels:

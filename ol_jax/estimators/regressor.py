@@ -8,13 +8,12 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from ol_jax.core.ranges import COVERAGE
-from ol_jax.errors import InputError
 from ol_jax.estimators.base import BaseOpportunistic
-from ol_jax.estimators.fitted import for_batches
+from ol_jax.estimators.fitted import for_batches, taking
 from ol_jax.estimators.inputs import checked_weights
 from ol_jax.estimators.tables import public
 from ol_jax.io.labels import label_column, number_column
+from ol_jax.limits import NAMES
 
 
 @public
@@ -56,24 +55,23 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
         value, spread, _, _ = self.model_.forecast_of(trace)
         return (value, spread) if return_std else value
 
-    @for_batches
+    @taking(*(name for name in NAMES if name != "coverage"), "error_costs", "costs")
     def predict_interval(
-        self, X: Any, coverage: float = COVERAGE, *, ids: Sequence[Any] | None = None, **limits: Any
+        self, X: Any, coverage: float | None = None, *, ids: Sequence[Any] | None = None, **limits: Any
     ) -> np.ndarray:
         """Buy features for each row, and give an interval that is expected to hold its true value.
 
         Args:
-            coverage: the share of rows whose value should lie inside, between 0 and 1.
+            coverage: the share of rows whose value should lie inside, between 0 and 1. It is guaranteed
+                by the rows that `fit` kept apart. With none, this is the model's own 90% interval.
 
         The other arguments are those of `predict`.
 
         Returns:
             An array of the shape (rows, 2): the low and the high end, in the target's unit.
         """
-        if not 0 < coverage < 1:
-            raise InputError(f"No interval covers a share of {coverage}. Give a number between 0 and 1.")
-        *_, trace = self._answer(X, ids, limits)
-        _, _, low, high = self.model_.forecast_of(trace, coverage)
+        model, _, trace = self._answer(X, ids, limits | {"coverage": coverage})
+        _, _, low, high = model.forecast_of(trace)
         return np.stack([low, high], axis=1)
 
     @for_batches

@@ -171,9 +171,10 @@ class Comparison:
 
     @cached_property
     def action_costs(self) -> Float[np.ndarray, " actions"]:
-        """In mean prices. What must be bought anyway is free."""
+        """In mean prices, with their prerequisites. What must be bought anyway is free."""
         prices = self.model.prices.on_host
-        return np.where(prices.required, 0, prices.full) / max(prices.full.mean(), 1e-9)
+        own = np.where(prices.required, 0, prices.full)
+        return (own if prices.before is None else own + prices.before @ own) / max(prices.full.mean(), 1e-9)
 
     @cached_property
     def feature_costs(self) -> Float[np.ndarray, " features"]:
@@ -274,19 +275,20 @@ def charge(
     An action is for sale only if one of its cells is `filled`.
     """
     prices = price_list.on_host
-    _, full, discounted, group, required, _ = prices
+    full, discounted, group, required = prices.full, prices.discounted, prices.group, prices.required
     read, filled = np.broadcast_arrays(read, filled)
     for_sale = actions_with_any(prices, filled)
     wanted = (
         _cheapest_covers(price_list, read & filled) if price_list.more else actions_with_any(prices, read)
     )
-    bought = (required | wanted) & for_sale
+    bought = price_list.with_prerequisites((required | wanted) & for_sale)
     owned, bought = bought | (full == 0), bought & (full > 0)
     units = bought @ discounted.astype(np.float64)
     for members in (group == number for number in np.unique(group[group >= 0])):
         forgone = np.where(owned[:, members], (full - discounted)[members], math.inf).min(1)
         units += np.where(np.isfinite(forgone), forgone, 0)
-    order = np.argsort(~bought, axis=1, kind="stable")[:, : bought.sum(1).max()]
+    depths = 0 if prices.before is None else prices.before.sum(1)
+    order = np.argsort(np.where(bought, depths, len(full)), axis=1, kind="stable")[:, : bought.sum(1).max()]
     purchases = np.where(np.take_along_axis(bought, order, axis=1), order, NO_ACTION)
     # Hundreds of variants are in memory at once, so this is the smallest type that holds every action.
     return purchases.astype(np.min_scalar_type(-len(full))), price_list.money(units)

@@ -1,8 +1,8 @@
 """A model beside its baselines on labelled rows."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.levels import Levels
 from ol_jax.data.schema import Rows
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, NoRows
 from ol_jax.evaluation import curves
 from ol_jax.evaluation.baselines import DEFAULT_BASELINES, Baseline, best_orders, random_order
 from ol_jax.evaluation.comparison import Comparison, Priorities, Traces
@@ -27,14 +27,18 @@ from ol_jax.evaluation.metrics import (
     decision_curve,
     mean_of,
     paired_lead,
+    proportion,
     risk_groups,
     risks,
 )
 from ol_jax.evaluation.subgroups import Subgroup, subgroups
 from ol_jax.inference.budgets import default_budgets
+from ol_jax.inference.held_out import judging
 from ol_jax.inference.model import Model
-from ol_jax.inference.operating import CostCurve, operating_point
+from ol_jax.inference.operating import CostCurve, OperatingPoint, operating_point
 from ol_jax.inference.trace import Trace
+from ol_jax.io.costs import find_class
+from ol_jax.io.labels import class_name
 from ol_jax.limits import NO_LIMITS, Limits
 from ol_jax.preprocessing.imbalance import is_imbalanced
 
@@ -49,6 +53,29 @@ class OperatingScores:
     validation: ClassPoint
     """On the rows that chose it: the stand-ins for the validation rows, if the model has them."""
     test: ClassPoint
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A guarantee beside its outcome on the rows under test."""
+
+    measure: str
+    bound: float
+    is_upper: bool
+    assurance: float | None
+    """None for a coverage, which holds on average over the rows that were kept apart."""
+    outcome: Estimate | None
+    """None if no row counts towards it."""
+    spent: float
+    remark: str
+
+
+@dataclass(frozen=True)
+class CrossValidated:
+    """The learned policy on every labelled row of a cross-fitted table, each by a model that never saw it."""
+
+    rows: int
+    curve: Curve
 
 
 @dataclass(frozen=True)
@@ -84,6 +111,8 @@ class Evaluation:
     """The class whose risk and recall the `details` give."""
     details: dict[str, tuple[Detail, ...]] = field(default_factory=dict)
     """By the keys of `by_limit`."""
+    guarantees: tuple[Kept, ...] = ()
+    cross_validated: CrossValidated | None = None
 
     @property
     def headline(self) -> str:
@@ -113,6 +142,8 @@ class Study:
     """The learned policy first."""
     chosen: OperatingScores | None = None
     details: dict[str, tuple[Detail, ...]] = field(default_factory=dict)
+    guarantees: tuple[Kept, ...] = ()
+    cross_validated: CrossValidated | None = None
 
     @cached_property
     def evaluation(self) -> Evaluation:
@@ -131,6 +162,8 @@ class Study:
             by_auroc=comparison.by_auroc,
             outcome=None if schema.scale else schema.classes[comparison.outcome],
             details=self.details,
+            guarantees=self.guarantees,
+            cross_validated=self.cross_validated,
         )
         return replace(evaluation, warning=_accuracy_warning(evaluation))
 
@@ -168,7 +201,7 @@ def run_study(
         budgets: each is a point of a curve. With no limits at all, round amounts up to the full price.
         mean_costs: likewise. With no limits at all but with baselines, the lower half of those amounts.
         ndcg_at: rank the rows within their groups, and score NDCG at this cutoff.
-        limits: those that end an episode hold at every point. Floors on recall, like the
+        limits: those that end an episode hold at every point. Guarantees, like the
             model's error costs, choose one operating point, which is scored too.
         by: the subgroups to score, for each of some columns.
     """
@@ -178,14 +211,15 @@ def run_study(
         Ndcg(rows, model.schema.classes, ndcg_at)
     budgets, mean_costs = (sorted({*map(model.prices.finite, limits)}) for limits in (budgets, mean_costs))
 
-    chosen = None
-    if limits.min_recall or model.own_error_costs is not None:
+    chosen, guarantees = None, tuple[Kept, ...]()
+    if limits.guarantees or model.own_error_costs is not None:
         if len(budgets) > 1 or len(mean_costs) > 1:
-            raise InputError(
-                "--error-costs and --min-recall choose one operating point. Give each limit once."
-            )
+            raise InputError("--error-costs and guarantees choose one operating point. Give each limit once.")
         one = replace(limits, budget=max(budgets, default=None), mean_cost=max(mean_costs, default=None))
-        chosen = _operating_scores(model, one, dataset.validation, rows)
+        point = operating_point(model, one, lambda: dataset.validation, partial(_with_rows, dataset))
+        guarantees = tuple(_kept(point, rows))
+        if limits.min_recall or model.own_error_costs is not None:
+            chosen = _operating_scores(point, model.validation(lambda: dataset.validation), rows)
     if not budgets and not mean_costs:
         budgets = default_budgets(model.prices)
         mean_costs = [each for each in budgets if baselines and each <= (budgets[0] + budgets[-1]) / 2]
@@ -196,7 +230,10 @@ def run_study(
     comparison = Comparison(model, dataset, rows, budgets, mean_costs, ndcg_at, by_auroc=by_auroc)
     traces = {LEARNED: learned_traces(comparison)} | {each.title: each.run(comparison) for each in baselines}
     details = _details(comparison, traces[LEARNED], by or {})
-    study = Study(comparison, traces, chosen, details).with_order("random order", random_order(model, rows))
+    study = Study(
+        comparison, traces, chosen, details, guarantees, _cross_validated(comparison, traces[LEARNED])
+    )
+    study = study.with_order("random order", random_order(model, rows))
     return study if baselines else study.with_fixed_order()
 
 
@@ -241,14 +278,68 @@ def _details(
     return {kind: tuple(map(detail, limits, own, asked)) for kind, limits, own, asked in kinds if limits}
 
 
-def _operating_scores(model: Model, limits: Limits, validation: Rows, test: Rows) -> OperatingScores:
-    point = operating_point(model, limits, lambda: validation)
-    limit = model.prices.total if limits.budget is None else limits.budget
+def _with_rows(dataset: Dataset) -> Dataset:
+    if not len(dataset.train):
+        raise NoRows("That needs the rows that the model was trained on.")
+    return dataset
+
+
+def _operating_scores(point: OperatingPoint, validation: Rows, test: Rows) -> OperatingScores:
+    model = point.model
+    limit = model.prices.total if point.limits.budget is None else point.limits.budget
 
     def scores(rows: Rows) -> ClassPoint:
         return curves.point(limit, point.run(rows), rows.labels, model.schema.classes, model.own_error_costs)
 
-    return OperatingScores(scores(model.validation(lambda: validation)), scores(test))
+    return OperatingScores(scores(validation), scores(test))
+
+
+def _kept(point: OperatingPoint, rows: Rows) -> Iterator[Kept]:
+    model, limits = point.model, point.limits
+    if not limits.guarantees:
+        return
+    trace, classes = point.run(rows), model.schema.classes
+    marks, is_right, spent = model.marks(trace), trace.prediction == rows.labels, float(trace.cost.mean())
+
+    def share(hits: np.ndarray) -> Estimate | None:
+        return proportion(hits) if len(hits) else None
+
+    if limits.max_error is not None:
+        errors, remark = (
+            share(~is_right[~marks["undecided"]]),
+            f"{marks['undecided'].mean():.1%} are undecided",
+        )
+        yield Kept("error among the decided", limits.max_error, True, limits.assured, errors, spent, remark)
+    for name, floor in (limits.min_recall or {}).items():
+        label = find_class(class_name(name), classes, "--min-recall")
+        hits, remark = (
+            is_right[rows.labels == label],
+            f"{np.mean(trace.prediction == label):.1%} are called so",
+        )
+        yield Kept(f"recall of {classes[label]}", floor, False, limits.assured, share(hits), spent, remark)
+    if limits.coverage is not None:
+        if model.schema.scale:
+            _, _, low, high = model.forecast_of(trace)
+            holds, remark = (
+                (low <= rows.values) & (rows.values <= high),
+                f"mean width {np.mean(high - low):.4g}",
+            )
+        else:
+            holds = marks["set"][np.arange(len(rows)), rows.labels]
+            remark = f"{marks['set'].sum(1).mean():.2f} classes in a set"
+        yield Kept("coverage", limits.coverage, False, None, share(holds), spent, remark)
+
+
+def _cross_validated(comparison: Comparison, learned: Traces) -> CrossValidated | None:
+    """Only beside the table's own test rows, which join those of the folds."""
+    model, dataset = comparison.model, comparison.dataset
+    if not (model.settings.cross_fit and comparison.rows is dataset.test and comparison.budgets):
+        return None
+    held = judging(dataset, model.settings)
+    pairs = zip(held.traces(model, [*comparison.budgets]), learned.by_budget, strict=True)
+    whole = replace(comparison, rows=Rows.concatenate([held.rows, comparison.rows]))
+    (curve,) = _curves(whole, whole.budgets, {LEARNED: [*map(Trace.concatenate, pairs)]})
+    return CrossValidated(len(whole.rows), curve)
 
 
 def _curves(

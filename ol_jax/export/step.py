@@ -13,8 +13,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ol_jax.core.backend import compiling_for
 from ol_jax.core.env import State, make_state
+from ol_jax.core.guarantee import Guarantee
 from ol_jax.core.prices import Prices, actions_with_any, features_of
-from ol_jax.core.ranges import forecast
+from ol_jax.core.ranges import COVERAGE, forecast
 from ol_jax.core.rollout import Round
 from ol_jax.core.task import Probs
 from ol_jax.data.schema import Feature, TableOptions
@@ -22,7 +23,8 @@ from ol_jax.data.spelling import NUMBER_GAPS
 from ol_jax.inference.model import Model
 from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.policy import PolicyParams, advice
-from ol_jax.limits import STOPPING
+from ol_jax.io.labels import class_name
+from ol_jax.limits import GUARANTEES, STOPPING, Limits
 
 # The function that is exported: from what is known of one sample to its next purchase and its prediction.
 
@@ -66,6 +68,10 @@ def input_shapes(model: Model) -> Shapes:
     }
 
 
+def exported(model: Model) -> PolicyParams:
+    return replace(model.params, guarantee=model.guarantee)
+
+
 def step(params: PolicyParams, arrays: Arrays) -> Arrays:
     """Inputs and outputs are plain dictionaries, since a reader of the file has none of our types."""
     inputs = Inputs(**arrays)
@@ -86,14 +92,19 @@ def step(params: PolicyParams, arrays: Arrays) -> Arrays:
 
 
 def _answer(params: PolicyParams, state: State, probs: Probs) -> Arrays:
+    guarantee = params.guarantee or Guarantee()
     if params.ranges is not None:
+        level = COVERAGE if guarantee.level is None else guarantee.level
         shift = params.trend.shift(state.cells, state.known) if params.trend else None
         value, spread, low, high = forecast(
-            params.ranges, params.calibration.class_weights, probs, shift=shift
+            params.ranges, params.calibration.class_weights, probs, level, shift
         )
         return {"certainty": spread, "prediction": value, "low": low, "high": high}
-    prediction = jnp.argmin(probs @ params.error_costs)
-    return {"certainty": probs[prediction], "prediction": prediction}
+    costs = params.error_costs if guarantee.decision_costs is None else guarantee.decision_costs
+    prediction = jnp.argmin(probs @ costs)
+    return {"certainty": probs[prediction], "prediction": prediction} | guarantee.marks(
+        probs, probs[prediction]
+    )
 
 
 def _state(prices: Prices, inputs: Inputs) -> State:
@@ -162,7 +173,8 @@ def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes
         "share": threshold.high_cost_share,
         "rule": MIX_RULE,
     }
-    sure_enough = {"confidence": NEVER_CERTAIN if limits.confidence is None else float(limits.confidence)}
+    confidence = model.limits.confidence
+    sure_enough = {"confidence": NEVER_CERTAIN if confidence is None else float(confidence)}
     if scale := model.schema.scale:
         sure_enough = {"width": NEVER_NARROW if limits.width is None else float(limits.width)}
     return {
@@ -183,9 +195,19 @@ def manifest(point: OperatingPoint, format: str, inputs: Shapes, outputs: Shapes
             **({"rounds_left": model.limits.max_rounds} if limits.max_rounds else {}),
         },
         "mix": mix if threshold.high_cost_share else None,
+        **({"guarantees": _guarantees(limits)} if model.guarantee else {}),
         "inputs": _tensors(inputs),
         "outputs": _tensors(outputs),
     }
+
+
+def _guarantees(limits: Limits) -> Json:
+    recalls = {class_name(name): floor for name, floor in (limits.min_recall or {}).items()}
+    return (
+        limits.given(*GUARANTEES)
+        | ({"min_recall": recalls} if recalls else {})
+        | {"assurance": limits.assured}
+    )
 
 
 def _feature(feature: Feature, options: TableOptions) -> Json:
@@ -222,6 +244,7 @@ def _actions(model: Model) -> list[Json]:
             "discounted": int(prices.discounted[action]),
             "group": terms.group,
             "required": terms.required,
+            **({"requires": np.flatnonzero(prices.requires[action]).tolist()} if terms.requires else {}),
         }
         for action, terms in enumerate(model.prices.terms)
     ]

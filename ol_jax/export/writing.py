@@ -10,7 +10,7 @@ import jax
 
 from ol_jax.errors import InputError
 from ol_jax.export import orbax
-from ol_jax.export.step import input_shapes, manifest, step, to_stablehlo
+from ol_jax.export.step import exported, input_shapes, manifest, step, to_stablehlo
 from ol_jax.files import replacing
 from ol_jax.folders import check_output
 from ol_jax.inference.operating import OperatingPoint
@@ -29,10 +29,10 @@ def export(point: OperatingPoint, format: Literal["onnx", "stablehlo", "orbax"],
     model = point.model
     if getattr(model.own_method, "runs_on_host", False):
         raise InputError("The frozen predictor runs in Python, so no file can hold it. Pickle the estimator.")
-    function, inputs = partial(step, model.params), input_shapes(model)
+    function, inputs = partial(step, exported(model)), input_shapes(model)
     described = manifest(point, format, inputs, jax.eval_shape(function, inputs))
     if format == "orbax":
-        orbax.write(path, model.params, type(model.value_model), inputs, described)
+        orbax.write(path, exported(model), type(model.value_model), inputs, described)
         return
     text = json.dumps(described, indent=1, allow_nan=False)
     if format == "onnx":

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ol_jax.core.backend import Packed, Program, platform, usable_cores
 from ol_jax.core.env import State
 from ol_jax.core.policy import Policy, Scores
+from ol_jax.core.prerequisites import in_reach
 from ol_jax.core.rollout import Stop, choose, decide, rollouts
 from ol_jax.core.tiles import take
 from ol_jax.core.value_model import Follower
@@ -100,7 +101,7 @@ def _policy(params: PolicyParams, terms: RowLimits) -> tuple[Policy, Stop]:
         return learned, stop
 
     def in_order(state: State) -> Scores:
-        return priorities
+        return in_reach(params.env.prices, state, priorities)
 
     def by_gain(state: State, score: Scalar) -> Bool[Array, ""]:
         """A priority is no gain, so the learned policy still says whether anything is worth buying."""

@@ -12,14 +12,16 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ol_jax.core.arrays import flatten
+from ol_jax.core.averaged import Averaged
 from ol_jax.core.backend import Packed, platform
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.env import EnvParams
 from ol_jax.core.extent import Extent, Trend
+from ol_jax.core.guarantee import Guarantee, Tallies
 from ol_jax.core.overlap import ByParts
 from ol_jax.core.prices import actions_with_any, features_of
-from ol_jax.core.ranges import COVERAGE, Forecast, forecast
+from ol_jax.core.ranges import COVERAGE, Forecast, Level, forecast
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.settings import Settings
 from ol_jax.core.stopping import StopRule
@@ -63,6 +65,21 @@ class Model:
     trend: Trend | None = None
     summary: Summary | None = None
     """Stands in for the rows that it was trained on."""
+    tallies: Tallies | None = None
+    """Likewise, for the rows that its guarantees rest on."""
+    guarantee: Guarantee | None = None
+    """Where one was asked for: how the model then decides, and what it adds to an answer."""
+
+    @cached_property
+    def members(self) -> list["Model"]:
+        """Of a model that was trained on folds: the model of each."""
+        assert isinstance(self.value_model, Averaged)
+        return [replace(self, value_model=own) for own in self.value_model.members]
+
+    @property
+    def decision_costs(self) -> Float[np.ndarray, "truth prediction"]:
+        tilted = self.guarantee and self.guarantee.decision_costs
+        return self.error_costs if tilted is None else tilted
 
     @cached_property
     def class_weights(self) -> Float[np.ndarray, " classes"]:
@@ -176,7 +193,13 @@ class Model:
         rows, budgets = len(cells), self.prices.budgets(budget, len(cells))
         has_threshold = bool(np.any(min_gain_per_cost))
         is_plain = not (has_threshold or self.limits.max_rounds or self.settings.overshoot)
-        if priorities is None and is_plain and rows and not np.ptp(budgets):
+        if (
+            priorities is None
+            and is_plain
+            and not self.prices.has_prerequisites
+            and rows
+            and not np.ptp(budgets)
+        ):
             order_under = getattr(self.value_model, "order_under", lambda _: None)
             priorities = order_under(int(budgets[0]))
 
@@ -200,7 +223,7 @@ class Model:
         prices = self.prices.on_host
         if self.settings.gaps == "charged":
             return np.ones(cells.shape, bool)
-        if prices.members is not None:
+        if prices.members is not None or prices.requires is not None:
             return None
         return features_of(prices, actions_with_any(prices, ~np.isnan(cells)) | (prices.full == 0))
 
@@ -212,22 +235,30 @@ class Model:
 
     def decide(self, probs: Float[np.ndarray, "*rows classes"]) -> Int[np.ndarray, "*rows"]:
         """The prediction with the least expected cost."""
-        return np.argmin(probs.astype(np.float64) @ self.error_costs, axis=-1)
+        return np.argmin(probs.astype(np.float64) @ self.decision_costs, axis=-1)
 
     def forecast(
         self,
         probs: Float[np.ndarray, "*rows ranges"],
-        coverage: float = COVERAGE,
+        coverage: Level | None = None,
         shift: Float[np.ndarray, "*rows"] | None = None,
     ) -> Forecast:
-        """In regression: the prediction, its spread, and an interval."""
+        """In regression: the prediction, its spread, and an interval: by default the guarantee's, or 90%."""
         assert self.schema.scale is not None
-        return forecast(
-            self.schema.scale.ranges, self.class_weights, probs.astype(np.float64), coverage, shift
-        )
+        levels = coverage, self.guarantee and self.guarantee.level, COVERAGE
+        level = np.float64(next(each for each in levels if each is not None))
+        return forecast(self.schema.scale.ranges, self.class_weights, probs.astype(np.float64), level, shift)
 
-    def forecast_of(self, trace: Trace, coverage: float = COVERAGE) -> Forecast:
+    def forecast_of(self, trace: Trace, coverage: Level | None = None) -> Forecast:
         return self.forecast(trace.probs, coverage, trace.shift)
+
+    def marks(self, trace: Trace) -> dict[str, Bool[np.ndarray, "rows *classes"]]:
+        """Under a guarantee for classes: which rows are `undecided`, and the classes in each `set`."""
+        return (
+            self.guarantee.marks(trace.probs, trace.certainty)
+            if self.guarantee and not self.schema.scale
+            else {}
+        )
 
     def errors(self, trace: Trace, rows: Rows) -> Float[np.ndarray, " rows"]:
         """1 for a wrong class, or the squared error of a number."""

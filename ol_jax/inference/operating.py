@@ -2,21 +2,21 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Float, Shaped
 
+from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
 from ol_jax.errors import InputError
+from ol_jax.inference.guarantees import certified
+from ol_jax.inference.held_out import HeldOut, kept_apart
 from ol_jax.inference.model import Budget, Model
 from ol_jax.inference.trace import Purchases, Trace
-from ol_jax.io.costs import find_class
-from ol_jax.io.labels import class_name
 from ol_jax.limits import Limits
 
 # Spending a given amount on average: more on hard samples, less on easy ones.
@@ -128,9 +128,6 @@ def uniform_hash(id: str) -> float:
 
 STEP = 0.5
 """Thresholds are tried this many octaves apart."""
-MAX_TILTS, TILT = 40, 2**0.5
-OTHERS_KEEP = 0.75
-"""Under a floor on recall, other classes keep this share of the hits that buying everything gives them."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +143,10 @@ class OperatingPoint:
     """Under a total budget: it gives a threshold once the number of rows is known."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "model", self.model.under(self.limits))
+        if self.model.guarantee is None:  # One that has a guarantee stops as that needs.
+            object.__setattr__(self, "model", self.model.under(self.limits))
+        elif self.budgets is not None:
+            raise InputError("A guarantee is for one budget, not one for each row. Ask for each in turn.")
 
     @property
     def budget(self) -> Budget:
@@ -156,7 +156,7 @@ class OperatingPoint:
     def buys_all(self) -> bool:
         """Whether nothing can stop a row while anything is for sale."""
         model, prices = self.model, self.model.prices
-        stops = self.limits.given().keys() - {"budget", "max_rounds"} or model.rule
+        stops = self.limits.given().keys() - {"budget", "max_rounds", "coverage", "assurance"} or model.rule
         if stops or self.threshold != Threshold(0.0) or self.budgets is not None:
             return False
         return bool(prices.budget(self.limits.budget) >= prices.on_host.full.sum())
@@ -169,32 +169,36 @@ class OperatingPoint:
         return self.model.trace(rows.cells, self.buy(rows, mix))
 
 
-def operating_point(model: Model, limits: Limits, validation: Callable[[], Rows]) -> OperatingPoint:
-    """A floor on recall or a mean cost settles the spending; without either, the user's error costs do.
+def operating_point(
+    model: Model, limits: Limits, validation: Callable[[], Rows], dataset: Callable[[], Dataset] | None = None
+) -> OperatingPoint:
+    """A mean cost or the user's error costs settle the spending. A guarantee is then found for that policy.
 
     Args:
         validation: gives real rows, for a model that has no stand-ins.
+        dataset: gives the table that the model was trained on, for a guarantee that it has no counts for.
+            Without it, the `validation` rows must have chosen nothing.
     """
-    model, validation = model.under(limits), partial(model.validation, validation)
+    model, choosing = model.under(limits), partial(model.validation, validation)
     if limits.total_budget is not None:
-        if limits.min_recall or limits.mean_cost is not None:
-            raise InputError(
-                "--total-budget decides how much to spend. Leave out --mean-cost and --min-recall."
-            )
         with suppress(InputError):  # With no rows, every purchase competes with the others from the start.
-            return OperatingPoint(model, limits, spending=CostCurve(model, validation(), limits.budget))
+            return OperatingPoint(model, limits, spending=CostCurve(model, choosing(), limits.budget))
         return OperatingPoint(model, limits)
-    if limits.min_recall and limits.mean_cost is not None:
-        raise InputError("--min-recall and --mean-cost each decide how much to spend. Give one of them.")
-    if limits.min_recall:
-        model.schema.require_classes("--min-recall")
-        return _cheapest_with_recall(model, limits, limits.min_recall, validation())
-    if limits.mean_cost is None and model.own_error_costs is None:
-        return OperatingPoint(model, limits)
-    spending = CostCurve(model, validation(), limits.budget)
-    if limits.mean_cost is None:
-        return OperatingPoint(model, limits, _paying_threshold(spending))
-    return OperatingPoint(model, limits, spending.threshold(limits.mean_cost))
+    threshold = Threshold(0.0)
+    if limits.mean_cost is not None:
+        threshold = CostCurve(model, choosing(), limits.budget).threshold(limits.mean_cost)
+    elif model.own_error_costs is not None and not limits.min_recall:
+        threshold = _paying_threshold(CostCurve(model, choosing(), limits.budget))
+    if not limits.guarantees:
+        return OperatingPoint(model, limits, threshold)
+
+    def apart() -> HeldOut:
+        return HeldOut(validation()) if dataset is None else kept_apart(dataset(), model.settings)
+
+    # One policy is tested, so that the guarantee does not rest on the ids that samples come with.
+    found = certified(model, limits, threshold.low_cost, choosing, apart)
+    budget = None if math.isinf(found.budget) else found.budget
+    return OperatingPoint(found.model, replace(limits, budget=budget), Threshold(found.threshold))
 
 
 def _paying_threshold(spending: CostCurve) -> Threshold:
@@ -213,43 +217,3 @@ def _paying_threshold(spending: CostCurve) -> Threshold:
 
     offsets = sorted(np.arange(-3, 3 + STEP, STEP), key=abs)  # The nearest to the theory wins a tie.
     return Threshold(spending.min_gain_per_cost(min((theory + offset for offset in offsets), key=total)))
-
-
-def _cheapest_with_recall(
-    model: Model, limits: Limits, recalls: Mapping[Any, float], rows: Rows
-) -> OperatingPoint:
-    floors = np.zeros(len(model.schema.classes))
-    for given, floor in recalls.items():
-        label = find_class(class_name(given), model.schema.classes, "--min-recall")
-        name, floors[label] = model.schema.classes[label], floor
-        if not 0 <= floor <= 1:
-            raise InputError(f"A recall of {floor:g} for {name!r} is not a share. Give a number from 0 to 1.")
-        if label not in rows.labels:
-            raise InputError(f"No validation row is of class {name!r}, so its recall cannot be set.")
-
-    def short(prediction: Int[np.ndarray, " rows"]) -> Bool[np.ndarray, " classes"]:
-        hits = np.bincount(rows.labels, prediction == rows.labels, len(floors))
-        return hits < floors * np.bincount(rows.labels, minlength=len(floors)) - 1e-9
-
-    # Where even buying all that is allowed falls short, missing that class is made dearer until it does not.
-    probs, costs = OperatingPoint(model, limits).run(rows).probs, model.error_costs
-    for _ in range(MAX_TILTS):
-        if not (missed := short(np.argmin(probs @ costs, axis=1))).any():
-            break
-        costs = costs * np.where(missed, TILT, 1)[:, None]
-    if costs is not model.error_costs:
-        model = model.with_error_costs(costs)
-
-    # Calling nearly everyone ill has perfect recall at no cost, and is of no use.
-    others = floors[rows.labels] == 0
-    min_hits = OTHERS_KEEP * np.sum(model.decide(probs) == rows.labels, where=others)
-    spending = CostCurve(model, rows, limits.budget, max_rows=len(rows))
-    for octave in np.arange(OCTAVES[1], OCTAVES[0] - STEP, -STEP):
-        prediction = spending.run(octave).prediction
-        useful = np.sum(prediction == rows.labels, where=others) >= min_hits and np.ptp(prediction) > 0
-        if useful and not short(prediction).any():
-            return OperatingPoint(model, limits, Threshold(spending.min_gain_per_cost(octave)))
-    raise InputError(
-        "No way of running this model reaches that recall on the validation rows, short of giving everyone "
-        "the same answer. Ask for less, or allow a larger budget."
-    )

@@ -13,7 +13,9 @@ from ol_jax.core.calibration import Calibration, calibrated, unweighted
 from ol_jax.core.encoder import Encoder, encode
 from ol_jax.core.env import EnvParams, State, affordable, state_knowing
 from ol_jax.core.extent import Trend
-from ol_jax.core.policy import Policy, Scores, as_cost, gain_per_cost, per_cost
+from ol_jax.core.guarantee import Guarantee
+from ol_jax.core.policy import Policy, Scores, as_cost, per_cost
+from ol_jax.core.prerequisites import planned, planned_per_cost
 from ol_jax.core.ranges import Ranges, margin
 from ol_jax.core.rollout import (
     Episode,
@@ -124,6 +126,8 @@ class PolicyParams:
     stakes: bool = static()
     rule: StopRule | None = static()
     trend: Trend | None = None
+    guarantee: Guarantee | None = None
+    """Only in an export. Elsewhere the host applies it, so that it needs no program of its own."""
 
 
 def probs(params: PolicyParams, state: State) -> Probs:
@@ -135,7 +139,7 @@ def budget_scores(params: PolicyParams, state: State, output: Output) -> Scores:
     """Gain per cost (equation 7), among the actions that keep the best plan within reach."""
     scores = output.gains
     if gain_unit(params.value_model) != "per_cost":
-        scores = gain_per_cost(params.env.prices, state, scores, params.overhead)
+        scores = planned_per_cost(params.env.prices, state, scores, params.overhead)
     if params.planner is None:
         return scores
     return jnp.where(wasteful(params.env, params.planner, state, output), -jnp.inf, scores)
@@ -148,12 +152,18 @@ def net_scores(params: PolicyParams, state: State, output: Output, min_gain_per_
     that it would make needless.
     """
     stakes = _stakes(params, output.probs)
-    costs = 1.0 if gain_unit(params.value_model) == "per_cost" else as_cost(params.env.prices, state.asking)
-    net = stakes * output.gains - min_gain_per_cost * costs
+
+    def after_paying(state: State, gains: Gains) -> Scores:
+        return stakes * gains - min_gain_per_cost * as_cost(params.env.prices, state.asking)
+
+    if gain_unit(params.value_model) == "per_cost":
+        net = stakes * output.gains - min_gain_per_cost
+    else:
+        net = planned(params.env.prices, state, output.gains, after_paying)
     if params.planner is None:
         return net
-    planned = stakes * plan_gain_per_cost(params.env, params.planner, state, output) - min_gain_per_cost
-    return jnp.where(jnp.any(affordable(params.env, state) & (net >= 0)), net, planned)
+    ahead = stakes * plan_gain_per_cost(params.env, params.planner, state, output) - min_gain_per_cost
+    return jnp.where(jnp.any(affordable(params.env, state) & (net >= 0)), net, ahead)
 
 
 def _stakes(params: PolicyParams, probs: Probs) -> Scalar:

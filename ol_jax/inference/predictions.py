@@ -15,7 +15,7 @@ from ol_jax.inference.trace import Trace
 from ol_jax.tabular import FORMULA
 
 Columns = Mapping[str, Any]
-"""Lists or arrays of one length. `acquired` holds tuples of names."""
+"""Lists or arrays of one length. `acquired` and `set` hold tuples of names."""
 
 _FORMULA = re.compile(FORMULA)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -36,11 +36,15 @@ def prediction_columns(
     names = model.schema.classes
     labels = np.array(names, object) if classes is None else classes
     probs = {f"p_{name}": column for name, column in zip(names, trace.probs.T, strict=True)}
+    guaranteed: dict[str, Any] = model.marks(trace)
+    if "set" in guaranteed:
+        guaranteed["set"] = [tuple(labels[own].tolist()) for own in guaranteed["set"]]
     return {
         "prediction": labels[trace.prediction],
         "certainty": trace.certainty,
         **spending,
         **probs,
+        **guaranteed,
         **marks,
     }
 
@@ -58,7 +62,8 @@ def warn_if_far_out(model: Model, cells: Cells, known: Bool[np.ndarray, "rows fe
 
 
 def as_frame(columns: Columns, index: Any) -> pd.DataFrame:
-    return pd.DataFrame({**columns, "acquired": [list(names) for names in columns["acquired"]]}, index)
+    lists = {name: [*map(list, columns[name])] for name in ("acquired", "set") if name in columns}
+    return pd.DataFrame({**columns, **lists}, index)
 
 
 def csv_lines(columns: Columns, digits: int = 6) -> list[str]:
@@ -66,7 +71,9 @@ def csv_lines(columns: Columns, digits: int = 6) -> list[str]:
 
     def spelled(name: str, cells: Sequence[Any]) -> Iterable[str]:
         cells = (
-            (cells * 1 if name == "unusual" else cells).tolist() if isinstance(cells, np.ndarray) else cells
+            (cells * 1 if name in ("unusual", "undecided") else cells).tolist()
+            if isinstance(cells, np.ndarray)
+            else cells
         )
         if name != "cost" and cells and isinstance(cells[0], float):
             return map(f"{{:.{digits}g}}".format, cells)
@@ -102,8 +109,12 @@ def _text(cell: object) -> str:
     return "" if cell is None else _quoted(as_text(str(cell)))
 
 
+def _names(names: Iterable[str]) -> str:
+    return _text(joined(names))
+
+
 def _quoted(cell: str) -> str:
     return '"' + cell.replace('"', '""') + '"' if re.search(r'[,"\r\n]', cell) else cell
 
 
-_SPELLINGS: dict[str, Callable[[Any], str]] = {"cost": money, "acquired": lambda names: _text(joined(names))}
+_SPELLINGS: dict[str, Callable[[Any], str]] = {"cost": money, "acquired": _names, "set": _names}

@@ -7,16 +7,16 @@ distributed under each of several thresholds. Only the weights are kept.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from ol_jax.data.dataset import Dataset
-from ol_jax.data.schema import Rows
 from ol_jax.inference.budgets import default_budgets
+from ol_jax.inference.held_out import HeldOut, choosing, judging, kept_apart
 from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.summary import Summary, draw_summary, evenly
+from ol_jax.inference.tallies import played, with_tallies
 from ol_jax.inference.trace import Trace
 
 OCTAVES = range(-3, -16, -2)
@@ -34,10 +34,11 @@ Bins = Int[np.ndarray, " rows"]
 
 
 def with_summary(model: Model, dataset: Dataset, drawn: Summary | None = None) -> Model:
-    """The model, able to do without the rows of `dataset`. `drawn` is their `draw_summary`, if at hand."""
-    summary = drawn or draw_summary(dataset)
-    cells, real = summary.cells, dataset.validation.sample(len(summary.codes) * 2 // 3)
-    traces = [*_traces(model, real, cells)]
+    """The model, able to do without the rows of `dataset`. `drawn` is their `stand_ins`, if at hand."""
+    summary = drawn or stand_ins(model, dataset)
+    held = judging(dataset, model.settings).sample(len(summary.codes) * 2 // 3)
+    cells, real = summary.cells, held.rows
+    traces = [*_traces(model, held, cells)]
     others = traces[-1][1].probs * (np.arange(len(model.schema.classes)) != summary.labels[:, None])
     picks, labels = np.tile(summary.picks, 2), np.concatenate([summary.labels, others.argmax(1)])
     weights = np.concatenate([np.ones(len(cells)), OTHER_CLASS * others.max(1)])
@@ -52,28 +53,28 @@ def with_summary(model: Model, dataset: Dataset, drawn: Summary | None = None) -
     # Resampling in order keeps the classes and the costs closer to their weights than chance would.
     order = np.lexsort((*(on_drawn.cost[picks] for _, on_drawn in traces), labels))
     chosen = order[evenly(weights[order], len(cells))]
-    return replace(
-        model, summary=summary._replace(picks=picks[chosen], labels=labels[chosen].astype(np.int32))
-    )
+    summary = summary._replace(picks=picks[chosen], labels=labels[chosen].astype(np.int32))
+    is_apart = model.settings.holdout or model.settings.cross_fit
+    counted = with_tallies(model, kept_apart(dataset, model.settings)) if is_apart else model
+    return replace(counted, summary=summary)
 
 
-def _traces(model: Model, real: Rows, cells: Cells) -> Iterator[tuple[Trace, Trace]]:
+def stand_ins(model: Model, dataset: Dataset) -> Summary:
+    """They choose thresholds, so none is drawn from a row that is kept apart."""
+    return draw_summary(choosing(dataset) if model.settings.holdout else dataset)
+
+
+def _traces(model: Model, real: HeldOut, cells: Cells) -> Iterator[tuple[Trace, Trace]]:
     """On the real rows and the stand-ins, under each threshold that changes what the real ones cost."""
     budget, before = default_budgets(model.prices)[-1], list[Trace]()
     for octave in OCTAVES:
-        run = partial(_run, model, budget, 2.0**octave * float(model.error_costs.max()))
-        on_real = run(real.cells, before[0] if before else None)
+        threshold = 2.0**octave * float(model.error_costs.max())
+        on_real = played(model, real, budget, threshold)
         if not before or on_real.cost.sum() != before[0].cost.sum():
-            before = [on_real, run(cells, before[1] if before else None)]
+            before = [on_real, model.run(cells, budget=budget, min_gain_per_cost=threshold)]
             yield before[0], before[1]
         if on_real.cost.mean() >= ENOUGH * budget:
             return
-
-
-def _run(model: Model, budget: float, threshold: float, cells: Cells, before: Trace | None) -> Trace:
-    """A tile of rows takes as long as its dearest, so those that cost alike `before` go together."""
-    order = np.arange(len(cells)) if before is None else np.argsort(before.cost, kind="stable")
-    return model.run(cells[order], budget=budget, min_gain_per_cost=threshold).take(np.argsort(order))
 
 
 def _bins(trace: Trace, labels: Int[np.ndarray, " rows"], cuts: Float[np.ndarray, " cuts"]) -> list[Bins]:

@@ -62,6 +62,13 @@ class Trace:
     def take(self, rows: np.ndarray | slice) -> "Trace":
         return Trace(**{name: None if own is None else own[rows] for name, own in vars(self).items()})  # type: ignore[arg-type]
 
+    @staticmethod
+    def concatenate(parts: Sequence["Trace"]) -> "Trace":
+        bought = vars(Purchases.concatenate([part.bought for part in parts]))
+        others = {name: [getattr(part, name) for part in parts] for name in vars(parts[0]).keys() - bought}
+        joined = {name: np.concatenate(own) for name, own in others.items() if own[0] is not None}
+        return Trace(**bought, **joined)
+
     def flagged(self, unusual: Bool[np.ndarray, " rows"]) -> "Trace":
         """With these rows marked as unusual too."""
         return replace(self, unusual=unusual if self.unusual is None else unusual | self.unusual)

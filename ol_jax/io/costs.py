@@ -18,7 +18,8 @@ from jaxtyping import Float
 
 from ol_jax.data.cells import essence
 from ol_jax.data.names import listing, lookalikes, loose, match
-from ol_jax.data.prices import MAX_PRICE, Price, PriceList, exact
+from ol_jax.data.prerequisites import BadPrerequisite, purchases_before
+from ol_jax.data.prices import MAX_PRICE, OTHERS, Price, PriceList, as_purchases, exact
 from ol_jax.data.schema import TableOptions
 from ol_jax.data.spelling import (
     CURRENCY,
@@ -39,8 +40,9 @@ from ol_jax.io.files import Request, decode, read_bytes
 from ol_jax.io.formats import binary_reader
 from ol_jax.io.layout import count_filled
 
-PRICE_COLUMNS = ("feature", "cost", "bundle", "group", "discounted", "required", "delayed")
+PRICE_COLUMNS = ("feature", "cost", "bundle", "group", "discounted", "required", "delayed", "requires")
 SYNONYMS = {"feature": ("name", "test", "variable", "column"), "cost": ("price",), "bundle": ("panel",)}
+NEAR_NAMES = dict.fromkeys(("prerequisite", "needs", "depends_on", "after"), "requires")
 REMARKS = re.compile(r"(note|remark|comment|description|source|reference)s?|currency")
 ERROR_COLUMNS = ("truth", "prediction", "cost")
 YES = {"yes", "y", "true", "1", "1.0", "x", "delayed"}
@@ -163,19 +165,29 @@ def _prices_in(table: Table) -> list[Price]:
             raise table.fault(row, "cost", f"{name!r} has no price. Give one, or 0 if it is free.")
         with _located(f"{table.source}, {table.place(row)}"):
             prices.append(Price(**terms))
+    try:  # The whole list is checked again once the features are known, but then no line can be named.
+        if any(price.requires for price in prices) and not any(price.feature == OTHERS for price in prices):
+            purchases_before(as_purchases(prices))
+    except BadPrerequisite as error:
+        raise table.fault(
+            [price.feature for price in prices].index(error.feature), "requires", str(error)
+        ) from None
     return prices
 
 
 def _without_remarks(table: Table) -> Table:
-    """A column that is nearly one of ours is a slip, and leaving it out would change the prices."""
+    """Any other column may be a slip, or state terms that would be lost if it were left out."""
     absent = [name for name in PRICE_COLUMNS if name not in table.columns]
     for name in (name for name in table.columns if name not in PRICE_COLUMNS):
         if loose(name) == "currency" and len(signs := {*table.columns[name].to_pylist()} - {""}) > 1:
             raise InputError(f"{table.source} has prices in {listing(sorted(signs))}. Convert them to one.")
-        if close := difflib.get_close_matches(loose(name), absent, n=1, cutoff=0.7):
-            raise InputError(f"{table.source} has the unknown column {name!r}. Did you mean {close[0]!r}?")
         if not REMARKS.fullmatch(loose(name)):
-            warn(f"{table.source}: the column {name!r} is left out, being none of {listing(PRICE_COLUMNS)}.")
+            nearest = difflib.get_close_matches(loose(name), [*absent, *NEAR_NAMES, "note"], n=1, cutoff=0)[0]
+            raise InputError(
+                f"{table.source} has the unknown column {name!r}. Did you mean "
+                f"{NEAR_NAMES.get(nearest, nearest)!r}? A price list has {listing(PRICE_COLUMNS)}, and "
+                "leaves out a 'note'."
+            )
     return replace(
         table, columns={name: cells for name, cells in table.columns.items() if name in PRICE_COLUMNS}
     )
@@ -203,6 +215,8 @@ def _json_table(found: Any, path: Path) -> Table:
             f'{path} must be one object of names and prices, such as {{"age": 1, "TSH": {{"cost": 22.78}}}}.'
         )
     rows = [dict(terms) for terms in found]
+    for row in (row for row in rows if isinstance(row.get("requires"), list)):
+        row["requires"] = "|".join(map(str, row["requires"]))
     names = [*dict.fromkeys(name for row in rows for name in row)]
     return Table.from_typed(str(path), names, [[row.get(name) for row in rows] for name in names], ".")
 
@@ -229,6 +243,8 @@ def _price_column(table: Table, name: str) -> Sequence[Any]:
                     row, name, f"{text!r} is neither yes nor no. Write one of them, or nothing."
                 )
         return [text and text.lower() in YES for text in texts]
+    if name == "requires":
+        return texts
     if alike := lookalikes(filter(None, texts)):
         raise table.fault(
             texts.index(alike[0]), name, f"{listing(alike)} may be one {name}. Spell them alike."

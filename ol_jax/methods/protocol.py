@@ -68,6 +68,8 @@ class Shape(NamedTuple):
     """Whether the classes are ranges of a number."""
     free: int = 0
     """The actions that cost nothing, and so are never bought."""
+    shuffled: bool = False
+    """Whether the validation rows are a random part of the table, which could as well be trained on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -278,7 +280,7 @@ class Method:
 
     def merged(self, models: Sequence[Any]) -> ValueModel:
         """One value model from those of all folds."""
-        return Averaged(tuple(models))
+        return Averaged.of(models)
 
     def online(self, model: Model, budget: float | None, code: UserCode) -> Online | None:
         """Override this in place of `update` where learning needs a memory of its own."""

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ol_jax.core.prices import features_of
+from ol_jax.core.prices import features_of, lacks_prerequisites
 from ol_jax.core.ranges import Forecast
 from ol_jax.data.features import read_values
 from ol_jax.data.names import did_you_mean, listing, match
@@ -21,7 +23,15 @@ from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.policy import Advice
 from ol_jax.inference.predictions import warn_if_far_out
 from ol_jax.online import saved
-from ol_jax.online.explaining import Explanation, Option, Result, likely_results, similar, watched_class
+from ol_jax.online.explaining import (
+    Explanation,
+    Option,
+    Result,
+    likely_results,
+    similar,
+    watched_class,
+    why_stopped,
+)
 from ol_jax.online.fetching import UNAVAILABLE, is_unavailable
 from ol_jax.online.session import Ledger, Session, advisor_of, from_table
 from ol_jax.preprocessing.anomaly.novelty import NoveltyDetector
@@ -118,19 +128,16 @@ class Case:
             if scores[action] > -np.inf
         ]
 
-    def explain(self, name: str | None = None) -> Explanation | None:
-        """What each likely result of a purchase would do to the prediction, and what came second.
+    def explain(self, name: str | None = None) -> Explanation:
+        """What each likely result of a purchase would do to the prediction, and why the case has stopped.
 
         Args:
             name: a feature or a bundle. Default: what is on order first, or else the model's choice.
-
-        Returns:
-            None if there is nothing to buy.
         """
         options, ledger = self.options(None), self._ledger
         ordered = [action for action in self._ordered if not ledger.owned[0, action]]
         if name is None and not (ordered or options):
-            return None
+            return Explanation(None, [], None, self.probabilities, None, self.stopped)
         action = ordered[0] if name is None and ordered else self._action(name or options[0].name)
         if not ledger.on_sale(ONE)[0, action]:
             raise InputError(f"{name!r} is known or unavailable already.")
@@ -152,7 +159,9 @@ class Case:
         runner_up = next((option for option in options if option.name not in taken), None)
         probs = np.array([own for *_, own in likely])
         watched = None if self.model.schema.scale else self._classes[watched_class(self.model, probs)]
-        return Explanation(self._option(action), results, runner_up, self.probabilities, watched)
+        return Explanation(
+            self._option(action), results, runner_up, self.probabilities, watched, self.stopped
+        )
 
     def order(self, *names: str) -> None:
         """Await these features or bundles in place of the request. With none, `next` chooses afresh."""
@@ -160,6 +169,8 @@ class Case:
         actions = {action: name for action, name in actions.items() if not ledger.owned[0, action]}
         if settled := [name for action, name in actions.items() if not ledger.on_sale(ONE)[0, action]]:
             raise InputError(f"{listing(settled)} cannot be ordered, being known or unavailable already.")
+        if locked := [name for action, name in actions.items() if self._locked[action]]:
+            raise InputError(f"{listing(locked)} cannot be ordered until what it requires is known.")
         if not self._fits(actions):
             left = self.model.prices.money(ledger.budgets[0] - ledger.spent[0])
             raise InputError(f"The {left:g} left of the budget does not cover {listing(actions.values())}.")
@@ -177,7 +188,9 @@ class Case:
         ledger, slow = self._ledger, self.model.prices.is_delayed
         if self.next() is not None and not ledger.max_rounds and slow[self._ordered].tolist() == [True]:
             chances = self._chances_of_purchase()
-            likely = slow & ledger.on_sale(ONE)[0] & (chances >= chance) & (ledger.queue[0] == 0)
+            likely = (
+                slow & ledger.on_sale(ONE)[0] & ~self._locked & (chances >= chance) & (ledger.queue[0] == 0)
+            )
             for action in np.argsort(-chances, kind="stable").tolist():
                 if likely[action] and self._fits([*self._ordered, action]):
                     ledger.order(ONE, action)
@@ -220,11 +233,35 @@ class Case:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The 90% interval of a number."""
+        """Of a number: the interval of the `coverage` that was asked for, or else the 90% one."""
         if not self.model.schema.scale:
             raise InputError("This model predicts classes, which have no interval. Read `probabilities`.")
         _, _, low, high = self._forecast(np.asarray(self._advised().probs))
         return float(low), float(high)
+
+    @property
+    def stopped(self) -> str | None:
+        """Why it buys no more, in a sentence. None while it goes on."""
+        if self._ledger.due().any():
+            return None
+        return why_stopped(
+            self.model, jax.tree.map(lambda own: own[0], self._ledger.holdings(ONE)), self._advised()
+        )
+
+    @property
+    def undecided(self) -> bool | None:
+        """Under `max_error`: whether it is too uncertain for the guarantee to cover its prediction."""
+        return bool(self._marks["undecided"]) if "undecided" in self._marks else None
+
+    @property
+    def set(self) -> list[Any] | None:
+        """Under `coverage`: the classes that hold the truth that often, once the case has stopped."""
+        return [*compress(self._classes, self._marks["set"])] if "set" in self._marks else None
+
+    @property
+    def _marks(self) -> dict[str, Any]:
+        guarantee = None if self.model.schema.scale else self.model.guarantee
+        return guarantee.marks(np.asarray(self._advised().probs), self.certainty) if guarantee else {}
 
     @property
     def unusual(self) -> bool:
@@ -322,6 +359,13 @@ class Case:
     @property
     def _known(self) -> Bool[np.ndarray, "1 features"]:
         return self._ledger.answered & ~self._ledger.unavailable
+
+    @property
+    def _locked(self) -> Bool[np.ndarray, " actions"]:
+        prices, known = self.model.prices.on_host, self._ledger.holdings(ONE).known[0]
+        return (
+            np.zeros(prices.actions, bool) if prices.requires is None else lacks_prerequisites(prices, known)
+        )
 
     def _option(self, action: int) -> Option:
         advice, prices = self._advised(), self.model.prices

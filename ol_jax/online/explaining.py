@@ -1,4 +1,4 @@
-"""Why a case asks for something: what each likely result would do to its prediction."""
+"""Why a case asks for something, by what each likely result would do to its prediction, and why it stops."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +7,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ol_jax.core.encoder import encode_rows
+from ol_jax.core.ranges import COVERAGE
+from ol_jax.core.rollout import NO_ACTION
 from ol_jax.data.levels import levels_of
 from ol_jax.inference.model import Cells, Model
+from ol_jax.inference.policy import Advice
+from ol_jax.online.session import Holding
 
 MIN_SIMILAR, SIMILAR_SHARE = 64, 0.1
 
@@ -41,19 +45,23 @@ class Result:
 class Explanation:
     """Why a case asks for a purchase: what each of its likely results would do to the prediction.
 
-    `print` shows it as a few sentences.
+    `print` shows it as a few sentences. Of a case that has stopped, it first says why, and the `choice` is
+    the purchase that was passed over, if there is any.
     """
 
-    choice: Option
+    choice: Option | None
     results: list[Result]
     runner_up: Option | None
     now: dict[Any, float]
     """The probabilities before the purchase."""
     watched: Any
     """The class that is printed: the one that moves most or, of two, the rarer. None for a number."""
+    stopped: str | None = None
+    """Why the case has stopped, if it has."""
 
     def __str__(self) -> str:
-        lines = [f"{_priced(self.choice)}. In similar training rows:"]
+        lines = [self.stopped] if self.stopped else []
+        lines += [f"{_priced(self.choice)}. In similar training rows:"] if self.choice else []
         for result in self.results:
             lines.append(f"  {result.chance:4.0%}  {result.feature} {result.level}: {self._effect(result)}")
         return "\n".join([*lines, *([f"Runner-up: {_priced(self.runner_up)}."] if self.runner_up else [])])
@@ -69,6 +77,43 @@ class Explanation:
         """Enough to show how the predictions differ."""
         values = [result.prediction for result in self.results]
         return int(np.clip(3 + np.log10(np.abs(values).max() / (np.ptp(values) or np.inf) + 1), 4, 16))
+
+
+def why_stopped(model: Model, holding: Holding, advice: Advice) -> str | None:
+    """In a sentence, for one sample that has nothing on order. None if the `advice` is to buy."""
+    if advice.action != NO_ACTION:
+        return None
+    prices, limits, state = model.prices, model.limits, holding.state(model.prices.on_host)
+    probs, best = np.asarray(advice.probs), int(np.argmax(advice.scores))
+    certainty = probs[np.argmin(probs @ model.error_costs)]
+    if limits.confidence is not None and certainty >= limits.confidence:
+        is_guaranteed = model.guarantee and model.guarantee.least_certainty is not None
+        asked = "the guarantee needs" if is_guaranteed else "was asked for"
+        return f"It stopped as it is {certainty:.1%} certain, past the {limits.confidence:.1%} that {asked}."
+    if limits.width is not None:
+        _, _, low, high = model.forecast(probs, COVERAGE)
+        if high - low <= limits.width:
+            return f"It stopped as its 90% interval is {high - low:.4g} wide, within {limits.width:g}."
+    if not state.on_sale.any():
+        if state.offered.any():
+            return (
+                f"It stopped as {prices.names[state.offered.argmax()]} requires something that cannot be had."
+            )
+        return "It stopped as everything that can be had is known."
+    if holding.round is not None and holding.round.left <= 0:
+        return f"It stopped as it has had its {limits.max_rounds} round{'s' * (limits.max_rounds != 1)}."
+    if advice.scores[best] == -np.inf:
+        cheapest = np.flatnonzero(state.on_sale)[state.asking[state.on_sale].argmin()]
+        return (
+            f"It stopped as the {prices.money(max(state.remaining, 0)):g} left of its budget buys nothing "
+            f"more. The cheapest is {prices.names[cheapest]}, at {prices.money(state.asking[cheapest]):g}."
+        )
+    if model.rule is not None and model.rule(state, advice.probs):
+        return "It stopped by your own stopping rule."
+    return (
+        "It stopped as no purchase is expected to be worth its price. The best is "
+        f"{prices.names[best]}, at {prices.money(state.asking[best]):g}."
+    )
 
 
 def similar(

@@ -3,11 +3,12 @@
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
+from ol_jax.core.guarantee import Guarantee
 from ol_jax.core.prices import NO_LIMIT
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList
@@ -35,6 +36,8 @@ class SavedCase(Limits):
     """In the order bought. Here and in `ordered`, a bundle goes by its first feature, unless any overlap."""
     ordered: list[str]
     rounds: int = 0
+    guarantee: dict[str, float | list[list[float]]] | None = None
+    """The parts of the model's `Guarantee`."""
 
 
 _ADAPTER = TypeAdapter(SavedCase)
@@ -69,8 +72,10 @@ def dump(
         },
         ordered=[keys[action] for action in ordered(ledger)],
         rounds=int(ledger.rounds[0]),
+        guarantee=model.guarantee
+        and {name: own.tolist() for name, own in model.guarantee._asdict().items() if own is not None},
     )
-    unused = {*NAMES} - {"budget", *STOPPING}
+    unused = {*NAMES, *["guarantee"] * (not model.guarantee)} - {"budget", *STOPPING}
     return _ADAPTER.dump_json(record, indent=1, exclude=unused).decode() + "\n"
 
 
@@ -103,17 +108,18 @@ def model_for(record: SavedCase, model: Model, source: str) -> Model:
     ):
         warnings.warn(
             f"{source} began with another model, price list or stopping rule. It keeps what it bought, and "
-            "goes on with this one.",
+            "goes on with this one." + " Its guarantee no longer holds." * bool(record.guarantee),
             InputWarning,
             stacklevel=3,
         )
-    model = model.under(record)
-    if record.error_costs is None:
-        return model
-    classes = len(model.schema.classes)
-    if [len(row) for row in record.error_costs] != [classes] * classes:
-        raise InputError(f"{source} has error costs for other classes. Open it with its own model.")
-    return model.with_error_costs(np.array(record.error_costs))
+    model, classes, guarantee = model.under(record), len(model.schema.classes), record.guarantee or {}
+    for costs in (record.error_costs, guarantee.get("decision_costs")):
+        if costs is not None and not (isinstance(costs, list) and [*map(len, costs)] == [classes] * classes):
+            raise InputError(f"{source} has error costs for other classes. Open it with its own model.")
+    if guarantee:
+        parts = {name: np.float32(guarantee[name]) for name in Guarantee._fields if name in guarantee}  # type: ignore[arg-type]
+        model = replace(model, guarantee=Guarantee(**parts))
+    return model if record.error_costs is None else model.with_error_costs(np.array(record.error_costs))
 
 
 def restore_orders(record: SavedCase, ledger: Ledger) -> None:

@@ -22,7 +22,8 @@ from ol_jax.inference.batches import map_rows
 from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.operating import OperatingPoint
 from ol_jax.inference.policy import Advice, PolicyParams, advice
-from ol_jax.inference.trace import Purchases
+from ol_jax.inference.predictions import warn_if_far_out
+from ol_jax.inference.trace import Purchases, Trace
 
 # The accounts of live samples, a row each: what was ordered, what came back, and what it cost.
 
@@ -299,6 +300,20 @@ def session_for(point: OperatingPoint, ids: Shaped[np.ndarray, " rows"]) -> Sess
     if limits.total_budget is not None:
         return SharedBudget(ledger, point, limits.total_budget)
     return Session(ledger, advisor_of(model, point.threshold.for_rows(ids)))
+
+
+def answer(point: OperatingPoint, rows: Rows, ordered: bool = True, mix: bool = True) -> Trace:
+    """Buy for the rows of a table, and predict. Unless wanted `ordered`, purchases may be left out."""
+    model = point.model
+    if point.buys_all and not ordered and (known := model.known_without_limit(rows.cells)) is not None:
+        bought = Purchases(*np.zeros((2, len(rows), 0), np.int32))
+    else:
+        bought = point.buy(rows, mix) if point.limits.total_budget is None else buy_together(point, rows)
+        known = model.known(bought.purchases)
+    trace = model.trace_knowing(rows.cells, known, bought)
+    if np.any(trace.unusual):
+        warn_if_far_out(model, rows.cells, known)
+    return trace
 
 
 def buy_together(point: OperatingPoint, rows: Rows) -> Purchases:

@@ -132,6 +132,13 @@ def content_of(study: Study, source: str | None, cases: bool) -> Json:
         "metrics": {name: (metric.title, metric.higher_is_better) for name, metric in METRICS.items()},
         "scales": scales,
         "chosen": [_operating_point(point, schema.classes) for point in chosen],
+        "guarantees": [vars(own) | {"outcome": _percent(own.outcome)} for own in study.guarantees],
+        "cross_validated": (whole := study.cross_validated)
+        and {
+            "rows": whole.rows,
+            "limits": study.comparison.budgets,
+            **_policy(whole.curve, evaluation.balanced),
+        },
         "cases": sample_cases(model, rows, traces, scales[0]["opening"]) if cases else [],
     }
 

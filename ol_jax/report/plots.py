@@ -106,6 +106,20 @@ def _draw_curves(axes: Axes, curves: Sequence[Curve], evaluation: Evaluation, li
         (line,) = axes.plot(limits, value, label=curve.policy, ms=4, **style)
         if number == 0 or len(curves) == 2:  # More bands than two only hide each other.
             axes.fill_between(limits, low, high, color=line.get_color(), alpha=0.14, linewidth=0)
+    if (whole := evaluation.cross_validated) and limit == "budget":
+        value, low, high = 100 * np.transpose(
+            [astuple(own.headline(evaluation.balanced)) for own in whole.curve.points]
+        )
+        label = f"learned, cross-validated on all {whole.rows:,} rows"
+        axes.errorbar(
+            limits,
+            value,
+            np.abs([value - low, high - value]),
+            color="black",
+            elinewidth=0.8,
+            label=label,
+            zorder=4,
+        )
     axes.set_xlabel("Budget for each sample" if limit == "budget" else "Mean cost")
     axes.set_ylabel(f"{evaluation.headline[0].upper()}{evaluation.headline[1:]} (%), with 95% interval")
     first = min((limit for limit in limits if limit > 0), default=1.0)

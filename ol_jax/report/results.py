@@ -52,6 +52,11 @@ class Results:
         )
 
     @property
+    def guarantees(self) -> pd.DataFrame:
+        """A row for each guarantee that was asked for: its bound, and the outcome on these rows."""
+        return pd.DataFrame(_flat(vars(own)) for own in self.evaluation.guarantees)
+
+    @property
     def weighted(self) -> pd.DataFrame:
         """With `gaps="unavailable"`: cost and error if everything could be had, beside the plain ones."""
         return self._details(lambda detail: [vars(detail.weighted)] if detail.weighted else [])

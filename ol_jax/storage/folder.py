@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -18,14 +18,16 @@ from ol_jax.data.chunks import Store
 from ol_jax.data.dataset import Dataset, Pruned
 from ol_jax.data.names import listing
 from ol_jax.data.schema import Rows, Schema
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, NoRows
 from ol_jax.files import replacing
 from ol_jax.inference.model import Model, digest
+from ol_jax.inference.operating import OperatingPoint, operating_point
+from ol_jax.limits import Limits
 from ol_jax.methods.protocol import Method
 from ol_jax.storage import checkpoint
 from ol_jax.storage.migrations import runs as old
 from ol_jax.storage.packing import Manifest, Refused, arrays_of, model_from, pack, unpack
-from ol_jax.storage.table_link import NoRows, TableLink, checksum_of
+from ol_jax.storage.table_link import TableLink, checksum_of
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
@@ -173,6 +175,10 @@ class RunFolder:
         train, validation, test = map(self.rows, PARTS)
         manifest = self.manifest
         return Dataset(manifest.schema, manifest.prices, train, validation, test, self.store(), self.pruned)
+
+    def point(self, model: Model, limits: Limits) -> OperatingPoint:
+        """This run's `model` under some limits. The table is read only if the model needs its rows."""
+        return operating_point(model, limits, partial(self.rows, "validation"), self.dataset)
 
     def write_model(self, model: Model) -> None:
         checkpoint.write(self.model_folder, arrays_of(model))

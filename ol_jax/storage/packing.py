@@ -15,6 +15,7 @@ from ol_jax.core.averaged import Averaged
 from ol_jax.core.calibration import Calibration
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.extent import Extent, Trend
+from ol_jax.core.guarantee import Tallies
 from ol_jax.core.value_model import ValueModel, params_of
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Schema
@@ -28,7 +29,7 @@ from ol_jax.storage.migrations import runs as old
 
 FORMAT = 3
 """Of run folders, and of a model inside any other file."""
-ON_HOST = {"extent": Extent, "trend": Trend, "summary": Summary}
+ON_HOST = {"extent": Extent, "trend": Trend, "summary": Summary, "tallies": Tallies}
 """Parts of a model that it may lack."""
 
 
@@ -118,7 +119,7 @@ def model_from(manifest: Manifest, arrays: Arrays, value_model: ValueModel | Non
             raise Refused(str(error)) from None
 
     if value_model is None and under("model-folds-0", arrays):
-        value_model = Averaged(tuple(restored(f"model-folds-{fold}") for fold in range(settings.folds)))
+        value_model = Averaged.of(restored(f"model-folds-{fold}") for fold in range(settings.folds))
     value_model = restored("model") if value_model is None else value_model
     planner = None
     if own := under("planner", arrays):

@@ -11,13 +11,9 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import TableOptions
 from ol_jax.datasets.loading import load_dataset
 from ol_jax.datasets.named import is_named
-from ol_jax.errors import InputError, InputWarning
+from ol_jax.errors import InputError, InputWarning, NoRows
 from ol_jax.inference.model import Model
 from ol_jax.storage.packing import Manifest
-
-
-class NoRows(InputError):
-    """The rows that a model was trained on cannot be had."""
 
 
 @dataclass(frozen=True)

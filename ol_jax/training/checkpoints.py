@@ -126,7 +126,7 @@ class Checkpointer:
             model = fit.model_so_far(results)
             arrays |= named({"model": arrays_of(model)})
             if self._keep and self._leads:
-                losses[step] = _loss(model, fit.dataset.validation.sample(JUDGING_ROWS))
+                losses[step] = _loss(model, fit.members[0].problem.dataset.validation.sample(JUDGING_ROWS))
         self._latest[fit] = step
         self._writing.append(
             (

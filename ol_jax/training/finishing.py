@@ -13,6 +13,7 @@ from ol_jax.core.calibration import knot_shares
 from ol_jax.core.extent import Extent, Trend
 from ol_jax.data.schema import Rows, Schema
 from ol_jax.inference.budgets import default_budgets
+from ol_jax.inference.held_out import HeldOut
 from ol_jax.inference.model import Model
 
 # Fits the temperature of a model's probabilities, for each number of known features, on validation rows.
@@ -23,14 +24,14 @@ PRIOR_ROWS = 20
 """A temperature of 1 counts as much as about this many rows, which steadies a small validation set."""
 
 
-def calibrate(model: Model, rows: Rows) -> Model:
+def calibrate(model: Model, held: HeldOut) -> Model:
     """`model` must have a sharpness of 1. The loss is taken in the states where its default budgets end."""
-    rows, log_weights = rows.sample(MAX_ROWS), np.log(model.class_weights)
-    traces = model.run_budgets(rows.cells, default_budgets(model.prices))
+    held, log_weights = held.sample(MAX_ROWS), np.log(model.class_weights)
+    rows, traces = held.rows, held.traces(model, default_budgets(model.prices))
     states = [(trace.probs, model.known(trace.purchases)) for trace in traces]
     if not states[-1][1].all() and model.settings.gaps == "charged":  # A wide table's budgets end early.
-        everything = np.ones(rows.cells.shape, bool)
-        states.append((model.probs(rows.cells, everything), everything))
+        whole = [own.probs(part.cells, np.ones(part.cells.shape, bool)) for own, part in held.parts(model)]
+        states.append((np.concatenate(whole), np.ones(rows.cells.shape, bool)))
     probs, known = map(np.concatenate, zip(*states, strict=True))
     tilted = np.log(probs.astype(np.float64) + 1e-30) + log_weights
     shares = np.asarray(Program(jax.vmap(lambda known: knot_shares(known, KNOTS)))(known), np.float64)

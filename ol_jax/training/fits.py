@@ -19,6 +19,7 @@ from ol_jax.core.value_model import ValueModel, params_of
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError
 from ol_jax.inference.budgets import default_budgets
+from ol_jax.inference.held_out import for_fitting, judging
 from ol_jax.inference.model import Model, env_params
 from ol_jax.inference.user_code import NO_CODE, UserCode, check, require
 from ol_jax.methods.protocol import Diverged, Fitted, Method, Problem
@@ -66,15 +67,11 @@ class Fit:
         )
         before = jax.device_get(start.value_model) if start else None
         starts = before.folds if isinstance(before, Averaged) else (before,)
-        whole = Problem(
-            dataset,
-            settings,
-            dataset.train,
-            np.ones(0),
-            dataset.validation,
-            code=code,
-            cache={} if cache is None else cache,
-        )
+        # Fits of one table share the rows that they see, and so whatever is worked out from those.
+        cache, key = {} if cache is None else cache, (id(dataset.train), settings.holdout, settings.cross_fit)
+        seen = cache.setdefault(key, for_fitting(dataset, settings))
+        seen = replace(dataset, train=seen.train, validation=seen.validation)
+        whole = Problem(seen, settings, seen.train, np.ones(0), seen.validation, code=code, cache=cache)
         problems = (
             replace(
                 whole, settings=replace(settings, ratio=ratio), fold=fold, start=starts[fold % len(starts)]
@@ -117,18 +114,17 @@ class Fit:
                 if name.endswith("kernel")
             ):
                 raise Diverged
-        rows = dataset.validation.sample(MAX_JUDGING_ROWS)
+        held = judging(dataset, self.settings)
+        rows = (sample := held.sample(MAX_JUDGING_ROWS)).rows
         weights = class_weights(dataset.class_sizes, "weights", scale=dataset.schema.scale)[rows.labels]
 
         def error(model: Model) -> float:
-            traces = model.run_budgets(rows.cells, default_budgets(model.prices))
+            traces = sample.traces(model, default_budgets(model.prices))
             return float(np.mean([model.errors(trace, rows) * weights for trace in traces]))
 
         model = min(models, key=error) if len(models) > 1 else models[0]
         is_calibrated = self.method.calibrates and folds == 1
-        return (
-            calibrate(model, dataset.validation) if self.settings.calibrate and not is_calibrated else model
-        )
+        return calibrate(model, held) if self.settings.calibrate and not is_calibrated else model
 
     def _merged(self, members: Sequence[Member], fitted: Sequence[Fitted]) -> Model:
         method, problem = self.method, members[0].problem

@@ -66,7 +66,8 @@ def _going_on(method: Method, start: Model, dataset: Dataset, overrides: dict[st
     stored, overrides = asdict(start.settings), checked(method, overrides)
     if changed := [key for key in method.built_in if overrides.get(key, stored[key]) != stored[key]]:
         raise InputError(f"A trained model cannot change its {changed[0]}. Leave that setting out.")
-    return {key: stored[key] for key in (*method.built_in, "gaps", "overshoot", "balance")} | overrides
+    kept = *method.built_in, "gaps", "overshoot", "balance", *["folds"] * (start.settings.folds == 1)
+    return {key: stored[key] for key in kept} | overrides
 
 
 def fit(

@@ -16,6 +16,7 @@ from ol_jax.core.stage import Batch, DeviceRows, Given, HostStage, Stage, round_
 from ol_jax.data.dataset import Draws, row_weights, stored_rows
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.errors import InputError
+from ol_jax.inference.held_out import folds_of
 from ol_jax.methods.protocol import Method, Problem
 from ol_jax.preprocessing.imbalance import rebalance
 
@@ -33,10 +34,11 @@ def as_taught(problem: Problem, learns_unlabelled: bool) -> Problem:
     are left out stay in the table with a weight of 0, so that all learners share it.
     """
     dataset, settings = problem.dataset, problem.settings
-    rows, is_held_out = (
-        dataset.train,
-        _folds(dataset.train.labels, settings.folds, settings.seed) == problem.fold,
-    )
+    rows, (folds, is_first_half) = dataset.train, folds_of(dataset.train.labels, settings)
+    chooses = folds == problem.fold
+    if settings.cross_fit:  # Its own fold is to judge it, and so must not choose it.
+        chooses = (folds == (problem.fold + 1) % settings.folds) & is_first_half
+    is_held_out = chooses | (folds == problem.fold)
     numbered = replace(rows, ids=np.arange(len(rows)))
     taught, class_weights = rebalance(
         numbered.take(~is_held_out) if is_held_out.any() else numbered,
@@ -52,17 +54,8 @@ def as_taught(problem: Problem, learns_unlabelled: bool) -> Problem:
     if real < len(taught):
         made = taught.take(slice(real, None))
         rows = Rows.concatenate([rows, replace(made, ids=rows.ids[made.ids])])
-    validation = dataset.train.take(is_held_out) if settings.folds > 1 else dataset.validation
+    validation = dataset.train.take(chooses) if settings.folds > 1 else dataset.validation
     return replace(problem, train=rows, weights=weights, validation=validation)
-
-
-def _folds(labels: Int[np.ndarray, " rows"], folds: int, seed: int) -> Int[np.ndarray, " rows"]:
-    """Each class is dealt evenly. Rows with no label, and all rows when there is one fold, are in none."""
-    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(labels != NO_LABEL))
-    fold_of = np.full(len(labels), -1)
-    if folds > 1:
-        fold_of[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(shuffled)) % folds
-    return fold_of
 
 
 def resident(problem: Problem, most_cells: float) -> Problem:

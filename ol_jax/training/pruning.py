@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydantic import ConfigDict, with_config
 
+from ol_jax.core.prices import actions_with_any
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import NO_LABEL, Rows, Schema
 from ol_jax.errors import InputError, InputWarning
+from ol_jax.inference.held_out import choosing
 
 MAX_OF_A_CLASS, WORRYING_SHARE = 0.5, 0.25
 
@@ -34,8 +36,11 @@ def prune(dataset: Dataset, pruning: Pruning) -> Dataset:
         from ol_jax.preprocessing.selection.candidates import Candidates
         from ol_jax.preprocessing.selection.ranking import Selection
 
-        choice = Selection(Candidates(dataset, pruning.price_weight), pruning.select, pruning.keep)
-        dataset = narrowed(dataset, set(choice.features))
+        choice = Selection(Candidates(choosing(dataset), pruning.price_weight), pruning.select, pruning.keep)
+        prices, chosen = dataset.prices, np.isin(dataset.schema.names, choice.features)
+        actions = actions_with_any(prices.on_host, chosen)
+        needed = prices.features_of(np.flatnonzero(prices.with_prerequisites(actions) & ~actions))
+        dataset = narrowed(dataset, {*choice.features, *needed})
     elif pruning.keep is not None or pruning.price_weight:
         raise InputError("--keep and --price-weight steer a selection. Name its method with --select.")
     if pruning.drop_outliers:
@@ -62,6 +67,7 @@ def narrowed(dataset: Dataset, names: Collection[str]) -> Dataset:
         dataset.store and dataset.store.narrowed(kept),
         replace(dataset.pruned, features=dropped),
         dataset.split,
+        is_shuffled=dataset.is_shuffled,
     )
 
 

@@ -39,6 +39,7 @@ def shape_of(dataset: Dataset) -> Shape:
         dataset.store is not None,
         schema.scale is not None,
         int((prices.on_host.full == 0).sum()),
+        dataset.is_shuffled,
     )
 
 
@@ -59,12 +60,18 @@ def settings_for(
         raise InputError(
             f"The settings of the method {method.name} must be a dataclass that extends ol_jax.Settings."
         )
-    settings = method.settings(**method.defaults(shape, checked(method, overrides), recipe, time_limit))
+    # A stored run that does not name `holdout` had none, so the field's own default is False.
+    own: dict[str, Any] = {"holdout": True} | method.defaults(
+        shape, checked(method, overrides), recipe, time_limit
+    )
+    settings = method.settings(**own)
     conflicts = {
         "There are more folds than labelled training rows. Ask for fewer.": settings.folds
         > sum(shape.class_sizes),
         "Folds would part the rows that a group keeps together. Set folds to 1.": settings.folds > 1
         and shape.grouped,
+        "Cross-fitting takes at least three folds. Set folds to 5, say.": settings.cross_fit
+        and settings.folds < 3,
         "A table that is streamed has no folds. Set folds to 1.": settings.folds > 1 and shape.streamed,
         f"Balancing by {settings.balance} needs all rows in memory. Balance streamed ones by weights.": (
             settings.balance in ("undersample", "smote") and shape.streamed

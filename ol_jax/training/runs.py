@@ -137,6 +137,7 @@ def resumed(run: RunFolder, dataset: Dataset, settings: Any) -> Settings:
             settings,
             **{key: getattr(stored.settings, key) for key in DECIDED if getattr(settings, key) is None},
         )
+        settings = replace(settings, holdout=settings.holdout and stored.settings.holdout)
         changed = [key for key in vars(settings) if getattr(stored.settings, key) != getattr(settings, key)]
     if moved := [key for key in changed if key in OF_THE_DEVICE]:
         message = (

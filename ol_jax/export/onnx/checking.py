@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float32
 
 from ol_jax.core.backend import Program
 from ol_jax.errors import InputError
-from ol_jax.export.step import input_shapes, step
+from ol_jax.export.step import exported, input_shapes, step
 from ol_jax.inference.model import Model
 
 Table = dict[str, np.ndarray]
@@ -122,7 +122,7 @@ def _joined(parts: list[Any]) -> Table:
 
 
 def _in_jax(model: Model, states: Table) -> Table:
-    return _joined([_steps(model.params, part) for part in _parts(states)])
+    return _joined([_steps(exported(model), part) for part in _parts(states)])
 
 
 def _in_onnx(session: onnxruntime.InferenceSession, states: Table) -> Table:
@@ -149,7 +149,7 @@ def _faults(model: Model, got: Table, expected: Table) -> dict[str, Bool[np.ndar
     both_buy = (got["action"] >= 0) & (expected["action"] >= 0)
     agrees["action"] |= both_buy & are_close(chosen, best, sizes["scores"])
     if not model.schema.scale:
-        risks = expected["probabilities"] @ np.asarray(model.params.error_costs)
+        risks = expected["probabilities"] @ model.decision_costs
         chosen, best = (risks[rows, own["prediction"]] for own in (got, expected))
         is_tied = (
             ~agrees["prediction"] & np.isfinite(risks).all(1) & are_close(chosen, best, _usual_size(risks))

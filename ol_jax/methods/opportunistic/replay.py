@@ -60,7 +60,7 @@ def remember(
     return Experience(
         cells=cells,
         known_after=owned_after[prices.action_of],
-        offered=final.on_sale.at[slots].set(True, mode="drop"),
+        offered=final.offered.at[slots].set(True, mode="drop"),
         purchases=episode.purchases,
         paid=episode.paid,
         gains=gains,

@@ -201,7 +201,7 @@ class _EachFold:
         self, constants: list[Any], model: Averaged, memories: list[Any], bought: Bought
     ) -> tuple[Averaged, list[Any]]:
         updated = [self.update(*own, bought) for own in zip(constants, model.folds, memories, strict=True)]
-        return Averaged(tuple(fold for fold, _ in updated)), [memory for _, memory in updated]
+        return model._replace(folds=tuple(fold for fold, _ in updated)), [memory for _, memory in updated]
 
 
 def _padded(purchases: Sequence[Sequence[int]], steps: int) -> Int[np.ndarray, "rows steps"]:

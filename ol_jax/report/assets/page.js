@@ -92,6 +92,10 @@ function start() {
   byId("cases-section").hidden = !content.cases.length;
   byId("controls").hidden = document.querySelector("main").hidden = false;
   if (content.chosen.length) showChosen();
+  byId("guarantees-section").hidden = !content.guarantees.length;
+  if (content.guarantees.length) showGuarantees();
+  byId("whole-section").hidden = !content.cross_validated;
+  if (content.cross_validated) showCrossValidated();
   if (content.cases.length) listCases((number) => show({ case: number }));
 
   slider.addEventListener("input", () => show({ position: slider.valueAsNumber }));

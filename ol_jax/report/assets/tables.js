@@ -233,6 +233,26 @@ function showErrors({ errors }) {
   fill("confusion", table(["True values", ...Object.keys(errors)], rows));
 }
 
+function showGuarantees() {
+  const percent = (share) => `${+(100 * share).toPrecision(6)}%`;
+  const row = (own) => [
+    named(own.measure),
+    `${own.is_upper ? "At most" : "At least"} ${percent(own.bound)}`,
+    own.assurance === null ? "On average" : percent(own.assurance),
+    own.outcome && estimate(own.outcome),
+    money(own.spent),
+    own.remark,
+  ];
+  const headings = ["Measure", "Bound", "Assurance", "These rows", "Mean spend", "Remark"];
+  fill("guarantees", table(headings, content.guarantees.map(row)));
+}
+
+function showCrossValidated() {
+  const { rows, limits, scores } = content.cross_validated;
+  const row = (score, place) => [money(limits[place]), money(score.spent), estimate(score.headline)];
+  fill("whole", table(["Budget", "Mean spend", `${measure} on ${rows.toLocaleString("en")} rows`], scores.map(row)));
+}
+
 function showChosen() {
   const row = (title, show) => [title, ...content.chosen.map(show)];
   const recall = (_, number) =>

@@ -44,6 +44,7 @@ def _trained(method: str, comparison: Comparison) -> Traces:
     terms = {key: getattr(model.settings, key) for key in ("gaps", "overshoot", "seed")}
     terms["balance"] = "none" if model.settings.balance == "none" else "weights"
     terms["budget"] = None if comparison.mean_costs else max(comparison.budgets)
+    terms["holdout"] = False  # A baseline gives no guarantee, so all validation rows may choose it.
     trained = fit(replace(comparison.dataset, prices=model.prices, store=None), method, overrides=terms)
     if model.own_error_costs is not None:
         trained = trained.with_error_costs(model.own_error_costs)
