@@ -18,6 +18,7 @@ nav:
       - python.md
       - hard-data.md
       - live.md
+      - serve.md
       - streams.md
       - export.md
       - own.md

@@ -16,6 +16,7 @@ from ol_jax.cli.options import with_flag_groups
 from ol_jax.cli.predict import export, predict, share
 from ol_jax.cli.preprocessing import anomalies, select
 from ol_jax.cli.research import bench, reproduce
+from ol_jax.cli.serve import serve
 from ol_jax.cli.stream import stream
 from ol_jax.cli.sweep import sweep
 from ol_jax.cli.train import train
@@ -29,7 +30,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-COMMANDS = train, evaluate, predict, ask, stream, sweep, compare, export, share, select, anomalies, reproduce
+COMMANDS = (
+    train,
+    evaluate,
+    predict,
+    ask,
+    serve,
+    stream,
+    sweep,
+    compare,
+    export,
+    share,
+    select,
+    anomalies,
+    reproduce,
+)
 for command in COMMANDS:
     app.command()(with_flag_groups(command))
 app.add_typer(bench, name="bench")

@@ -1,0 +1,1 @@
+"""A model over HTTP. Each request says all that is known of its samples, so the server keeps no state."""
