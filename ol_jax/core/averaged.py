@@ -1,12 +1,12 @@
 """The value models of several folds, as one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Bool, Float
 
 from ol_jax.core.env import State
 from ol_jax.core.task import Probs
@@ -16,6 +16,7 @@ from ol_jax.core.value_model import (
     Output,
     gain_unit,
     output_of,
+    own_stop,
     params_of,
     with_params,
     without_plans,
@@ -57,6 +58,13 @@ class Averaged(NamedTuple):
     @property
     def fixed_orders(self) -> list[Any]:
         return getattr(self.folds[0], "fixed_orders", [])
+
+    @property
+    def stops(self) -> Callable[[State], Bool[Array, ""]] | None:
+        """Once every member that has a share would."""
+        if own_stop(self.folds[0]) is None:
+            return None
+        return lambda state: jnp.all(jnp.stack([own.stops(state) for own in self.folds]) | (self.shares == 0))
 
     @property
     def params(self) -> Any:

@@ -1,9 +1,10 @@
 """The interface between a method and everything else: class probabilities and gains, from a state."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ol_jax.core.env import State
 from ol_jax.core.task import Probs
@@ -31,6 +32,8 @@ class ValueModel(Protocol):
     - `order_under(budget)`: the priorities by which it buys under this many units, if those do not depend on
       what it sees, and otherwise None.
     - `follower()`: a `Follower`, which a batch then buys by.
+    - `stops(state)`: whether to buy no more, whatever the limits allow. Such a model is a whole procedure,
+      so no trend is added to its numbers, and it may have `error_costs` of its own to decide by.
 
     Example:
         >>> class Prior(NamedTuple):
@@ -80,6 +83,10 @@ def output_of(model: ValueModel, state: State) -> Output:
 
 def gain_unit(model: ValueModel) -> GainUnit:
     return getattr(model, "gain_unit", "other")
+
+
+def own_stop(model: ValueModel) -> Callable[[State], Bool[Array, ""]] | None:
+    return getattr(model, "stops", None)
 
 
 def without_plans(model: ValueModel) -> tuple[ValueModel, bool]:

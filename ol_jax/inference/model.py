@@ -25,7 +25,7 @@ from ol_jax.core.ranges import COVERAGE, Forecast, Level, forecast
 from ol_jax.core.rollout import NO_ACTION
 from ol_jax.core.settings import Settings
 from ol_jax.core.stopping import StopRule
-from ol_jax.core.value_model import Follower, ValueModel, gain_unit, params_of, without_plans
+from ol_jax.core.value_model import Follower, ValueModel, gain_unit, own_stop, params_of, without_plans
 from ol_jax.data.names import listing
 from ol_jax.data.prices import PriceList
 from ol_jax.data.schema import Rows, Schema
@@ -70,6 +70,15 @@ class Model:
     guarantee: Guarantee | None = None
     """Where one was asked for: how the model then decides, and what it adds to an answer."""
 
+    def __post_init__(self) -> None:
+        if self.stops_itself:
+            object.__setattr__(self, "trend", None)
+
+    @property
+    def stops_itself(self) -> bool:
+        """Whether its value model may end an episode that no limit would."""
+        return own_stop(self.value_model) is not None
+
     @cached_property
     def members(self) -> list["Model"]:
         """Of a model that was trained on folds: the model of each."""
@@ -93,6 +102,8 @@ class Model:
         """
         if self.own_error_costs is not None:
             return self.own_error_costs.astype(np.float32)
+        if (built_in := getattr(self.value_model, "error_costs", None)) is not None:
+            return np.asarray(built_in, np.float32)
         wrong = 1 - np.eye(len(self.class_weights))
         if scale := self.schema.scale:
             wrong = (np.subtract.outer(scale.means, scale.means) / (scale.highest - scale.lowest)) ** 2
@@ -142,7 +153,8 @@ class Model:
         """`buy` under each budget."""
         reads_budget = self.planner is not None or getattr(self.value_model, "reads_budget", False)
         plans = (reads_budget and priorities is None) or self.limits.max_rounds is not None
-        if not budgets or not self.prices.is_flat or plans or self.rule or self.settings.overshoot:
+        has_rule = self.rule or self.stops_itself
+        if not budgets or not self.prices.is_flat or plans or has_rule or self.settings.overshoot:
             return (self.buy(cells, budget, priorities=priorities) for budget in budgets)
         # At one price for everything, a smaller budget makes the same purchases and only stops sooner.
         bought = self.buy(cells, max(budgets), priorities=priorities)
@@ -221,6 +233,8 @@ class Model:
     def known_without_limit(self, cells: Cells) -> Bool[np.ndarray, "rows features"] | None:
         """What rows know once they have bought all that is for sale. None if that depends on the order."""
         prices = self.prices.on_host
+        if self.stops_itself:
+            return None
         if self.settings.gaps == "charged":
             return np.ones(cells.shape, bool)
         if prices.members is not None or prices.requires is not None:

@@ -157,7 +157,7 @@ class OperatingPoint:
         """Whether nothing can stop a row while anything is for sale."""
         model, prices = self.model, self.model.prices
         stops = self.limits.given().keys() - {"budget", "max_rounds", "coverage", "assurance"} or model.rule
-        if stops or self.threshold != Threshold(0.0) or self.budgets is not None:
+        if stops or model.stops_itself or self.threshold != Threshold(0.0) or self.budgets is not None:
             return False
         return bool(prices.budget(self.limits.budget) >= prices.on_host.full.sum())
 

@@ -31,7 +31,7 @@ from ol_jax.core.rollout import (
 from ol_jax.core.settings import static
 from ol_jax.core.stopping import StopRule, any_of, by_rule, when_certain, when_narrow, when_not_worth
 from ol_jax.core.task import Probs
-from ol_jax.core.value_model import Gains, Output, ValueModel, entropy, gain_unit, output_of
+from ol_jax.core.value_model import Gains, Output, ValueModel, entropy, gain_unit, output_of, own_stop
 
 # The planner that some stored runs of `tuned` hold. Nothing trains one, but they must answer as before.
 #
@@ -206,6 +206,8 @@ def make_policy(params: PolicyParams, min_gain_per_cost: Scalar | None = None) -
         stops.append(is_narrow)
     if params.rule is not None:
         stops.append(by_rule(params.rule, partial(probs, params)))
+    if (is_over := own_stop(params.value_model)) is not None:
+        stops.append(lambda state, score: is_over(state))
     return policy, any_of(*stops)
 
 

@@ -1,14 +1,17 @@
 """Why a case asks for something, by what each likely result would do to its prediction, and why it stops."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ol_jax.core.encoder import encode_rows
+from ol_jax.core.prices import NO_LIMIT
 from ol_jax.core.ranges import COVERAGE
 from ol_jax.core.rollout import NO_ACTION
+from ol_jax.core.value_model import own_stop
 from ol_jax.data.levels import levels_of
 from ol_jax.inference.model import Cells, Model
 from ol_jax.inference.policy import Advice
@@ -94,6 +97,9 @@ def why_stopped(model: Model, holding: Holding, advice: Advice) -> str | None:
         _, _, low, high = model.forecast(probs, COVERAGE)
         if high - low <= limits.width:
             return f"It stopped as its 90% interval is {high - low:.4g} wide, within {limits.width:g}."
+    stops = own_stop(jax.device_get(model.value_model)) if model.stops_itself else None
+    if stops and stops(state._replace(budget=cast(Any, np.int32(NO_LIMIT)))):
+        return "It stopped as its model asks for nothing more that can be had."
     if not state.on_sale.any():
         if state.offered.any():
             return (
@@ -102,6 +108,12 @@ def why_stopped(model: Model, holding: Holding, advice: Advice) -> str | None:
         return "It stopped as everything that can be had is known."
     if holding.round is not None and holding.round.left <= 0:
         return f"It stopped as it has had its {limits.max_rounds} round{'s' * (limits.max_rounds != 1)}."
+    if stops and stops(state):
+        wanted = int(np.argmax(advice.gains))
+        return (
+            f"It stopped as the {prices.money(max(state.remaining, 0)):g} left of its budget does not buy "
+            f"what comes next: {prices.names[wanted]}, at {prices.money(state.asking[wanted]):g}."
+        )
     if advice.scores[best] == -np.inf:
         cheapest = np.flatnonzero(state.on_sale)[state.asking[state.on_sale].argmin()]
         return (
