@@ -20,11 +20,12 @@ FARTHEST_Z = 1e4
 """Keeps a wild cell from overflowing the networks."""
 CUT_ROWS, CUT_BITS = 20_000, 20
 """Cuts are sought in this many rows, and must save this many bits on their labels."""
+CORRELATED_ROWS = 2000
 MIN_MULTIPLE = 16
 """Inputs are padded to a multiple of this at least, and otherwise by at most an eighth."""
 OPEN_REACH = 3.0
-TAIL = 0.002
-"""The share of values at either end that lie beyond the outermost bin."""
+LINE_TAIL, TAIL = 0.03, 0.002
+"""The share of values at either end that lie beyond a line, and beyond the outermost bin."""
 
 
 class Input(NamedTuple):
@@ -51,11 +52,16 @@ def fit_encoder(
     known_flags: bool,
     empty_flags: bool,
     bought: Bool[np.ndarray, "rows features"] | None = None,
+    detail: Float[np.ndarray, " features"] | None = None,
 ) -> Encoder:
     """Numbers become z-scores or, with `bins`, one ramp for each quantile bin; categories become one-hot.
 
     `cuts` add steps at the values that best part the classes, with rows counted by their `weights`. The flags
     say that a feature is known and, if it has gaps, that it turned out to be empty.
+
+    With a `detail` from 0 to 1, a number is first one line over most of its values, and its ramps are
+    scaled by that much, or left out at 0. A network then needs more evidence to bend the line than to tilt
+    it.
 
     On a stream, only the `bought` cells count, and the encoder leaves room for gaps and values yet to come.
     """
@@ -68,6 +74,8 @@ def fit_encoder(
             own = [Input(offset=code, is_category=True) for code in range(len(feature.categories))]
         elif bins:
             own = list(_ramps(values, _edges(values, bins)))
+            if detail is not None and len(own) > 1:
+                own = [_line(values, bool(detail[index])), *_scaled(own, detail[index])]
             if cuts and len(own) > 1:
                 own += _steps(values, rows.labels[present], weights[present], cuts)
         else:
@@ -125,6 +133,19 @@ def _open_line(values: Column) -> Input:
     middle = values.mean() if len(values) else 0.0
     spread = np.ptp(values) if len(values) else 0.0
     return Input(middle, _slope(spread or abs(middle) or 1.0), -OPEN_REACH, OPEN_REACH)
+
+
+def _line(values: Column, is_telling: bool) -> Input:
+    """The z-score of the values without their tails. It is kept small for a feature that may be noise."""
+    ends = np.quantile(values, [LINE_TAIL, 1 - LINE_TAIL])
+    low, high = ends if ends[0] < ends[1] else (values.min(), values.max())
+    inside = values.clip(low, high)
+    slope = _slope(max(inside.std(), (high - low) / 6)) * (1 if is_telling else 0.3)
+    return Input(inside.mean(), slope, (low - inside.mean()) * slope, (high - inside.mean()) * slope)
+
+
+def _scaled(inputs: list[Input], by: float) -> list[Input]:
+    return [Input(each.offset, by * each.slope, by * each.low, by * each.high) for each in inputs if by]
 
 
 def _ramps(values: Column, edges: Column) -> Iterator[Input]:
@@ -203,6 +224,38 @@ def fit_bins(schema: Schema, rows: Rows, weights: Column, most: int, sells_gaps:
         np.asarray(first_rank, np.int32),
         schema.is_category,
     )
+
+
+def dependence_levels(schema: Schema, rows: Rows) -> Float[np.ndarray, " features"]:
+    """The p-value of each feature's being noise: independent of the label, and uncorrelated with the rest.
+
+    The label is tested by χ², on a category's values or on a number's halves and eighths. A gap is one more.
+    """
+    from scipy.special import chdtrc
+    from scipy.stats import rankdata
+
+    labels = np.unique(rows.labels, return_inverse=True)[1]
+    classes = labels.max() + 1
+
+    def level(values: Column) -> float:
+        codes = np.unique(values, return_inverse=True)[1]
+        counts = np.bincount(codes * classes + labels, minlength=(codes.max() + 1) * classes)
+        counts = counts.reshape(-1, classes)
+        expected = np.outer(counts.sum(1), counts.sum(0)) / len(labels)
+        freedom = (len(counts) - 1) * (classes - 1)
+        return chdtrc(freedom, np.sum((counts - expected) ** 2 / expected)) if freedom else 1.0
+
+    def least(column: Column, is_category: bool) -> float:
+        if is_category or (gaps := np.isnan(column)).all():
+            return level(column)
+        cuts = (np.quantile(column[~gaps], np.arange(1, parts) / parts) for parts in (2, 8))
+        return 2 * min(level(np.where(gaps, -1, np.searchsorted(own, column))) for own in cuts)
+
+    ranks = np.float32(rankdata(np.nan_to_num(rows.cells[:CORRELATED_ROWS], nan=np.inf), axis=0))
+    ranks = (ranks - ranks.mean(0)) / ranks.std(0).clip(1e-9)
+    closest = np.max((ranks.T @ ranks) ** 2 / len(ranks) * ~np.eye(ranks.shape[1], dtype=bool), 1)
+    of_label = np.array([*map(least, rows.cells.T, schema.is_category)])
+    return 2 * np.minimum(of_label, ranks.shape[1] * chdtrc(1, closest))
 
 
 def _ranks(codes: Int[np.ndarray, " rows"], size: int, targets: Float[np.ndarray, "rows targets"]) -> Column:

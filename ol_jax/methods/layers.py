@@ -47,9 +47,10 @@ class Layers(nnx.Module):
         )
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
+    def from_arrays(cls, arrays: Arrays) -> "Layers":
         names = ("first", "second", "last")
-        return cls(*(dense(arrays[f"{name}-kernel"], arrays[f"{name}-bias"]) for name in names))
+        layers = cls(*(dense(arrays[f"{name}-kernel"], arrays[f"{name}-bias"]) for name in names))
+        return Ensemble(layers, arrays["styles"]) if "styles" in arrays else layers
 
     def __call__(self, inputs: Float[Array, " inputs"]) -> Float[Array, " outputs"]:
         return self.after_first(self.first(inputs))
@@ -63,6 +64,38 @@ class Layers(nnx.Module):
             units = jax.nn.relu(affine(layer, units))
             units = units if noise is None else noise.fold(depth).thinned(units)
         return affine(self.last, units)
+
+
+class Ensemble(Layers):
+    """Several perceptrons that share their weights, each with its own scales and shifts of the hidden units.
+
+    This is BatchEnsemble (Wen et al., 2020), as in TabM (Gorishniy et al., 2025), but for the first layer,
+    which all members share whole so that a purchase adds one term to it. The outputs have an axis of members.
+    """
+
+    def __init__(self, layers: Layers, styles: Float[Any, "4 members units"]) -> None:
+        super().__init__(layers.first, layers.second, layers.last)
+        self.styles = nnx.Param(styles)
+
+    @staticmethod
+    def around(layers: Layers, rng: np.random.Generator, members: int) -> "Ensemble":
+        """Random signs set the members apart from the start."""
+        signs = rng.choice(np.array([-1, 1], np.float32), (members, layers.first.out_features))
+        return Ensemble(layers, np.stack([signs, 0 * signs, signs**2, 0 * signs]))
+
+    def after_first(self, sums: Float[Array, " units"]) -> Float[Array, "members outputs"]:
+        scale, shift, later_scale, later_shift = self.styles[...]
+        units = self.second(jax.nn.relu(sums[None] * scale + shift))
+        return self.last(jax.nn.relu(units * later_scale + later_shift))
+
+    def on_columns(
+        self, units: Activations, noise: Noise | None = None
+    ) -> Float[Array, "members outputs states"]:
+        scale, shift, later_scale, later_shift = self.styles[...].swapaxes(1, 2)[..., None]
+        units = jax.nn.relu(affine(self.first, units)[:, None] * scale + shift)
+        shape, units = units.shape, affine(self.second, units.reshape(len(units), -1))
+        units = jax.nn.relu(units.reshape(shape) * later_scale + later_shift)
+        return affine(self.last, units.reshape(len(units), -1)).reshape(-1, *shape[1:]).swapaxes(0, 1)
 
 
 def bias_of(layer: nnx.Linear) -> Float[Array, " fan_out"]:

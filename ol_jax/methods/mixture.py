@@ -145,9 +145,14 @@ def posterior_of(
 def information(
     probs: Float[Array, "classes *rows"], likelihood: Float[Array, "classes *rows outcomes"]
 ) -> Float[Array, "*rows outcomes"]:
-    """Each outcome's term of I(y; x) = Σ p(y) p(x | y) log(p(x | y) / p(x))."""
-    joint = probs[..., None] * likelihood
-    return _over_classes(joint * jnp.log((likelihood + TINY) / (_over_classes(joint)[None] + TINY)))
+    """Each outcome's term of I(y; x) = Σ p(y) p(x | y) log(p(x | y) / p(x)).
+
+    With r = p(x | y) / p(x), r log r - (r - 1) is summed in place of r log r. The total is the same, but no
+    term is negative, so rounding cannot decide among the tiny gains of a sample that is nearly certain.
+    """
+    chances = _over_classes(probs[..., None] * likelihood) + TINY
+    ratios = (likelihood + TINY) / chances[None]
+    return chances * _over_classes(probs[..., None] * (ratios * jnp.log(ratios) - (ratios - 1)))
 
 
 def explained(
@@ -188,6 +193,8 @@ class Smoothing(NamedTuple):
     """One row's worth of this is added to every component."""
     blur: Float[Any, "features bins bins"]
     """Spreads a count to the bins next to it."""
+    telling: Bool[Any, " features"]
+    """Any other feature has its `marginal` in every component, and so is no evidence."""
 
 
 class Components(NamedTuple):
@@ -204,7 +211,8 @@ def maximise(counts: Table, smoothing: Smoothing) -> Table:
     rows = counts.sum(-1, keepdims=True)
     blurred = jnp.sum(counts[..., None] * smoothing.blur, -2)
     share = BLURRED_ROWS / (BLURRED_ROWS + rows)
-    return (counts + share * (blurred - counts) + smoothing.marginal) / (rows + 1)
+    table = (counts + share * (blurred - counts) + smoothing.marginal) / (rows + 1)
+    return jnp.where(smoothing.telling[:, None], table, smoothing.marginal)
 
 
 def expect(components: Components, tiles: Tiles, smoothing: Smoothing) -> tuple[Array, Table]:

@@ -82,7 +82,7 @@ def test_no_component_rests_on_a_handful_of_rows():
     codes = np.random.default_rng(0).integers(4, size=(3, 64, 30))
     weights = np.float32(np.arange(64) < np.array([[64], [2], [0]]))
     tiles, marginal = Tiles(codes, weights, np.array([0, 1, 1])), np.full((30, 4), 0.25, np.float32)
-    smoothing = Smoothing(marginal, np.tile(np.eye(4, dtype=np.float32), (30, 1, 1)))
+    smoothing = Smoothing(marginal, np.tile(np.eye(4, dtype=np.float32), (30, 1, 1)), np.ones(30, bool))
     is_used = np.arange(16) < np.array([[16], [1]])
     sizes, table = jax.jit(fit_components, static_argnums=4)(codes[:2, :16], is_used, tiles, smoothing, 8)
     np.testing.assert_allclose(sizes.sum(1), [64, 2], rtol=1e-5)

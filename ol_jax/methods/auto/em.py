@@ -186,7 +186,7 @@ def _judged(given: Given, fit: Components) -> Float[Array, ""]:
     terms: EmTerms = given.constants
     marginal, setup = terms.smoothing.marginal, terms.setup
     rows = given.validation.rows.take(jnp.arange(JUDGED_STATES) % given.validation.sizes.sum())
-    spread = 1 - (marginal**2).sum(1) + TINY
+    spread = (1 - (marginal**2).sum(1)) * terms.smoothing.telling + TINY
     counts = np.geomspace(2, min(len(marginal), MOST_KNOWN) + 1, JUDGED_STATES, dtype=np.float32)
     is_known = Noise(jnp.uint32(0)).uniform(rows.cells.shape) < jnp.outer(counts, spread / spread.sum())
     evidence = evidence_of(fit.table, marginal).reshape(fit.sizes.size, -1)

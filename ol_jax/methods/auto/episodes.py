@@ -15,14 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ol_jax.core.encoder import encode
 from ol_jax.core.env import State
 from ol_jax.core.noise import Noise
-from ol_jax.core.policy import gain_per_cost
+from ol_jax.core.policy import Scores
+from ol_jax.core.prerequisites import planned_per_cost
 from ol_jax.core.prices import features_of
 from ol_jax.core.rollout import choose, rollouts
 from ol_jax.core.settings import static
 from ol_jax.core.stage import Batch, Given, Metrics, round_up
 from ol_jax.core.tiles import map_devices, spread, take
+from ol_jax.core.value_model import Output
 from ol_jax.methods.auto.pooled import Plans, Pooled
 from ol_jax.methods.auto.running import Estimates, Places, Running, Sums, places_of
 from ol_jax.methods.auto.setup import Known, Setup, budgets_of, encoder_of, rows_of, work_of
@@ -78,8 +81,7 @@ class Arena:
         prices, settings, work = problem.dataset.prices, problem.settings, work_of(problem)
         budgets = np.array([*map(prices.units, budgets_of(problem))], np.int32)
         steps = np.searchsorted(np.cumsum(np.sort(prices.on_host.full)), budgets, "right")
-        bins = problem.classes * problem.features * setup.bins.width
-        affordable = WORK * work / (4 * components * bins + LOGARITHM * bins + STEP)
+        affordable = WORK * work / purchase_work(problem, setup, components)
         is_one_run = prices.is_flat and not settings.overshoot
         counted = steps.clip(max=UNBOUGHT - 1) if is_one_run else np.full(len(budgets), UNBOUGHT - 1)
 
@@ -121,6 +123,12 @@ class Arena:
         return (steps <= take(self.steps_of_slot, slot)[..., None]) | required
 
 
+def purchase_work(problem: Problem, setup: Setup, components: int) -> int:
+    """What one purchase by the mixture costs, in the operations of a matrix product."""
+    bins = problem.classes * problem.features * setup.bins.width
+    return 4 * components * bins + LOGARITHM * bins + STEP
+
+
 def _evenly(problem: Problem, count: int) -> Int[np.ndarray, " count"]:
     """Training rows by systematic resampling: each as nearly as often as its weight asks, in random order."""
     rng = problem.rng("episodes")
@@ -136,6 +144,8 @@ class Playing(NamedTuple):
     """Of the gains, under each plan."""
     is_order: Bool[Array, " plans"]
     """A fixed order is played without the model."""
+    is_learned: Bool[Array, " plans"]
+    """Whether the actor plays it."""
     shares: Float[Array, " plans"]
     """How much each plan's validation states count. Those with no share are not judged."""
     rows: Int[Array, ""]
@@ -168,6 +178,7 @@ def unplayed(given: Given, model: Pooled, rows: int) -> Playing:
     return Playing(
         model,
         jnp.ones((arena.plans, actions)),
+        jnp.zeros(arena.plans, bool),
         jnp.zeros(arena.plans, bool),
         jnp.float32(is_greedy),
         jnp.minimum(given.validation.sizes.sum(), rows),
@@ -220,6 +231,7 @@ def _episodes(
     cells: Float[Array, "rows features"],
 ) -> StepOf:
     model, env = now.model._replace(gain_scales=now.scales[plan]), setup.env
+    actor = model.plans and model.plans.actor
     if (plans := model.plans) is not None:
         ranks, shares = plans.ranks[plan], plans.shares[plan]
         model = model._replace(
@@ -228,21 +240,27 @@ def _episodes(
 
     running = running and running._replace(model=model._replace(mixture=running.model.mixture))
 
-    def action(state: State, estimates: Estimates | None) -> Int[Array, ""]:
+    def planned(state: State, estimates: Estimates | None) -> Scores:
         own = model if running is None or estimates is None else running.given(estimates)
-        return choose(
-            env, lambda _: gain_per_cost(env.prices, state, own.gains(state), setup.overhead), state
-        )[0]
+        return planned_per_cost(env.prices, state, own.gains(state), setup.overhead)
+
+    def learned(state: State, estimates: Estimates) -> Scores:
+        assert actor is not None
+        assert model.network is not None
+        view = actor.view(state, Output(jnp.exp(estimates.pooled), estimates.gains * now.scales[plan]))
+        return actor(encode(model.network.encoder, state.cells, state.known), view)[0]
 
     def by_model(memo: Sums | None, states: State) -> tuple[Sums | None, Int[Array, " rows"]]:
         memo, estimates = (None, None) if running is None or memo is None else running.follow(memo, states)
-        return memo, jax.vmap(action)(states, estimates)
+        policies = [jax.vmap(each) for each in (planned, learned)[: 1 + (actor is not None)]]
+        scores = jax.lax.switch(jnp.int32(now.is_learned[plan]), policies, states, estimates)
+        return memo, jax.vmap(lambda own, state: choose(env, lambda _: own, state)[0])(scores, states)
 
     def in_order(memo: Sums | None, states: State) -> tuple[Sums | None, Int[Array, " rows"]]:
         return memo, jax.vmap(partial(choose, env, lambda _: ranks[0]))(states)[0]
 
     def actions(memo: Sums | None, states: State, _: Array) -> tuple[Sums | None, Int[Array, " rows"]]:
-        if plans is None:
+        if plans is None or env.prices.requires is not None:
             return by_model(memo, states)
         return jax.lax.cond(now.is_order[plan], in_order, by_model, memo, states)
 
@@ -261,9 +279,7 @@ def judged(given: Given, now: Playing) -> Episodes:
 
     def losses(rows: Batch, known: Known) -> Float[Array, "rows 2"]:
         log_probs = network.log_probs(rows.cells.T, known.T)
-        own = setup.losses(log_probs, rows.labels)
-        brier = jnp.sum((jnp.exp(log_probs) - jax.nn.one_hot(rows.labels, len(log_probs), axis=0)) ** 2, 0)
-        return jnp.stack([own, brier if setup.values is None else own], 1)
+        return jnp.stack([each(log_probs, rows.labels) for each in (setup.losses, setup.briers)], 1)
 
     both = map_ends(given, now, losses)[:, 1:-1] * row_weights(given, now)[None, None, :, None]
     return Episodes(now, both[..., 0], both[..., 1])

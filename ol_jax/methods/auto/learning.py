@@ -10,13 +10,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from ol_jax.core.encoder import encode
 from ol_jax.core.stage import Batch, Given, Metrics, Stage
 from ol_jax.core.task import Regression
 from ol_jax.core.tiles import map_tiles, spread
 from ol_jax.methods.auto.episodes import Arena, Episodes, Picks, draw_states, picks
 from ol_jax.methods.auto.pooled import Network
 from ol_jax.methods.auto.setup import LOOP, Known, encoder_of, rows_of, work_of
-from ol_jax.methods.layers import Layers
+from ol_jax.methods.layers import Ensemble, Layers
 from ol_jax.methods.protocol import Problem
 
 BATCH, MAX_UPDATES = 256, 200
@@ -32,7 +33,7 @@ PATIENCE = 0.35
 """Training ends once this share of its rounds, and at least four, have brought nothing."""
 LEAST_GAIN = 2e-3
 """As a share of the loss. Less than this counts as nothing."""
-MAX_STOPPING_STATES = 6144
+MAX_STOPPING_STATES, MAX_MEMBERS = 6144, 8
 LONG_ROUND = 100
 """From this many updates on, a round repays more of the compiler's effort."""
 
@@ -80,7 +81,14 @@ def first_network(problem: Problem) -> Network:
     layers = Layers.new(
         problem.rng("network"), encoder.inputs, problem.settings.network_width or width, problem.classes
     )
+    if (members := _members(problem)) > 1:
+        layers = Ensemble.around(layers, problem.rng("members"), members)
     return Network(encoder, layers, problem.dataset.schema.scale and Regression(problem.classes).readout)
+
+
+def _members(problem: Problem) -> int:
+    """Each costs a pass through the upper layers, in training and in every answer."""
+    return problem.settings.network_members or int(np.clip(problem.settings.effort**0.5, 1, MAX_MEMBERS))
 
 
 def network_stages(problem: Problem, arena: Arena, network: Network) -> tuple[Stage, Stage]:
@@ -88,7 +96,8 @@ def network_stages(problem: Problem, arena: Arena, network: Network) -> tuple[St
     settings, rows = problem.settings, int(problem.dataset.class_sizes.sum())
     inputs, width = network.layers.first.kernel.shape
     updates = int(np.clip(2 * rows / BATCH, 10, MAX_UPDATES))
-    rounds = math.ceil(WORK * work_of(problem) / (6 * BATCH * updates * (width * (inputs + width) + 20_000)))
+    weights = width * (inputs + _members(problem) * width)
+    rounds = math.ceil(WORK * work_of(problem) / (6 * BATCH * updates * (weights + 20_000)))
     rates = (
         1e-3 * min(1 + rows * problem.classes / 50_000, 2.5),
         min(DECAY / rows, 2.0),
@@ -179,14 +188,23 @@ def _trained(given: Given, now: Fitting) -> Trained:
 
 
 def _optimiser(course: Curriculum) -> optax.GradientTransformation:
-    return optax.adamw(course.learning_rate, b2=0.99, weight_decay=course.decay)
+    return optax.adamw(course.learning_rate, b2=0.99, weight_decay=course.decay, mask=_decays)
+
+
+def _decays(layers: Layers) -> Any:
+    """An ensemble's styles do not, or its members would grow alike."""
+    return jax.tree.map(lambda leaf: leaf.ndim < 3, layers)
 
 
 def _loss(network: Network, course: Curriculum, rows: Batch, known: Known) -> Float[Array, ""]:
-    """The cross-entropy and, of a number, twice the squared error too."""
-    setup, log_probs = course.arena.setup, network.log_probs(rows.cells.T, known.T)
-    losses = -jnp.sum(log_probs * jax.nn.one_hot(rows.labels, len(log_probs), axis=0), 0)
-    return jnp.mean(losses if setup.values is None else losses + 2 * setup.losses(log_probs, rows.labels))
+    """The cross-entropy and, of a number, twice the squared error too. Each member answers for itself."""
+    setup = course.arena.setup
+
+    def losses(log_probs: Float[Array, "classes rows"]) -> Float[Array, " rows"]:
+        own = -jnp.sum(log_probs * jax.nn.one_hot(rows.labels, len(log_probs), axis=0), 0)
+        return own if setup.values is None else own + 2 * setup.losses(log_probs, rows.labels)
+
+    return jax.vmap(losses)(network.of_members(encode(network.encoder, rows.cells.T, known.T))).mean()
 
 
 def _held_out_loss(given: Given, now: Fitting, network: Network) -> Float[Array, ""]:

@@ -20,6 +20,7 @@ from ol_jax.methods.auto.online import Gradients, adapt
 from ol_jax.methods.auto.planning import MAX_ACTIONS, importance_stage, orders_stage
 from ol_jax.methods.auto.pooled import NODES, Plans, Pool, Pooled, Tree
 from ol_jax.methods.auto.pooling import Pooling, pools
+from ol_jax.methods.auto.reinforce import actor_stage, first_actor
 from ol_jax.methods.auto.settings import AutoSettings, MixtureSettings
 from ol_jax.methods.auto.setup import ONCE, Setup, budgets_of, encoder_of, rows_of
 from ol_jax.methods.auto.trials import Trials
@@ -31,6 +32,8 @@ USUAL_SECONDS = 60
 """A longer time limit than this raises the effort, and a shorter one lowers it."""
 SECONDS_TO_PLAN = 12
 """Under a shorter time limit than this, compiling the plans' programs would take most of it."""
+SMALL_TABLE, FOLDS = (100, 1000), 5
+"""A table with this many training rows is cross-fitted. Below it, a fold would be too small to choose by."""
 TINY_CELLS = 10_000
 """On a table of no more than this, the compiler's work would take longer than it saves."""
 
@@ -88,9 +91,11 @@ class MixtureMethod(Method):
         if "visits" not in fitted:
             return model
         last: Playing = fitted["visits"].state
-        count = int(np.sum(last.plans.ranks.any((1, 2)))) + 1
+        has_actor = bool(last.is_learned[chosen].any())
+        count = int(np.sum(last.plans.ranks.any((1, 2)))) + 1 + has_actor
+        ranks, shares, actor = last.plans.ranks[:count], last.plans.shares[:count], last.plans.actor
         plans = last.plans._replace(
-            ranks=last.plans.ranks[:count], shares=last.plans.shares[:count], chosen=chosen
+            ranks=ranks, shares=shares, chosen=chosen, actor=actor if has_actor else None
         )
         scales = last.scales[GREEDY]
         return model._replace(
@@ -122,13 +127,16 @@ class Auto(MixtureMethod):
 
     name = "auto"
     settings = AutoSettings
-    built_in = (*MixtureMethod.built_in, "network_width")
+    built_in = (*MixtureMethod.built_in, "network_width", "network_members")
 
     def defaults(
         self, shape: Shape, given: Mapping[str, Any], recipe: str, time_limit: float | None
     ) -> dict[str, Any]:
         is_short = time_limit is not None and time_limit < SECONDS_TO_PLAN
-        own = {"plans": "none", "scale_gains": False} if is_short else {}
+        own: dict[str, Any] = {"plans": "none", "scale_gains": False} if is_short else {}
+        is_small = SMALL_TABLE[0] <= sum(shape.class_sizes) <= SMALL_TABLE[1] and min(shape.class_sizes) >= 2
+        if is_small and shape.shuffled and not (shape.grouped or is_short or "folds" in given):
+            own |= {"folds": FOLDS, "cross_fit": True} if given.get("cross_fit", True) else {}
         return super().defaults(shape, own | dict(given), recipe, time_limit)
 
     def stages(self, problem: Problem) -> list[Stage | HostStage]:
@@ -142,13 +150,13 @@ class Auto(MixtureMethod):
         # At equal prices it is the rank of a gain that counts, more than its size.
         scales_gains = settings.scale_gains if setup.values is None and not prices.is_flat else False
 
-        places = max(count, trials.VARIANTS * looks_ahead, 1 + (scales_gains is not False))
+        actor = first_actor(problem, network := first_network(problem))
+        places = max(count + bool(actor), trials.VARIANTS * looks_ahead, 1 + (scales_gains is not False))
         arena = Arena.of(problem, setup, mixture.constants.components, places, trains=True)
-        network = first_network(problem)
         on_trial = Trials(
             **vars(arena),
             network=network,
-            greedy=_greedy(problem, places),
+            greedy=_greedy(problem, places)._replace(actor=actor),
             count=count,
             looks_ahead=looks_ahead,
             scales_gains=scales_gains,
@@ -159,8 +167,9 @@ class Auto(MixtureMethod):
             stages += [_playing("scales", trials.with_scales, on_trial, "episodes", "network.best")]
         greedy = "episodes" if scales_gains is False else "scales", "network.best"
         if has_plans:
-            proposed = "orders", order and "order", "importance" if looks_ahead else None
+            proposed = "orders", order and "order", "importance" if looks_ahead else None, actor and "actor"
             stages += [
+                actor and actor_stage(problem, arena, actor, mixture.constants.components),
                 orders_stage(problem, setup),
                 importance_stage(problem, setup) if looks_ahead else None,
                 _playing("plans", trials.with_plans, on_trial, *greedy, *proposed),

@@ -10,11 +10,12 @@ from jaxtyping import Array, Bool, Float, Int
 from ol_jax.core.calibration import knot_shares
 from ol_jax.core.encoder import Bins, Encoder, encode, ordered
 from ol_jax.core.env import State
+from ol_jax.core.policy import effective_price
 from ol_jax.core.prices import array_module
 from ol_jax.core.task import Probs
 from ol_jax.core.tiles import take
 from ol_jax.core.value_model import Follower, Gains, GainUnit, Output, entropy
-from ol_jax.methods.layers import Layers
+from ol_jax.methods.layers import Ensemble, Layers
 from ol_jax.methods.mixture import Mixture
 from ol_jax.methods.unknown import as_read
 
@@ -79,16 +80,71 @@ class Network(NamedTuple):
         self, cells: Float[Array, "features *states"], known: Bool[Array, "features *states"]
     ) -> Float[Array, "classes *states"]:
         """Of one state, or of a batch that lies on the last axis."""
-        inputs = encode(self.encoder, cells, known)
-        logits = self.layers(inputs) if inputs.ndim == 1 else self.layers.on_columns(inputs)
-        return self._normalised(logits)
+        return self.of_inputs(encode(self.encoder, cells, known))
+
+    def of_inputs(self, inputs: Float[Array, "inputs *states"]) -> Float[Array, "classes *states"]:
+        return _mean_of(self.of_members(inputs))
+
+    def of_members(self, inputs: Float[Array, "inputs *states"]) -> Float[Array, "members classes *states"]:
+        return self._normalised(self.layers(inputs) if inputs.ndim == 1 else self.layers.on_columns(inputs))
 
     def after_first_layer(self, sums: Float[Array, " units"]) -> Float[Array, " classes"]:
         """`log_probs`, from what the first layer gives."""
-        return self._normalised(self.layers.after_first(sums))
+        return _mean_of(self._normalised(self.layers.after_first(sums)))
 
-    def _normalised(self, logits: Float[Array, "classes *states"]) -> Float[Array, "classes *states"]:
-        return jax.nn.log_softmax(logits if self.readout is None else self.readout @ logits, 0)
+    def _normalised(
+        self, logits: Float[Array, "*members_and_states"]
+    ) -> Float[Array, "members classes *states"]:
+        def normalised(own: Float[Array, "classes *states"]) -> Float[Array, "classes *states"]:
+            return jax.nn.log_softmax(own if self.readout is None else self.readout @ own, 0)
+
+        return jax.vmap(normalised)(logits) if isinstance(self.layers, Ensemble) else normalised(logits)[None]
+
+
+def _mean_of(members: Float[Array, "members classes *states"]) -> Float[Array, "classes *states"]:
+    return members[0] if len(members) == 1 else jnp.log(jnp.exp(members).mean(0) + 1e-30)
+
+
+# A policy that is learned through whole episodes, as a correction to the greedy one.
+
+MONEY_KNOTS = 7
+"""The money that is left is read at 1, 2, 3, 4.5, 7, 11 and 16 mean prices, and interpolated between them."""
+
+
+class View(NamedTuple):
+    """What the actor reads of a state, beside the known cells."""
+
+    greedy: Float[Array, "actions *states"]
+    """The logits of a policy that mostly buys the greatest gain per cost."""
+    affordable: Bool[Array, "actions *states"]
+    probs: Float[Array, "classes *states"]
+    money: Float[Array, "knots *states"]
+
+
+class Actor(NamedTuple):
+    """π(a | s) = softmax(β(s) · greedy(s, a) + f(s, a)). Untrained, β is 1 and f is 0."""
+
+    layers: Layers
+    """They give f for each action, log β, and the share of the doubt that its next purchases each remove."""
+    price: Float[Any, ""]
+    """The mean price, in units."""
+
+    def view(self, state: State, greedy: Output) -> View:
+        affordable = state.on_sale & (state.asking <= state.remaining)
+        merits = jnp.where(affordable, greedy.gains / jnp.maximum(effective_price(state, 1.0), 1), 0)
+        # Among more actions, the best one needs a longer lead to be drawn as often.
+        logits = (2 + 1.5 * np.log(len(merits))) * merits / jnp.maximum(jnp.max(merits), 1e-30)
+        place = jnp.clip(1.5 * jnp.log2(jnp.maximum(jnp.float32(state.remaining) / self.price, 1)), 0, 6)
+        money = jnp.maximum(1 - jnp.abs(jnp.arange(MONEY_KNOTS, dtype=jnp.float32) - place), 0)
+        return View(logits, affordable, greedy.probs, money)
+
+    def __call__(
+        self, inputs: Float[Array, "inputs *states"], view: View
+    ) -> tuple[Float[Array, "actions *states"], Float[Array, "*states"]]:
+        """The logits and the share, of one state or of a batch that lies on the last axis."""
+        inputs = jnp.concatenate([inputs, 2 * view.probs, 2 * view.money])
+        outputs = self.layers(inputs) if inputs.ndim == 1 else self.layers.on_columns(inputs)
+        return outputs[:-2] + jnp.exp(jnp.tanh(outputs[-2:-1] / 4)) * view.greedy, outputs[-1]
 
 
 # Purchases that pay only later, which a greedy choice misses.
@@ -130,6 +186,8 @@ class Plans(NamedTuple):
     limits: Int[Any, " budgets"]
     chosen: Int[Any, " budgets+1"]
     """The plan for a budget is the one at the number of `limits` that it reaches."""
+    actor: Actor | None = None
+    """It gives the ranks and the shares of the last plan."""
 
     def order(self, plan: int) -> Float[np.ndarray, " actions"] | None:
         """The ranks of a plan that is a fixed order."""
@@ -142,18 +200,29 @@ class Plans(NamedTuple):
         values = ordered(bins, cells)
         return self.tree.node(jnp.where(jnp.isnan(values), GAP, values), known)
 
-    def gains(self, state: State, node: Int[Array, ""], greedy: Gains, doubt: Float[Array, ""]) -> Gains:
-        """The `greedy` gains, with the plan's next action raised until every policy prefers it."""
+    def gains(self, state: State, node: Int[Array, ""], greedy: Output, encoder: Encoder) -> Gains:
+        """The `greedy` gains, as the plan for the state's budget changes them."""
         plan = self.chosen[jnp.sum(state.budget >= self.limits)]
         ranks, shares = self.ranks[plan, node], self.shares[plan, node]
-        affordable, prices = state.on_sale & (state.asking <= state.remaining), jnp.maximum(state.asking, 1)
-        first = affordable & (ranks == jnp.max(jnp.where(affordable, ranks, -jnp.inf)))
-        best = jnp.max(jnp.where(affordable, greedy, 0))
-        # What leads in both gain and gain per cost is preferred under any overhead or threshold.
-        rate = jnp.max(jnp.where(affordable, greedy / prices, 0))
-        raised = jnp.maximum(LEAD * jnp.maximum(best, rate * prices) + 1e-9, shares * doubt)
-        is_next = jnp.arange(len(greedy)) == jnp.argmax(jnp.where(first, greedy / prices, -1))
-        return jnp.where(is_next & jnp.any(affordable & ~first), raised, greedy)
+        if (actor := self.actor) is not None:
+            logits, share = actor(encode(encoder, state.cells, state.known), actor.view(state, greedy))
+            is_learned = plan == len(self.ranks) - 1
+            ranks, shares = jnp.where(is_learned, logits, ranks), jnp.where(is_learned, share, shares)
+        return _with_lead(state, greedy.gains, ranks, shares * entropy(greedy.probs))
+
+
+def _with_lead(state: State, greedy: Gains, ranks: Float[Array, " actions"], least: Gains) -> Gains:
+    """The `greedy` gains, with the best of the first-ranked actions raised until every policy prefers it."""
+    affordable, prices = state.offered & (state.asking <= state.remaining), jnp.maximum(state.asking, 1)
+    # By its place, since XLA may compute an actor's ranks twice, and round them differently.
+    top = jnp.argmax(jnp.where(affordable, ranks, -jnp.inf))
+    first = affordable & ((ranks == ranks[top]) | (jnp.arange(len(ranks)) == top))
+    best = jnp.max(jnp.where(affordable, greedy, 0))
+    # What leads in both gain and gain per cost is preferred under any overhead or threshold.
+    rate = jnp.max(jnp.where(affordable, greedy / prices, 0))
+    raised = jnp.maximum(LEAD * jnp.maximum(best, rate * prices) + 1e-9, least)
+    is_next = jnp.arange(len(greedy)) == jnp.argmax(jnp.where(first, greedy / prices, -1))
+    return jnp.where(is_next & jnp.any(affordable & ~first), raised, greedy)
 
 
 # The value model of the methods `auto` and `mixture`.
@@ -206,7 +275,8 @@ class Pooled(NamedTuple):
 
     @property
     def reads_budget(self) -> bool:
-        return self.plans is not None and len(np.unique(self.plans.chosen)) > 1
+        plans = self.plans
+        return plans is not None and (len(np.unique(plans.chosen)) > 1 or plans.actor is not None)
 
     @property
     def fixed_orders(self) -> list[Float[np.ndarray, " actions"]]:
@@ -272,9 +342,9 @@ class Pooled(NamedTuple):
     def with_plans(self, greedy: Output, state: State, node: Int[Array, ""] | None) -> Output:
         probs, gains = greedy
         gains = gains if self.gain_scales is None else gains * self.gain_scales
-        if self.plans is None or node is None:
+        if self.plans is None or node is None or self.network is None:
             return Output(probs, gains)
-        return Output(probs, self.plans.gains(state, node, gains, entropy(probs)))
+        return Output(probs, self.plans.gains(state, node, Output(probs, gains), self.network.encoder))
 
 
 def forest_log_probs(outputs: Float[Array, " outputs"]) -> LogProbs:

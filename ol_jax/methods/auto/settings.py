@@ -21,8 +21,10 @@ class MixtureSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class AutoSettings(MixtureSettings):
     network_width: Annotated[int, Ge(1), Le(8192)] | None = None
+    network_members: Annotated[int, Ge(1), Le(64)] | None = None
     first_rounds: Size | None = None
     later_rounds: Count | None = None
+    policy_rounds: Count | None = None
     trees: Count | None = None
     fixed_sets: Count = 8
     scale_gains: bool | None = None

@@ -6,7 +6,7 @@ while the first ones run.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ from ol_jax.core.overlap import Parts
 from ol_jax.core.prices import actions_with_any, features_of
 from ol_jax.core.settings import static
 from ol_jax.core.stage import round_up
-from ol_jax.data.encoding import fit_bins, fit_encoder, padded
+from ol_jax.data.encoding import dependence_levels, fit_bins, fit_encoder, padded
 from ol_jax.data.schema import NO_LABEL, Rows
 from ol_jax.inference.budgets import default_budgets
 from ol_jax.inference.model import env_params
@@ -37,6 +37,10 @@ MOST_SPENT = 0.7
 """Beyond this share of the price of everything, the choice of purchases matters little."""
 SUMMARY_CELLS = 4_000_000
 """Bins and inputs are fitted to this many cells."""
+ALWAYS_TELLING, NOISE_LEVEL = 32, 0.01
+"""Beyond this many, a feature must show that it is no noise, at this level of significance."""
+ROWS_FOR_DETAIL = 600
+"""With fewer rows for each feature, a network would overfit whole ramps."""
 BLUR = 0.6
 """How far a count spreads, in bins."""
 LOOP: Any = "least", "little", "least"
@@ -91,6 +95,14 @@ class Setup:
             return -jnp.sum(log_probs * (jnp.arange(len(log_probs))[:, None] == labels[None]), 0)
         return (self.values @ jnp.exp(log_probs) - self.values[labels]) ** 2
 
+    def briers(
+        self, log_probs: Float[Array, "classes rows"], labels: Int[Array, " rows"]
+    ) -> Float[Array, " rows"]:
+        """The Brier score or, of a number, the squared error."""
+        if self.values is not None:
+            return self.losses(log_probs, labels)
+        return jnp.sum((jnp.exp(log_probs) - jax.nn.one_hot(labels, len(log_probs), axis=0)) ** 2, 0)
+
 
 def rows_of(problem: Problem) -> int:
     """The labelled training rows, to a round number, so that like tables get the same shapes."""
@@ -127,12 +139,31 @@ def encoder_of(problem: Problem) -> Encoder:
     """Ramps over quantiles, steps where the classes part, and flags. A trained model keeps its own."""
     if problem.start and (own := (problem.start.network or problem.start).encoder) is not None:
         return own
-    rows, rough = summary_of(problem), problem.settings.balance == "none"
-    ramps = int(np.clip(min(math.sqrt(rows_of(problem)) / 4, 500 / problem.features), 1, 32))
+    schema, rows, telling = problem.dataset.schema, summary_of(problem), telling_of(problem)
+    ramps = int(np.clip(min(math.sqrt(rows_of(problem)) / 4, 500 / telling.sum()), 1, 32))
+    detail = telling * np.clip(rows_of(problem) / telling.sum() / ROWS_FOR_DETAIL, 0.3, 1)
     return problem.once(
-        ("ramps", rough),
-        lambda: padded(fit_encoder(problem.dataset.schema, rows, _weights(problem), ramps, 2, True, True)),
+        ("ramps", problem.settings.balance == "none"),
+        lambda: padded(fit_encoder(schema, rows, _weights(problem), ramps, 2, True, True, detail=detail)),
     )
+
+
+def telling_of(problem: Problem) -> Bool[np.ndarray, " features"]:
+    """The features that are shown to depend on the label or on another feature, and at least the best few.
+
+    The others may be noise. The mixture leaves them out, and the network gets little of them. It can still
+    find one that tells something beside another, and the actor can then learn to buy it.
+    """
+
+    def telling() -> Bool[np.ndarray, " features"]:
+        if problem.features <= ALWAYS_TELLING:
+            return np.ones(problem.features, bool)
+        schema, rows = problem.dataset.schema, summary_of(problem).sample(20_000)
+        labels = rows.labels if schema.scale is None else rows.labels * 4 // problem.classes
+        levels = dependence_levels(schema, replace(rows, labels=labels))
+        return levels <= max(NOISE_LEVEL, np.sort(levels)[ALWAYS_TELLING - 1])
+
+    return problem.once("telling", telling)
 
 
 def smoothing_of(problem: Problem, bins: Bins) -> Smoothing:
@@ -147,13 +178,14 @@ def smoothing_of(problem: Problem, bins: Bins) -> Smoothing:
     return Smoothing(
         np.float32(counts / counts.sum(1, keepdims=True).clip(1)),
         np.float32(blur / blur.sum(2, keepdims=True)),
+        telling_of(problem),
     )
 
 
 def _bins(problem: Problem) -> Bins:
     settings, rows = problem.settings, summary_of(problem)
     most = settings.mixture_bins or int(
-        np.clip(min(2400 / problem.features, rows_of(problem) ** 0.5 / 3), 3, 16)
+        np.clip(min(2400 / telling_of(problem).sum(), rows_of(problem) ** 0.5 / 3), 3, 16)
     )
     return problem.once(
         ("bins", most, settings.gaps, settings.balance == "none"),

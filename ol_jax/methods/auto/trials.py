@@ -1,7 +1,7 @@
 """The stages that play: what each one tries, and how it chooses from the losses of the one before.
 
-A plan has a place of its own in every table: first the greedy one, then the fixed orders, and last the two
-that look ahead.
+A plan has a place of its own in every table: first the greedy one, then the fixed orders, then the two
+that look ahead, and last the actor's.
 """
 
 from dataclasses import dataclass
@@ -33,6 +33,7 @@ from ol_jax.methods.auto.episodes import (
 )
 from ol_jax.methods.auto.planning import ImportanceTree, ranks_of
 from ol_jax.methods.auto.pooled import GAP, NODES, Network, Plans, Pool, Pooled
+from ol_jax.methods.auto.reinforce import Taught
 from ol_jax.methods.mixture import Mixture
 
 SCALED = 1
@@ -54,6 +55,8 @@ NEAR = 0.05
 """A plan within this share of the best loss is a near miss."""
 FIRST_SHARE = 0.2
 """Of the episodes that predictors learn from, for a plan with a better first purchase."""
+ACTOR_VOTES = 0.7
+"""For each budget, if the actor has gained. The network underrates it, as its states are new."""
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -66,7 +69,7 @@ class Trials(Arena):
     """Untrained."""
     greedy: Plans | None
     count: int = static()
-    """How many plans there are. The other places are padding."""
+    """How many plans there are, beside the actor's. The other places are padding."""
     looks_ahead: bool = static()
     scales_gains: bool | None = static()
     """None leaves it to the validation rows."""
@@ -121,6 +124,7 @@ def with_plans(
     orders: Float[Array, "orders actions"],
     by_trees: Float[Array, " actions"] | None,
     tree: ImportanceTree | None,
+    taught: Taught | None,
 ) -> Playing:
     """The greedy plan, the fixed orders, and two that buy what matters in a row's node of the tree.
 
@@ -147,11 +151,14 @@ def with_plans(
         return jnp.stack([jnp.broadcast_to(table, (NODES, len(zeros))) for table in tables])
 
     places = jnp.arange(trials.plans)
+    is_plan = places < trials.count + (0 if taught is None else taught.has_gained)
+    plans = plans._replace(ranks=stacked(ranks), shares=stacked(shares), actor=taught and taught.actor)
     return now._replace(
-        model=now.model._replace(plans=plans._replace(ranks=stacked(ranks), shares=stacked(shares))),
+        model=now.model._replace(plans=plans),
+        is_learned=is_plan & (places == trials.count),
         is_order=(places != GREEDY) & (places < trials.count - 2 * trials.looks_ahead),
-        shares=jnp.float32(places < trials.count),
-        plays_rows=now.plays_rows | (places != GREEDY) & (places < trials.count),
+        shares=jnp.float32(is_plan),
+        plays_rows=now.plays_rows | (places != GREEDY) & is_plan,
     )
 
 
@@ -181,6 +188,7 @@ def with_variants(given: Given, tried: Episodes, first_gains: Gains) -> Playing:
     return now._replace(
         model=now.model._replace(plans=plans),
         is_order=jnp.zeros_like(now.is_order),
+        is_learned=jnp.zeros_like(now.is_learned),
         shares=jnp.float32(is_tried),
         plays_rows=is_tried,
         budgets=jnp.minimum(now.budgets, jnp.where(looks_ahead, SECOND_BUDGETS, FIRST_BUDGETS)),
@@ -199,6 +207,7 @@ def by_promise(given: Given, tried: Episodes, variants: Episodes | None) -> Play
     votes = jnp.sum(places[:, None] == choose(now, tried.log_losses)[None], 1)
     votes += is_near.sum(1) / is_near.sum().clip(1) * means.shape[1] / 2
     votes += 1.5 * (places == 1)  # If trees found this order, the network may not yet see what they did.
+    votes += ACTOR_VOTES * means.shape[1] * now.is_learned
     votes += 0.5 * ((places == GREEDY) | (places == 1 + means[1:].sum(1).argmin()))
     now = now._replace(shares=votes / votes.sum(), plays_rows=jnp.zeros_like(now.plays_rows))
     if variants is not None:
@@ -269,7 +278,8 @@ def _on_training_rows(now: Playing) -> Playing:
 
 
 def _looks_ahead(given: Given, tried: Episodes) -> Bool[Array, ""]:
-    return choose(tried.state, tried.log_losses)[-1] >= given.constants.count - 2
+    now = tried.state._replace(shares=tried.state.shares * ~tried.state.is_learned)
+    return choose(now, tried.log_losses)[-1] >= given.constants.count - 2
 
 
 def _with_best_firsts(given: Given, now: Playing, variants: Episodes) -> Playing:
