@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from ol_jax.core.backend import map_stacked
 from ol_jax.core.env import State
 from ol_jax.core.task import Probs
 from ol_jax.core.value_model import (
@@ -88,3 +89,32 @@ class Averaged(NamedTuple):
 
     def _mean(self, answers: list[Any]) -> Any:
         return jax.tree.map(lambda *each: jnp.sum(self.shares[:, None] * jnp.stack(each), 0), *answers)
+
+    def stacked(self) -> "Stacked | Averaged":
+        """The same model, in a form that compiles one member for all, if their arrays are of one shape."""
+        forms = {(jax.tree.structure(own), *map(np.shape, jax.tree.leaves(own))) for own in self.folds}
+        if len(forms) > 1 or any(hasattr(own, "with_params") for own in self.folds):
+            return self
+        return Stacked(jax.tree.map(lambda *each: np.stack(each), *self.folds), self.shares)
+
+
+class Stacked(NamedTuple):
+    """An `Averaged` whose members lie along a leading axis of their arrays."""
+
+    folds: Any
+    shares: Float[Any, " folds"]
+
+    @property
+    def gain_unit(self) -> GainUnit:
+        return gain_unit(self.folds)
+
+    def probs(self, state: State) -> Probs:
+        return self.shares @ map_stacked(lambda own: own.probs(state), self.folds)
+
+    def gains(self, state: State) -> Gains:
+        return self.output(state).gains
+
+    def output(self, state: State) -> Output:
+        return Output(
+            *(self.shares @ each for each in map_stacked(lambda own: output_of(own, state), self.folds))
+        )

@@ -341,8 +341,10 @@ class Model:
 
     @cached_property
     def params(self) -> PolicyParams:
-        value_model, parts = self.value_model, self.prices.parts
-        if parts is not None and getattr(value_model, "buys_parts", False):
+        return self._params_with(self.value_model)
+
+    def _params_with(self, value_model: ValueModel) -> PolicyParams:
+        if (parts := self.prices.parts) is not None and getattr(self.value_model, "buys_parts", False):
             value_model = ByParts(value_model, self.prices.disjoint.on_host, parts)
         params = PolicyParams(
             env=env_params(self.prices, self.settings),
@@ -361,7 +363,9 @@ class Model:
 
     @cached_property
     def packed(self) -> Packed[PolicyParams]:
-        return Packed.of(self.params)
+        """For this package's own programs. An export could not hold the loop over stacked members."""
+        model = self.value_model
+        return Packed.of(self._params_with(model.stacked()) if isinstance(model, Averaged) else self.params)
 
     @cached_property
     def _following(self) -> Packed[tuple[PolicyParams, Follower | None]]:
@@ -372,7 +376,7 @@ class Model:
 
     @cached_property
     def _not_following(self) -> Packed[tuple[PolicyParams, Follower | None]]:
-        return Packed.of((self.params, None))
+        return Packed.of((self.packed.tree, None))
 
 
 def env_params(prices: PriceList, settings: Settings) -> EnvParams:

@@ -1,6 +1,6 @@
 """The methods `auto` and `mixture`, stage by stage. `docs/methods.md` gives the reasons."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from ol_jax.core.arrays import DamagedArrays
 from ol_jax.core.encoder import Encoder
 from ol_jax.core.stage import HostStage, Stage, round_up
+from ol_jax.core.value_model import ValueModel
 from ol_jax.inference.model import Model
 from ol_jax.inference.user_code import UserCode
 from ol_jax.methods.auto import trials
@@ -102,6 +103,21 @@ class MixtureMethod(Method):
             plans=plans if count > 1 else None, gain_scales=None if all(scales == 1) else scales
         )
 
+    def merged(self, models: Sequence[Pooled]) -> ValueModel:
+        """Padded to one shape, so that they share a program. Padding has no weight, and is never reached."""
+
+        def padded(path: jax.tree_util.KeyPath, *each: np.ndarray) -> list[np.ndarray]:
+            shape, filler = np.max([np.shape(own) for own in each], 0), NEVER * ("log_weights" in str(path))
+            return [_padded(np.asarray(own), shape, filler) for own in each]
+
+        ones = np.ones(len(models[0].mixture.source), np.float32)
+        if models[0].mixture.parts is None:
+            models = [own._replace(gain_scales=ones) if own.gain_scales is None else own for own in models]
+        if len({jax.tree.structure(own) for own in models}) == 1:
+            whole = jax.tree.map_with_path(padded, *models)
+            models = jax.tree.transpose(jax.tree.structure(models[0]), None, whole)
+        return super().merged(models)
+
     def restore(self, stored: Stored) -> Pooled:
         model: Any = super().restore(stored)
         if model.mixture.table.shape[::2] != (len(stored.schema.classes), len(stored.schema.features)):
@@ -184,6 +200,14 @@ class Auto(MixtureMethod):
         opinions = "visits", "further.best", forest and "forest.outputs"
         stages += [forest, further, _pooling(problem, arena, count - 2 * looks_ahead, *opinions)]
         return _compiled_quickly(problem, [stage for stage in stages if stage is not None])
+
+
+def _padded(array: np.ndarray, shape: np.ndarray, filler: float) -> np.ndarray:
+    return (
+        np.pad(array, [(0, more) for more in shape - array.shape], constant_values=filler)
+        if array.ndim
+        else array
+    )
 
 
 def _compiled_quickly(problem: Problem, stages: list[Stage | HostStage]) -> list[Stage | HostStage]:
