@@ -31,7 +31,7 @@ def switch(name: str, help: str) -> Any:
 table_flag = partial(flag, rich_help_panel="Describing a table", show_default=False)
 device_flag = partial(flag, rich_help_panel="Devices", show_default=False)
 
-METHODS = "auto, mixture, opportunistic, gdfs, dime, sefa, aaco, or your own MODULE:NAME"
+METHODS = "auto, mixture, opportunistic, gdfs, dime, sefa, aaco, flowchart, or your own MODULE:NAME"
 """For `--help`, which must not wait for the registry to import JAX."""
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.", show_default=False)]

@@ -13,6 +13,7 @@ from ol_jax.methods.aaco import AacoMethod
 from ol_jax.methods.auto.method import Auto, MixtureMethod
 from ol_jax.methods.dime import DimeMethod
 from ol_jax.methods.epochs import Judge
+from ol_jax.methods.flowchart.method import FlowchartMethod
 from ol_jax.methods.function import FitFunction, FunctionMethod
 from ol_jax.methods.gdfs import GdfsMethod
 from ol_jax.methods.opportunistic.method import Opportunistic
@@ -22,7 +23,16 @@ from ol_jax.methods.sefa import SefaMethod
 MethodLike = str | Method | type[Method] | FitFunction
 """A built-in method's name, `MODULE:NAME`, or what that may name."""
 
-_BUILT_IN = Auto, MixtureMethod, Opportunistic, GdfsMethod, DimeMethod, SefaMethod, AacoMethod
+_BUILT_IN = (
+    Auto,
+    MixtureMethod,
+    Opportunistic,
+    GdfsMethod,
+    DimeMethod,
+    SefaMethod,
+    AacoMethod,
+    FlowchartMethod,
+)
 METHODS: dict[str, Method] = {method.name: method for method in (kind() for kind in _BUILT_IN)}
 DEFAULT = "auto"
 SWEPT = FROM_NOTHING = "opportunistic"
@@ -31,6 +41,8 @@ TAKE_STREAMS = ("auto", "mixture", FROM_NOTHING)
 """With one of these, `partial_fit` may begin with no model, by the last of them."""
 PUBLISHED = ("gdfs", "dime", "sefa", "aaco")
 """Other authors' methods, which also serve as baselines."""
+FLOWCHART = FlowchartMethod.name
+"""It is fitted for one budget, and can be printed."""
 JUDGE: Method = Judge()
 """The predictor that a comparison shares among all methods."""
 RECIPES = {recipe: name for name, method in METHODS.items() for recipe in method.recipes}
