@@ -20,6 +20,7 @@ nav:
       - live.md
       - serve.md
       - streams.md
+      - flowchart.md
       - export.md
       - own.md
       - new-method.md

@@ -12,6 +12,7 @@ from ol_jax.cli.ask import ask
 from ol_jax.cli.compare import compare
 from ol_jax.cli.console import BAD_INPUT, failure, note, warning_printer
 from ol_jax.cli.evaluate import evaluate
+from ol_jax.cli.flowchart import flowchart
 from ol_jax.cli.options import with_flag_groups
 from ol_jax.cli.predict import export, predict, share
 from ol_jax.cli.preprocessing import anomalies, select
@@ -47,6 +48,7 @@ COMMANDS = (
 )
 for command in COMMANDS:
     app.command()(with_flag_groups(command))
+app.command()(flowchart)
 app.add_typer(bench, name="bench")
 
 

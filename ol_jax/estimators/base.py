@@ -20,8 +20,8 @@ from ol_jax.estimators.tables import Columns, atomic
 from ol_jax.inference.predictions import as_frame, prediction_columns
 from ol_jax.inference.user_code import Named, UserCode, name_of, user_code
 from ol_jax.io.frames import Costs, as_prices
-from ol_jax.limits import GUARANTEES, NAMES, STOPPING
-from ol_jax.methods.registry import DEFAULT, MethodLike
+from ol_jax.limits import GUARANTEES, NAMES, NO_LIMITS, STOPPING
+from ol_jax.methods.registry import DEFAULT, FLOWCHART, MethodLike
 from ol_jax.storage.folder import RunFolder
 from ol_jax.training.driver import Options
 from ol_jax.training.fitting import Brief, fit_brief
@@ -29,6 +29,7 @@ from ol_jax.training.progress import Clock
 from ol_jax.training.pruning import Pruning, prune
 
 if TYPE_CHECKING:
+    from ol_jax.estimators.flowchart import Flowchart
     from ol_jax.report.results import Results
 
 
@@ -217,6 +218,39 @@ class BaseOpportunistic(Live):
             self._served, point.model, replace(point.limits, **promised), table, y, by, baselines, *curves
         )
 
+    @taking("budget", "error_costs", "costs")
+    def flowchart(
+        self, X: Any = None, y: Any = None, *, max_leaves: int | None = None, **limits: Any
+    ) -> "Flowchart":
+        """Fit a small tree to this model, for a person to follow. A model that is one gives that very tree.
+
+        Args:
+            X: rows that were not trained on, to tell what the tree loses. Default: a loaded run's test rows.
+            y: their labels.
+            max_leaves: the most predictions to end in, by default 12. Validation rows may choose fewer.
+            **limits: the `budget` that every path keeps, by default the estimator's own; new `costs`; and
+                `error_costs`, as for `trace`.
+
+        Returns:
+            The flowchart, which prints itself, has `save`, and has the tree as a fitted `estimator`.
+
+        Example:
+            >>> chart = model.flowchart(X_new, y_new, budget=10, max_leaves=4)
+            >>> chart.save("chart.svg")
+            >>> float(chart.estimator.trace(X_new).cost.max()) <= 10
+            True
+        """
+        from ol_jax.estimators.flowchart import flowchart
+
+        served, budget = self._served, limits.get("budget", self.budget)
+        if budget is not None and np.ndim(budget):
+            raise InputError("A flowchart is for one budget. Make one for each.")
+        model = served.point(NO_LIMITS, costs=self._new_prices(limits.get("costs"))).model
+        if (errors := served._error_costs(limits.get("error_costs"))) is not None:
+            model = model.with_error_costs(errors)
+        table = None if X is None else self._table(X)
+        return flowchart(served, model, storage.EstimatorInfo.of(self), table, y, budget, max_leaves)
+
     # Files
 
     def save(self, path: Path | str, *, rows: bool | None = None, overwrite: bool = False) -> None:
@@ -315,7 +349,8 @@ class BaseOpportunistic(Live):
     def _overrides(self) -> dict[str, Any]:
         named: dict[str, str | None] = {"balance": self.balance, "gaps": self.gaps}
         named |= {key: name_of(code) for key in ("reward", "stop") if (code := getattr(self, key))}
-        return {"seed": self._seed(), **(self.settings or {})} | {
+        budget = {"budget": self.budget} if self.method == FLOWCHART else {}
+        return {"seed": self._seed(), **budget, **(self.settings or {})} | {
             key: value for key, value in named.items() if value
         }
 

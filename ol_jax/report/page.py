@@ -12,10 +12,13 @@ from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import NO_LABEL
 from ol_jax.errors import InputError
 from ol_jax.evaluation.baselines import DEFAULT_BASELINES, cheapest_first
-from ol_jax.evaluation.study import Study, run_study
+from ol_jax.evaluation.study import LEARNED, Study, run_study
 from ol_jax.files import replacing
 from ol_jax.inference.model import Model
-from ol_jax.report.content import content_of
+from ol_jax.methods.flowchart.fitting import MAX_FEATURES, QUICK
+from ol_jax.methods.flowchart.tree import Tree
+from ol_jax.report.content import Json, content_of
+from ol_jax.report.flowchart.chart import Chart, is_repriced
 
 STYLES = ("page.css", "figures.css", "narrow.css")
 SCRIPTS = ("elements.js", "charts.js", "tables.js", "study.js", "answers.js", "cases.js", "page.js")
@@ -60,10 +63,12 @@ def write_page(
 ) -> None:
     """The page for a study that has been run. `source` names its rows, unless they are the test rows."""
     study = study.with_fixed_order().with_order("cheapest first", cheapest_first(study.comparison.model))
-    data = json.dumps(content_of(study, source, cases), default=vars, separators=(",", ":"), allow_nan=False)
+    content = content_of(study, source, cases)
+    data = json.dumps(content, default=vars, separators=(",", ":"), allow_nan=False)
     style, script = ("\n".join(map(_asset, names)) for names in (STYLES, SCRIPTS))
     page = Template(_asset("page.html")).substitute(
         title=html.escape(title),
+        flowchart=_flowchart(study, content),
         style=style,
         style_hash=_hash(style),
         script=script,
@@ -72,6 +77,24 @@ def write_page(
     )
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
+
+
+def _flowchart(study: Study, content: Json) -> str:
+    """That of a model which is one. For any other, a quick fit at the budget on which the slider opens."""
+    own, model, opening = study.comparison, study.comparison.model, content["scales"][0]["opening"]
+    is_small = content["matrix"] and len(model.schema.names) <= MAX_FEATURES
+    if is_repriced(model):
+        return ""
+    if isinstance(model.value_model, Tree):
+        chart, note = Chart.of(model, None, None, None), "This is the model itself."
+    elif is_small and own.budgets and len(own.train):
+        trace = study.traces[LEARNED].by_budget[opening]
+        chart = Chart.of(model, own.dataset, own.rows, own.budgets[opening], None, QUICK, trace)
+        note = "A quick imitation of the model. <code>ol-jax flowchart</code> searches harder."
+    else:
+        return ""
+    image = base64.b64encode(chart.to_svg().encode()).decode()
+    return Template(_asset("flowchart.html")).substitute(note=note, image=image, text=html.escape(str(chart)))
 
 
 def _asset(name: str) -> str:

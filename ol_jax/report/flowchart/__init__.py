@@ -1,0 +1,1 @@
+"""A flowchart for people and for other programs: as JSON, as text and as SVG."""
