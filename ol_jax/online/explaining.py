@@ -97,7 +97,8 @@ def why_stopped(model: Model, holding: Holding, advice: Advice) -> str | None:
         _, _, low, high = model.forecast(probs, COVERAGE)
         if high - low <= limits.width:
             return f"It stopped as its 90% interval is {high - low:.4g} wide, within {limits.width:g}."
-    stops = own_stop(jax.device_get(model.value_model)) if model.stops_itself else None
+    own = jax.device_get(model.value_model) if model.stops_itself else model.value_model
+    stops = own_stop(own)
     if stops and stops(state._replace(budget=cast(Any, np.int32(NO_LIMIT)))):
         return "It stopped as its model asks for nothing more that can be had."
     if not state.on_sale.any():
@@ -109,7 +110,7 @@ def why_stopped(model: Model, holding: Holding, advice: Advice) -> str | None:
     if holding.round is not None and holding.round.left <= 0:
         return f"It stopped as it has had its {limits.max_rounds} round{'s' * (limits.max_rounds != 1)}."
     if stops and stops(state):
-        wanted = int(np.argmax(advice.gains))
+        wanted = int(np.argmax(own.gains(state)))
         return (
             f"It stopped as the {prices.money(max(state.remaining, 0)):g} left of its budget does not buy "
             f"what comes next: {prices.names[wanted]}, at {prices.money(state.asking[wanted]):g}."

@@ -118,7 +118,7 @@ def test_a_live_case_follows_it_and_says_why_it_stops(chart, clinic):
     case = Case(model, 0.1)
     while name := case.next():
         case.observe(name, 0.0)
-    assert "does not buy what comes next" in case.stopped
+    assert f"does not buy what comes next: {first}," in case.stopped
 
 
 def test_it_is_stored_exported_and_streamed_like_any_model(chart, clinic, driver, tmp_path):  # noqa: F811
