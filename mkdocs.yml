@@ -15,6 +15,7 @@ nav:
       - data.md
       - training.md
       - prediction.md
+      - guarantees.md
       - python.md
       - hard-data.md
       - live.md
