@@ -170,7 +170,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=", ".join(SETS))
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--published", action="store_true")
-    parser.add_argument("--method", nargs="+", default=[*METHODS])
+    parser.add_argument("--method", nargs="+", default=[name for name in METHODS if name != "flowchart"])
     parser.add_argument("--splits", type=int, default=1)
     parser.add_argument("--max-rows", type=int, default=5000, help="of each set; 0 for all")
     parser.add_argument("--out", type=Path, default=Path("runs/field"))

@@ -26,7 +26,9 @@ SHIFTS, COSTS = np.array([1.5, 1.2, 1.0, 0.8, 0.5, 0.0]), [5, 3, 2, 1, 1, 1]
 NEW_ROWS, IN_HINDSIGHT = 20_000, 20
 
 
-def drawn(rows: int, share: float, seed: int) -> tuple[Float[np.ndarray, "rows 6"], Bool[np.ndarray, " rows"]]:
+def drawn(
+    rows: int, share: float, seed: int
+) -> tuple[Float[np.ndarray, "rows 6"], Bool[np.ndarray, " rows"]]:
     """Six normal features, whose means are shifted for the ill."""
     rng = np.random.default_rng(seed)
     ill = rng.permutation(rows) < rng.binomial(rows, share)
@@ -40,8 +42,12 @@ def outcome(name: str, point: OperatingPoint, new: Rows) -> Iterator[float]:
     if name == "max_error":
         return iter((np.mean(~is_right[~marks["undecided"]]), trace.cost.mean(), marks["undecided"].mean()))
     if name == "min_recall":
-        return iter((is_right[new.labels == 1].mean(), trace.cost.mean(), np.mean(~is_right[new.labels == 0])))
-    return iter((marks["set"][np.arange(len(new)), new.labels].mean(), trace.cost.mean(), marks["set"].sum(1).mean()))
+        return iter(
+            (is_right[new.labels == 1].mean(), trace.cost.mean(), np.mean(~is_right[new.labels == 0]))
+        )
+    return iter(
+        (marks["set"][np.arange(len(new)), new.labels].mean(), trace.cost.mean(), marks["set"].sum(1).mean())
+    )
 
 
 def in_hindsight(name: str, bound: float, point: OperatingPoint, new: Rows) -> tuple[float, float]:
@@ -84,12 +90,19 @@ def main() -> None:
             outcomes[name].append([*outcome(name, point, new)])
             if len(hindsight[name]) < IN_HINDSIGHT:
                 hindsight[name].append([*outcomes[name][-1][1:], *in_hindsight(name, bound, point, new)])
-    header("Asked", "Refused", "Failed", "Mean", "Range", "Spent", "In hindsight", "Also paid", "In hindsight")
+    header(
+        "Asked", "Refused", "Failed", "Mean", "Range", "Spent", "In hindsight", "Also paid", "In hindsight"
+    )
     for name, bound in asked.items():
         got = np.array(outcomes[name])[:, 0]
         failed = "" if name == "coverage" else np.sum(got > bound if name == "max_error" else got < bound)
         spent, paid, best_spent, best_paid = np.mean(hindsight[name], 0)
-        figures = f"{got.mean():.3f}", f"{got.min():.3f} to {got.max():.3f}", f"{spent:.2f}", f"{best_spent:.2f}"
+        figures = (
+            f"{got.mean():.3f}",
+            f"{got.min():.3f} to {got.max():.3f}",
+            f"{spent:.2f}",
+            f"{best_spent:.2f}",
+        )
         row(f"`{name}` {bound}", flags.draws - len(got), failed, *figures, f"{paid:.3f}", f"{best_paid:.3f}")
 
 

@@ -24,6 +24,10 @@ class NoRows(InputError):
     """The rows that a model was trained on cannot be had."""
 
 
+class NoGuarantee(InputError):
+    """A sound request, for a guarantee that this model's rows cannot give."""
+
+
 class InputWarning(UserWarning):
     """Input that can be used, but perhaps not as its owner expects."""
 

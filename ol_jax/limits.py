@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any
 
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, NoGuarantee
 
 
 def _limit(help: str, metavar: str, *, stops: bool = False) -> Any:
@@ -66,7 +66,7 @@ class Limits:
                     f"{rivals[0]} and {rivals[1]} each decide how much to spend. Give one of them."
                 )
         if self.total_budget is not None and self.guarantees:
-            raise InputError("Under --total-budget rows depend on each other, so nothing can be guaranteed.")
+            raise NoGuarantee("Under --total-budget rows depend on each other, so nothing can be guaranteed.")
 
     def check_task(self, is_regression: bool) -> None:
         """Refuse a limit that is for classes on a number, and the reverse."""

@@ -25,7 +25,10 @@ from ol_jax.core.value_model import (
 
 
 class Averaged(NamedTuple):
-    """The mean of its members' probabilities, and of their gains. They are all of one method."""
+    """The geometric mean of its members' probabilities, and the mean of their gains. All are of one method.
+
+    An arithmetic mean would be less sharp than the members, on whose answers the model is calibrated.
+    """
 
     folds: tuple[Any, ...]
     shares: Float[Any, " folds"]
@@ -79,21 +82,19 @@ class Averaged(NamedTuple):
         return self._replace(folds=folds), any(had_plans)
 
     def probs(self, state: State) -> Probs:
-        return self._mean([each.probs(state) for each in self.folds])
+        return _pooled(self.shares, jnp.stack([each.probs(state) for each in self.folds]))
 
     def gains(self, state: State) -> Gains:
         return self.output(state).gains
 
     def output(self, state: State) -> Output:
-        return self._mean([output_of(each, state) for each in self.folds])
-
-    def _mean(self, answers: list[Any]) -> Any:
-        return jax.tree.map(lambda *each: jnp.sum(self.shares[:, None] * jnp.stack(each), 0), *answers)
+        probs, gains = map(jnp.stack, zip(*(output_of(each, state) for each in self.folds), strict=True))
+        return Output(_pooled(self.shares, probs), self.shares @ gains)
 
     def stacked(self) -> "Stacked | Averaged":
         """The same model, in a form that compiles one member for all, if their arrays are of one shape."""
         forms = {(jax.tree.structure(own), *map(np.shape, jax.tree.leaves(own))) for own in self.folds}
-        if len(forms) > 1 or any(hasattr(own, "with_params") for own in self.folds):
+        if len(forms) > 1 or hasattr(self.folds[0], "with_params") or self.stops:
             return self
         return Stacked(jax.tree.map(lambda *each: np.stack(each), *self.folds), self.shares)
 
@@ -109,12 +110,15 @@ class Stacked(NamedTuple):
         return gain_unit(self.folds)
 
     def probs(self, state: State) -> Probs:
-        return self.shares @ map_stacked(lambda own: own.probs(state), self.folds)
+        return _pooled(self.shares, map_stacked(lambda own: own.probs(state), self.folds))
 
     def gains(self, state: State) -> Gains:
         return self.output(state).gains
 
     def output(self, state: State) -> Output:
-        return Output(
-            *(self.shares @ each for each in map_stacked(lambda own: output_of(own, state), self.folds))
-        )
+        probs, gains = map_stacked(lambda own: output_of(own, state), self.folds)
+        return Output(_pooled(self.shares, probs), self.shares @ gains)
+
+
+def _pooled(shares: Float[Any, " folds"], probs: Float[Any, "folds classes"]) -> Probs:
+    return jax.nn.softmax(shares @ jnp.log(probs + 1e-12))

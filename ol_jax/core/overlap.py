@@ -4,6 +4,7 @@ A *part* is the features that belong to just the same bundles. Parts do not over
 them, and a bundle is worth those of its parts that are still unknown.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from ol_jax.core.env import State, make_state
 from ol_jax.core.policy import as_cost
 from ol_jax.core.prices import Prices, segment_any
 from ol_jax.core.task import Probs
-from ol_jax.core.value_model import Gains, GainUnit, Output, ValueModel, entropy, gain_unit, output_of
+from ol_jax.core.value_model import Gains, GainUnit, Output, ValueModel, entropy, gain_unit, output_of, own_stop
 
 
 class Parts(NamedTuple):
@@ -44,6 +45,11 @@ class ByParts(NamedTuple):
     @property
     def gain_unit(self) -> GainUnit:
         return "nats" if gain_unit(self.model) == "nats" else "other"
+
+    @property
+    def stops(self) -> Callable[[State], Bool[Array, ""]] | None:
+        own = own_stop(self.model)
+        return own and (lambda state: own(self._of_parts(state)))
 
     def probs(self, state: State) -> Probs:
         return self.model.probs(self._of_parts(state))

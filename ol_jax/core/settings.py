@@ -41,3 +41,8 @@ class Settings:
     cross_fit: bool = static(default=False)
     holdout: bool = static(default=False)
     stage_steps: tuple[tuple[str, Count], ...] | None = static(default=None)
+
+    @property
+    def keeps_rows_apart(self) -> bool:
+        """Whether some labelled rows choose nothing, so that a guarantee can rest on them."""
+        return self.holdout or self.cross_fit

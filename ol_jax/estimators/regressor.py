@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
+from ol_jax.errors import NoGuarantee, warn
 from ol_jax.estimators.base import BaseOpportunistic
 from ol_jax.estimators.fitted import for_batches, taking
 from ol_jax.estimators.inputs import checked_weights
 from ol_jax.estimators.tables import public
 from ol_jax.io.labels import label_column, number_column
-from ol_jax.limits import NAMES
+from ol_jax.limits import NAMES, Limits
 
 
 @public
@@ -63,15 +65,21 @@ class OpportunisticRegressor(RegressorMixin, BaseOpportunistic):
 
         Args:
             coverage: the share of rows whose value should lie inside, between 0 and 1. It is guaranteed
-                by the rows that `fit` kept apart. With none, this is the model's own 90% interval.
+                where the rows that `fit` kept apart allow that. With none, it is the model's own 90%.
 
         The other arguments are those of `predict`.
 
         Returns:
             An array of the shape (rows, 2): the low and the high end, in the target's unit.
         """
-        model, _, trace = self._answer(X, ids, limits | {"coverage": coverage})
-        _, _, low, high = model.forecast_of(trace)
+        if Limits(coverage=coverage).guarantees and self.model_.settings.keeps_rows_apart:
+            try:
+                self._point(X.index if isinstance(X, pd.DataFrame) else ids, coverage=coverage, **limits)
+                limits, coverage = limits | {"coverage": coverage}, None
+            except NoGuarantee as error:
+                warn(f"{error} These are the model's own intervals, with no guarantee.")
+        model, _, trace = self._answer(X, ids, limits)
+        _, _, low, high = model.forecast_of(trace, coverage)
         return np.stack([low, high], axis=1)
 
     @for_batches

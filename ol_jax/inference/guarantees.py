@@ -17,7 +17,7 @@ from scipy.special import bdtr
 
 from ol_jax.core.guarantee import Guarantee, Tally
 from ol_jax.data.schema import Rows
-from ol_jax.errors import InputError, NoRows, warn
+from ol_jax.errors import InputError, NoGuarantee, NoRows, warn
 from ol_jax.inference import tallies
 from ol_jax.inference.held_out import HeldOut
 from ol_jax.inference.model import Model
@@ -94,8 +94,8 @@ class _Evidence:
     def rows(self) -> HeldOut:
         held = self.apart()
         if not len(held.rows):
-            raise InputError(f"This model had too few rows to keep any apart for a guarantee. {MORE_ROWS}")
-        if not (self.model.settings.holdout or self.model.settings.cross_fit):
+            raise NoGuarantee(f"This model had too few rows to keep any apart for a guarantee. {MORE_ROWS}")
+        if not self.model.settings.keeps_rows_apart:
             warn(
                 "This model kept no rows apart, so the guarantee rests on those that chose the model, and is "
                 "only approximate. Train again to make it exact."
@@ -116,7 +116,7 @@ class _Evidence:
             return tallies.tally(self.model, self.rows(), budget, threshold, by_confidence)
         except NoRows as error:
             if not (within := [own for own in stored if own.budget <= budget and own.cost <= spent]):
-                raise NoRows(
+                raise NoGuarantee(
                     f"The model holds no counts for a guarantee under these terms. {error}"
                 ) from None
         best = max(within, key=lambda own: (own.cost, own.budget))
@@ -142,12 +142,12 @@ def _least_confidence(counts: Tally, bound: float, risk: float) -> float:
         return float(CONFIDENCES[::-1][passed])
     asked = f"An error of at most {bound:g} cannot be guaranteed with an assurance of {1 - risk:g}."
     if rows < needed:
-        raise InputError(
+        raise NoGuarantee(
             f"{asked} That takes at least {needed:,} rows that are kept apart, and there are {rows:,}. "
             f"{MORE_ROWS}"
         )
     best = np.argmin(np.where(decided > 0, _p_values(wrong, decided, bound), np.inf))
-    raise InputError(
+    raise NoGuarantee(
         f"{asked} It takes at least {needed:,} decided rows, and more if any are wrong. Of the {rows:,} "
         f"that were kept apart, at best {decided[best]:,} were decided, and {wrong[best]:,} of those "
         "wrongly. Allow a larger error or budget, or train on more rows."
@@ -164,7 +164,7 @@ def _with_recall(
     targets = np.zeros(len(floors))
     for label in protected:
         if sizes[label] < (needed := _rows_needed(1 - floors[label], risk)):
-            raise InputError(
+            raise NoGuarantee(
                 f"A recall of {floors[label]:g} for {model.schema.classes[label]!r} cannot be guaranteed "
                 f"with an assurance of {1 - risk:g}. That takes at least {needed:,} rows of the class that "
                 f"are kept apart, and there are {sizes[label]:,}. Ask for less, or train on more rows."
@@ -185,7 +185,7 @@ def _with_recall(
     own = sizes[protected, None]
     passes = _p_values(own - hits, own, 1 - floors[protected, None]).max(0) <= risk
     if not (count := np.cumprod(passes[::-1]).sum()):
-        raise InputError(
+        raise NoGuarantee(
             "However readily these classes are named, the rows that were kept apart do not show that recall. "
             "Ask for less, or allow a larger budget."
         )
@@ -210,7 +210,7 @@ def _cheapest_with(
 
     most, differ, tilts = tried(0.0)
     if not differ:
-        raise InputError(
+        raise NoGuarantee(
             "No way of running this model reaches that recall, short of giving everyone the same answer. Ask "
             "for less, or allow a larger budget."
         )
@@ -259,7 +259,7 @@ def _least_level(counts: Tally, coverage: float) -> np.float32:
         return LEVELS[np.argmax(counts.covered >= needed)]
     missed = rows - int(counts.covered[-1])  # A number may lie beyond all that training saw.
     least = math.ceil((coverage + missed) / (1 - coverage) - 1e-9)
-    raise InputError(
+    raise NoGuarantee(
         f"A coverage of {coverage:g} cannot be guaranteed. That takes at least {least:,} rows that are kept "
         f"apart, and there are {rows:,}. {MORE_ROWS}"
     )

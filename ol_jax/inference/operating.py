@@ -12,7 +12,7 @@ from jaxtyping import Float, Shaped
 
 from ol_jax.data.dataset import Dataset
 from ol_jax.data.schema import Rows
-from ol_jax.errors import InputError
+from ol_jax.errors import InputError, NoGuarantee
 from ol_jax.inference.guarantees import certified
 from ol_jax.inference.held_out import HeldOut, kept_apart
 from ol_jax.inference.model import Budget, Model
@@ -146,7 +146,7 @@ class OperatingPoint:
         if self.model.guarantee is None:  # One that has a guarantee stops as that needs.
             object.__setattr__(self, "model", self.model.under(self.limits))
         elif self.budgets is not None:
-            raise InputError("A guarantee is for one budget, not one for each row. Ask for each in turn.")
+            raise NoGuarantee("A guarantee is for one budget, not one for each row. Ask for each in turn.")
 
     @property
     def budget(self) -> Budget:

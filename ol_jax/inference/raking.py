@@ -54,8 +54,9 @@ def with_summary(model: Model, dataset: Dataset, drawn: Summary | None = None) -
     order = np.lexsort((*(on_drawn.cost[picks] for _, on_drawn in traces), labels))
     chosen = order[evenly(weights[order], len(cells))]
     summary = summary._replace(picks=picks[chosen], labels=labels[chosen].astype(np.int32))
-    is_apart = model.settings.holdout or model.settings.cross_fit
-    counted = with_tallies(model, kept_apart(dataset, model.settings)) if is_apart else model
+    counted = (
+        with_tallies(model, kept_apart(dataset, model.settings)) if model.settings.keeps_rows_apart else model
+    )
     return replace(counted, summary=summary)
 
 

@@ -182,7 +182,7 @@ def _without_remarks(table: Table) -> Table:
         if loose(name) == "currency" and len(signs := {*table.columns[name].to_pylist()} - {""}) > 1:
             raise InputError(f"{table.source} has prices in {listing(sorted(signs))}. Convert them to one.")
         if not REMARKS.fullmatch(loose(name)):
-            nearest = difflib.get_close_matches(loose(name), [*absent, *NEAR_NAMES, "note"], n=1, cutoff=0)[0]
+            nearest = [*difflib.get_close_matches(loose(name), [*absent, *NEAR_NAMES], n=1), "note"][0]
             raise InputError(
                 f"{table.source} has the unknown column {name!r}. Did you mean "
                 f"{NEAR_NAMES.get(nearest, nearest)!r}? A price list has {listing(PRICE_COLUMNS)}, and "

@@ -114,7 +114,7 @@ def test_too_little_memory_is_one_line(ol_jax, monkeypatch, error):
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("ol_jax.inference.operating.operating_point", fail)
+    monkeypatch.setattr("ol_jax.storage.folder.operating_point", fail)
     status, _, err = ol_jax("predict run table.csv")
     assert (status, err.count("\n")) == (2, 1)
     assert "too little memory" in err

@@ -55,7 +55,7 @@ def test_each_limit_can_be_given_to_a_call(fitted):
     assert cost(confidence=0.6) < cost(confidence=0.9) < 15.5
     assert cost(error_costs=[[0, 1], [1, 0]]) < cost(error_costs=[[0, 500], [500, 0]])
     assert cost(costs=probes.PATIENT_COSTS | {"lab": 1}) == 4
-    assert np.mean(fitted.predict(NEW, min_recall={"ill": 0.9})[TRUTH == "ill"] == "ill") > 0.75
+    assert np.mean(fitted.predict(NEW, min_recall={"ill": 0.8})[TRUTH == "ill"] == "ill") > 0.8
     with pytest.raises(TypeError, match="'budgt'"):
         cost(budgt=3)
 

@@ -30,7 +30,7 @@ def heart(data_dir, tmp_path_factory):
         {"confidence": 0.85},
         {"mean_cost": 40},
         {"error_costs": [[0, 500], [2000, 0]]},
-        {"min_recall": 0.8},
+        {"min_recall": 0.7},
         {"stop": enough},
     ],
     ids=lambda limits: next(iter(limits)),

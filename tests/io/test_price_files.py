@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from ol_jax.data.prices import Price, PriceList
-from ol_jax.errors import InputError, InputWarning
+from ol_jax.errors import InputError
 from ol_jax.io.costs import read_prices
 
 NAMES = ("age", "x ray")
@@ -106,7 +106,8 @@ def test_turneys_files_must_fit_together(write, changes, message):
         read_prices(paths[0], NAMES)
 
 
-def test_a_price_list_says_what_is_delayed_and_may_have_other_columns(write):
-    with pytest.warns(InputWarning, match="'lab' is left out"):
-        prices = read_prices(write("feature,cost,delayed,lab\nage,1,,A\nx ray,2,yes,B\n"), NAMES)
+def test_a_price_list_says_what_is_delayed_and_may_have_notes_but_no_other_column(write):
+    with pytest.raises(InputError, match="unknown column 'lab'"):
+        read_prices(write("feature,cost,delayed,lab\nage,1,,A\nx ray,2,yes,B\n"), NAMES)
+    prices = read_prices(write("feature,cost,delayed,Notes\nage,1,,A\nx ray,2,yes,B\n"), NAMES)
     assert prices.entries == (Price("age", 1), Price("x ray", 2, delayed=True))

@@ -73,7 +73,7 @@ def test_stopped_at_three_moments_it_has_a_model_each_time_and_ends_as_if_unbrok
         assert RunFolder(run.path, model.own_method).model(moment).schema == model.schema
     (run.checkpoints / ".99.0.partial").mkdir()  # As a kill in the middle of a save leaves it.
     resumed, log = fit_brief(clinic, request_for(model), Options(), run)
-    np.testing.assert_equal(arrays_of(replace(resumed, summary=None)), arrays_of(model))
+    np.testing.assert_equal(arrays_of(replace(resumed, summary=None, tallies=None)), arrays_of(model))
     assert len({(record["round"], record["member"]) for record in log}) == len(log)
     assert not run.checkpoints.exists()
 

@@ -41,6 +41,15 @@ LEAST_SHARE = 0.015
 """A set is boosted further if this share of the states know exactly it."""
 SEARCH_FITS, SEARCH_ROWS, SEARCH_ROUNDS, CANDIDATES, MIN_PLACES, MAX_PLACES = 100, 5000, 12, 8, 3, 6
 RATE = 0.22
+FURTHER = {
+    "learning_rate": 0.09,
+    "early_stopping_round": 20,
+    "early_stopping_min_delta": 1e-5,
+    "lambda_l2": 2,
+    "min_data_in_leaf": 10,
+    "max_bin": 1023,
+}
+"""One set has few columns and one state for each row, so smaller and finer steps are affordable."""
 
 
 class Grown(NamedTuple):
@@ -194,7 +203,7 @@ class Grower:
             for part in self._on_rows(self._states // 3, MAX_STOPPING_STATES, known)
         )
         leaves = int(np.clip(len(self.problem.taught) ** 0.5 / 4, 4, 48))
-        return self._boost(training, validation, MAX_ROUNDS, num_leaves=leaves)
+        return self._boost(training, validation, 2 * MAX_ROUNDS, num_leaves=leaves, **FURTHER)
 
     def _on_rows(
         self, training: int, validation: int, known: Bool[np.ndarray, " features"]

@@ -103,8 +103,9 @@ class SplitRunner:
     def run(self, entry: Entry) -> MethodRun:
         terms, dataset, clock = self.terms, self.dataset, Clock.start(self.terms.time_limit)
         # With only hard budgets, a method need not learn to spend more than the largest.
+        # A comparison asks for no guarantee, so all of its protocol's validation rows may choose.
         overrides: dict[str, Any] = (
-            {"seed": self.number}
+            {"seed": self.number, "holdout": False}
             | ({} if terms.mean_costs else {"budget": terms.budgets[-1]})
             | entry.settings
         )

@@ -48,7 +48,10 @@ class Terms:
         dataset = config.load(HELD_OUT_SHARES[self.protocol])
         dataset.schema.require_classes("A comparison", "Use `sweep`, or `evaluate --baseline`.")
         if not self.priced:
-            entries = [Price(each.feature, Decimal(1), each.bundle) for each in dataset.prices.listed]
+            entries = [
+                Price(each.feature, Decimal(1), each.bundle, requires=each.requires)
+                for each in dataset.prices.listed
+            ]
             dataset = replace(dataset, prices=PriceList.for_features(dataset.schema.names, entries))
         parts = dataset.train, dataset.validation, dataset.test
         share = min((self.max_rows or np.inf) / sum(map(len, parts)), 1)
@@ -86,9 +89,10 @@ class Terms:
 
 def digest(dataset: Dataset) -> str:
     """Tells tables apart, wherever their files lie."""
+    described = repr((dataset.schema.features, dataset.schema.classes, dataset.prices.listed))
     content = hashlib.sha256(
-        repr((dataset.schema.features, dataset.schema.classes, dataset.prices.listed)).encode()
-    )
+        described.replace(", requires=())", ")").encode()
+    )  # As the format spells a price.
     for rows in (dataset.train, dataset.validation, dataset.test):
         content.update(np.ascontiguousarray(rows.cells).data)
         content.update(rows.labels.tobytes())
