@@ -111,7 +111,7 @@ TASKS = {
     "spambase": Task("accuracy", (), (3, 5, 10, 15), dime=(89.8, 91.8, 93.2, 93.5)),
     "diabetes": Task("balanced_accuracy", (), (5, 10, 20, 30), dime=(54.1, 55.4, 55.7, 56.2)),
     "heart": Task("accuracy", (), (5, 50, 100, 200)),
-    "mnist": Task("accuracy", (5, 10, 20)),
+    "mnist": Task("accuracy", (5, 10, 20), (10,)),
 }
 
 

@@ -14,7 +14,16 @@ from ol_jax.core.env import State, make_state
 from ol_jax.core.policy import as_cost
 from ol_jax.core.prices import Prices, segment_any
 from ol_jax.core.task import Probs
-from ol_jax.core.value_model import Gains, GainUnit, Output, ValueModel, entropy, gain_unit, output_of, own_stop
+from ol_jax.core.value_model import (
+    Gains,
+    GainUnit,
+    Output,
+    ValueModel,
+    entropy,
+    gain_unit,
+    output_of,
+    own_stop,
+)
 
 
 class Parts(NamedTuple):

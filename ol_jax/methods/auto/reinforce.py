@@ -122,12 +122,13 @@ def actor_stage(problem: Problem, arena: Arena, actor: Actor, components: int) -
     states = updates * LANES * np.clip(budgets / actor.price, 2, purchases).mean()
     weights = sum(layer.kernel.size for layer in (actor.layers.first, actor.layers.second, actor.layers.last))
     each = purchase_work(problem, arena.setup, components) + 8 * weights
-    rounds = round(WORK * work_of(problem) / (states * each))
+    # The other stages soon level off, so the actor's share grows with the effort.
+    rounds = round(WORK * work_of(problem) * max(settings.effort, 1) / (states * each))
     rounds = settings.policy_rounds or rounds * (rounds >= MIN_ROUNDS)
     course = Course(arena.setup, actor, budgets, np.int32(updates), np.int32(rounds), purchases)
     needs, steps = ("mixture.mixture", "network.best"), rounds + MOST_BY_SLOPES + 1
     return Stage(
-        "actor", _begin, _round, steps, _taught, _is_done, needs, course, updates * LANES, 6, efforts=LOOP
+        "actor", _begin, _round, steps, _taught, _is_done, needs, course, updates * LANES, 12, efforts=LOOP
     )
 
 
