@@ -188,6 +188,7 @@ def quick_paper(data, **overrides):
 
 
 QUICK_AUTO = {"network_width": 32, "first_rounds": 8, "later_rounds": 8, "trees": 30, "components": 4}
+QUICK_AUTO |= {"policy_rounds": 0}
 QUICK_PUBLISHED = {
     "gdfs": {"stages": 2},
     "dime": {"stages": 2},

@@ -53,10 +53,7 @@ def assert_in_order(prices, purchases):
 @pytest.mark.filterwarnings("ignore:This model planned")
 @pytest.mark.parametrize(
     "method",
-    [
-        own if own in ("mixture", "gdfs") else pytest.param(own, marks=pytest.mark.slow)
-        for own in probes.METHODS
-    ],
+    [own if own == "mixture" else pytest.param(own, marks=pytest.mark.slow) for own in probes.METHODS],
 )
 @settings(max_examples=8)
 @given(requirements(), st.sampled_from([7, 12, None]), st.sampled_from([0, 0.01]), st.sampled_from([None, 3]))

@@ -80,11 +80,11 @@ class Course:
     batch: int = static()
     sells_gaps: bool = static()
 
-    def priced(self, rows: Batch, noise: Noise | None = None) -> PricedRows:
-        """With `noise`, a few rows lack some of what they would start with, and cannot buy it."""
+    def priced(self, rows: Batch, noise: Noise) -> PricedRows:
+        """A few rows lack some of what they would start with, and cannot buy it."""
         offered = jax.vmap(partial(env.offered, EnvParams(self.prices, self.sells_gaps)))(rows.cells)
         start = (self.prices.full == 0)[None] | (offered & self.prices.required[None])
-        kept = start if noise is None else start & ~withheld(noise, *start.shape)
+        kept = start & ~withheld(noise, *start.shape)
         return PricedRows(rows.cells, rows.labels, kept, offered & ~start)
 
 

@@ -26,6 +26,7 @@ TINY = 1e-12
 NEVER = -1e30
 """The log weight of a component that has no rows."""
 AWAITED_RESULTS, FEW_CLASSES = 16, 4
+"""The results drawn for what is on order, and the most classes that are summed without a matrix product."""
 PAST_ROWS = 5000
 """What a trained mixture knows weighs as much as this many new rows, where nothing better is known."""
 BLURRED_ROWS = 30

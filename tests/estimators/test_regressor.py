@@ -30,7 +30,7 @@ def test_it_buys_what_tells_and_its_intervals_hold(regressor):
     assert np.mean([acquired == ["x0", "x1"] for acquired in trace.acquired]) > 0.8
     assert regressor.score(X, y, budget=2) > 0.8
     for budget in (0, 1, 2):
-        low, high = regressor.predict_interval(X, budget=budget).T
+        low, high = regressor.predict_interval(X, 0.9, budget=budget).T
         assert 0.84 < np.mean((low <= y) & (y <= high)) < 0.97
     value, spread = regressor.predict(X, return_std=True, budget=1)
     assert np.mean(spread**2) == pytest.approx(np.mean((value - y) ** 2), rel=0.5)

@@ -120,6 +120,7 @@ def visits():
     return OpportunisticClassifier(method="mixture").fit(X[:6000], y[:6000]), X[6000:], y[6000:]
 
 
+@pytest.mark.slow
 def test_a_trace_marks_what_is_undecided_and_gives_sets(visits):
     model, X, y = visits
     trace = model.trace(X, max_error=0.05)
@@ -210,6 +211,7 @@ def test_what_cannot_be_guaranteed_is_refused(visits, limits, message):
         visits[0].predict(visits[1], **limits)
 
 
+@pytest.mark.slow
 def test_an_interval_covers_as_asked_even_where_the_model_s_own_does_not():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(13_000, 3))

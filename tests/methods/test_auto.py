@@ -11,7 +11,8 @@ import pytest
 from scipy.optimize import minimize
 
 from ol_jax.errors import InputError, InputWarning
-from ol_jax.inference.operating import CostCurve
+from ol_jax.inference.operating import CostCurve, operating_point
+from ol_jax.limits import Limits
 from ol_jax.methods.auto import pooling
 from ol_jax.methods.auto.boosting import as_arrays
 from ol_jax.methods.auto.pooled import KNOTS, Forest, Pool, columns, shifted
@@ -107,9 +108,10 @@ def test_probabilities_are_risks_at_every_budget(clinic, balance):
 def test_a_number_gets_a_continuous_answer_and_an_interval_that_covers_it():
     data = probes.skewed()
     model, rows = fitting.fit(data), data.test
-    trace = model.run(rows.cells, budget=2)
+    point = operating_point(model, Limits(budget=2, coverage=0.9), lambda: data.validation, lambda: data)
+    trace = point.run(rows)
     assert np.mean(trace.purchases == [0, 1]) > 0.98
-    forecast = model.forecast(trace.probs)
+    forecast = point.model.forecast(trace.probs)
     assert len(np.unique(forecast.value)) > 0.9 * len(rows)
     assert np.mean((forecast.value - rows.values) ** 2) < 0.1 * rows.values.var()
     assert 0.85 < np.mean((forecast.low <= rows.values) & (rows.values <= forecast.high)) < 0.97

@@ -35,12 +35,16 @@ Opinions = Float[Any, "plans slots rows outputs"]
 WORK = 6e8
 """Cells of masked rows, times trees."""
 STATES_A_ROW, MAX_STATES, MAX_STOPPING_STATES = 10, 100_000, 10_000
+"""The masked copies of rows that trees are grown on, and stopped by. More copies of a row add little."""
 MIN_ROUNDS, MAX_ROUNDS = 40, 250
 """With many classes and features, too few rounds are affordable, and there is no forest."""
 LEAST_SHARE = 0.015
 """A set is boosted further if this share of the states know exactly it."""
 SEARCH_FITS, SEARCH_ROWS, SEARCH_ROUNDS, CANDIDATES, MIN_PLACES, MAX_PLACES = 100, 5000, 12, 8, 3, 6
+"""The search for a fixed order tries a few candidates for each place, with forests small enough to take
+about as long as the first network. Fewer than `MIN_PLACES` would find no pair, so it is then left out."""
 RATE = 0.22
+"""High, so that the shared forest has few trees: every prediction goes through all of them."""
 FURTHER = {
     "learning_rate": 0.09,
     "early_stopping_round": 20,

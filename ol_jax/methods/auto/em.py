@@ -38,11 +38,15 @@ from ol_jax.methods.protocol import Problem
 TABLE_SIZE = 700_000
 """Entries in one fit's table, for a unit of work. Each costs four operations for every purchase."""
 EM_WORK, EM_STEPS = 1e11, 8
+"""The operations for one fit. After a few steps, merging more fits gains more than further steps do."""
 ROWS_A_COMPONENT, ROWS_A_TILE = 8, 128
+"""The fewest rows of a class for each component at the start, and the rows in one product of the E-step."""
 MAX_MIXTURES = 4
+"""Each merged fit costs every purchase as much again."""
 OUTCOMES = 64
 """Of a bundle, which stand in for all that it has."""
 JUDGED_STATES, MOST_KNOWN = 4096, 24
+"""A size is judged with few features known, since that is where the mixture's choices matter."""
 
 
 @jax.tree_util.register_dataclass

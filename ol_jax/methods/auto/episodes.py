@@ -37,7 +37,9 @@ StepOf = Int[Array, "*episodes actions"]
 Losses = Float[Array, "plans budgets rows"]
 
 GREEDY, NO_PLAN = 0, -1
+"""Places in the tables of plans."""
 UNBOUGHT = np.iinfo(np.int16).max
+"""In place of the step at which an action was taken. It is later than any."""
 STEPS = 4
 """Of a stage that plays. Each plays this part of all tiles."""
 WORK = 1.1e11
@@ -45,6 +47,7 @@ WORK = 1.1e11
 LOGARITHM, STEP = 200, 400_000
 """What a logarithm costs, and the rest of a purchase, in the operations of a matrix product."""
 MIN_ROWS, MAX_VALIDATION_ROWS, MAX_EPISODES_A_ROW = 512, 3072, 2
+"""Bounds on what is played, whatever the allowance: enough rows to compare plans, and no needless ones."""
 VISITED, WHOLE = 0.6, 0.2
 """Shares of a batch. The rest are random subsets, for samples that come with some features known."""
 AT_THE_END = 0.3

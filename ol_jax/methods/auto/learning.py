@@ -23,6 +23,7 @@ from ol_jax.methods.protocol import Problem
 BATCH, MAX_UPDATES = 256, 200
 """A round is about one pass over the rows in each of two states, and at most this many updates."""
 WORK = 8e11
+"""The operations for all rounds, at a unit of effort."""
 FIRST_SHARE = 0.4
 """Of the rounds, those before there are plans."""
 DECAY, LASSO = 2000, 600
@@ -34,6 +35,7 @@ PATIENCE = 0.35
 LEAST_GAIN = 2e-3
 """As a share of the loss. Less than this counts as nothing."""
 MAX_STOPPING_STATES, MAX_MEMBERS = 6144, 8
+"""So many validation states cost about a tenth of a round. Further members cost more than they gain."""
 LONG_ROUND = 100
 """From this many updates on, a round repays more of the compiler's effort."""
 

@@ -21,6 +21,7 @@ from ol_jax.methods.protocol import Problem
 from ol_jax.preprocessing.selection.forward import MAX_CANDIDATES, price_powers
 
 SEARCH_ROWS, SEARCHED_PLACES = 2048, 12
+"""Forward selection judges by this many rows, and only for the first places, where the order matters most."""
 IMPORTANCE_STATES, MAX_ACTIONS = 200_000, 128
 """With more actions than this, no plan looks ahead."""
 CUTS, MIN_LEAF, LEAST_SPLIT = 63, 30, 0.02

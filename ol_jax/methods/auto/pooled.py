@@ -22,6 +22,7 @@ from ol_jax.methods.unknown import as_read
 # Boosted trees as arrays, so that they vmap, store and export like a network.
 
 DEPTH = 10
+"""Of a tree. Every tree takes this many steps, in a program that has no loop for them."""
 GAP = -1e30
 """Trees see a cell that was bought and found empty as this value, and one that was not bought as missing."""
 
@@ -153,6 +154,7 @@ class Actor(NamedTuple):
 # policy, and all different is a fixed order. The ranks may depend on what is known, through a small tree.
 
 LEAD = 1.01
+"""A planned action's gain exceeds the best by this factor: enough to win, too little to sway when to stop."""
 NODES = 31
 """Of a tree with 16 leaves."""
 
@@ -230,6 +232,7 @@ def _with_lead(state: State, greedy: Gains, ranks: Float[Array, " actions"], lea
 LogProbs = Float[Array, " classes"]
 
 KNOTS = 5
+"""The numbers of known features at which a pool has weights, on a logarithmic scale from none to all."""
 SUREST = 1e-5
 """No member of a pool can rule a class out more firmly than this."""
 

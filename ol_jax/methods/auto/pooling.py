@@ -25,7 +25,9 @@ WEIGHT_SPREAD, TOTAL_SPREAD, BIAS_SPREAD, STEP_SPREAD = 0.3, 0.1, 0.5, 0.15
 """A normal prior around equal weights steadies a small validation set. These are its standard deviations: of
 a weight, the sum of the weights, a bias, and the change in any of them from one knot to the next."""
 MAX_ENTRIES = 120_000
+"""Validation states times classes. A pool has so few weights that more would change nothing."""
 NEWTON_STEPS, CONJUGATE_STEPS = 6, 20
+"""Fixed counts keep the fit one program. The loss is convex, and starts near its least."""
 
 
 @jax.tree_util.register_dataclass

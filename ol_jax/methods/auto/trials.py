@@ -39,6 +39,7 @@ from ol_jax.methods.mixture import Mixture
 SCALED = 1
 """While gains are on trial, the place of the greedy plan that scales them."""
 SCALING_STATES, SCALING_PAIRS = 2048, 200_000
+"""The most states, and states times actions, on which the network's gains are measured."""
 SCALING_PRIOR = 0.02
 """Of the largest gain. Gains that are far smaller than this keep their size."""
 MATTERS = 0.1
@@ -58,6 +59,7 @@ FIRST_SHARE = 0.2
 ACTOR_VOTES = 0.7
 """For each budget, if the actor has gained. The network underrates it, as its states are new."""
 GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples spread evenly, so that each plan gets its share of the tiles under every budget."""
 
 
 @jax.tree_util.register_dataclass
