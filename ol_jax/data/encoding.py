@@ -227,35 +227,38 @@ def fit_bins(schema: Schema, rows: Rows, weights: Column, most: int, sells_gaps:
 
 
 def dependence_levels(schema: Schema, rows: Rows) -> Float[np.ndarray, " features"]:
-    """The p-value of each feature's being noise: independent of the label, and uncorrelated with the rest.
+    """The p-value of each feature's being noise, as the least of three tests, with Bonferroni's correction.
 
-    The label is tested by χ², on a category's values or on a number's halves and eighths. A gap is one more.
+    Two are of the label: χ² on a category's values or a number's eighths, where a gap is one more, and the
+    Kruskal-Wallis test of its ranks. The third is of its closest rank correlation with another feature.
     """
     from scipy.special import chdtrc
     from scipy.stats import rankdata
 
-    labels = np.unique(rows.labels, return_inverse=True)[1]
-    classes = labels.max() + 1
+    labels, sizes = np.unique(rows.labels, return_inverse=True, return_counts=True)[1:]
+    classes = len(sizes)
 
-    def level(values: Column) -> float:
-        codes = np.unique(values, return_inverse=True)[1]
-        counts = np.bincount(codes * classes + labels, minlength=(codes.max() + 1) * classes)
-        counts = counts.reshape(-1, classes)
-        expected = np.outer(counts.sum(1), counts.sum(0)) / len(labels)
-        freedom = (len(counts) - 1) * (classes - 1)
+    def by_counts(column: Column, is_category: bool) -> float:
+        if not (is_category or (gaps := np.isnan(column)).all()):
+            column = np.where(
+                gaps, -1, np.searchsorted(np.quantile(column[~gaps], np.arange(1, 8) / 8), column)
+            )
+        codes = np.unique(column, return_inverse=True)[1]
+        counts = np.bincount(codes * classes + labels, minlength=(codes.max() + 1) * classes).reshape(
+            -1, classes
+        )
+        expected, freedom = np.outer(counts.sum(1), sizes) / len(labels), (len(counts) - 1) * (classes - 1)
         return chdtrc(freedom, np.sum((counts - expected) ** 2 / expected)) if freedom else 1.0
 
-    def least(column: Column, is_category: bool) -> float:
-        if is_category or (gaps := np.isnan(column)).all():
-            return level(column)
-        cuts = (np.quantile(column[~gaps], np.arange(1, parts) / parts) for parts in (2, 8))
-        return 2 * min(level(np.where(gaps, -1, np.searchsorted(own, column))) for own in cuts)
+    def standardised(ranks: Float[np.ndarray, "rows features"]) -> Float[np.ndarray, "rows features"]:
+        return ((ranks - ranks.mean(0)) / ranks.std(0).clip(1e-9)).astype(np.float32)
 
-    ranks = np.float32(rankdata(np.nan_to_num(rows.cells[:CORRELATED_ROWS], nan=np.inf), axis=0))
-    ranks = (ranks - ranks.mean(0)) / ranks.std(0).clip(1e-9)
-    closest = np.max((ranks.T @ ranks) ** 2 / len(ranks) * ~np.eye(ranks.shape[1], dtype=bool), 1)
-    of_label = np.array([*map(least, rows.cells.T, schema.is_category)])
-    return 2 * np.minimum(of_label, ranks.shape[1] * chdtrc(1, closest))
+    ranks = standardised(rankdata(np.nan_to_num(rows.cells, nan=np.inf), axis=0))
+    spreads = sum(ranks[labels == own].sum(0) ** 2 / size for own, size in enumerate(sizes))
+    some = standardised(ranks[:: len(ranks) // CORRELATED_ROWS + 1])
+    closest = np.max((some.T @ some) ** 2 / len(some) * ~np.eye(some.shape[1], dtype=bool), 1)
+    levels = [*map(by_counts, rows.cells.T, schema.is_category)], chdtrc(max(classes - 1, 1), spreads)
+    return 3 * np.min([*levels, some.shape[1] * chdtrc(1, closest)], 0)
 
 
 def _ranks(codes: Int[np.ndarray, " rows"], size: int, targets: Float[np.ndarray, "rows targets"]) -> Column:

@@ -222,7 +222,8 @@ def dataset_of(
     if not (judge.labels != NO_LABEL).any():
         warn("No labelled row could be held out, so the training rows serve to validate too.")
         judge = train
-    is_shuffled = validation is None and judge is not train and ties.groups is None and ties.moments is None
+    is_plain = ties.moments is None and len(np.unique(np.asarray(ties.groups))) == len(drawn)
+    is_shuffled = is_plain and validation is None and judge is not train
     judge, how = judge.take(judge.labels != NO_LABEL), describe(ties, held_out)
     return Dataset(schema, prices, train, judge, rows.take([]), split=how, is_shuffled=is_shuffled), classes
 

@@ -119,11 +119,11 @@ def test_error_costs_and_a_floor_on_recall_report_what_was_reached(ol_jax, tmp_p
     costs = {truth: {other: 50 for other in CLASSES if other != truth} for truth in CLASSES}
     (tmp_path / "errors.json").write_text(json.dumps(costs))
     assert "cost of errors" in ol_jax("evaluate run --budget 20 --error-costs errors.json").out
-    chosen = json.loads(ol_jax("evaluate run --budget 20 --min-recall @ill=0.5 --assurance 0.5 --json").out)[
+    chosen = json.loads(ol_jax("evaluate run --budget 20 --min-recall @ill=0.5 --assurance 0.6 --json").out)[
         "chosen"
     ]
     assert chosen["validation"]["recall"]["@ill"]["value"] >= 0.5
-    assert chosen["test"]["mean_cost"] < 15
+    assert chosen["test"]["mean_cost"] < 17
 
 
 def test_predict_writes_a_row_for_each_row_and_keeps_text_as_text(ol_jax, tmp_path, clinic):

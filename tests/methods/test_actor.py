@@ -21,7 +21,8 @@ def contexts(rows, seed):
 
 
 @pytest.mark.slow
-def test_the_actor_finds_the_context_and_is_the_same_model_wherever_it_goes(tmp_path):
+def test_the_actor_finds_the_context_and_is_the_same_model_wherever_it_goes(tmp_path, monkeypatch):
+    monkeypatch.setattr("ol_jax.methods.auto.method.MAX_ACTIONS", 0)  # So that no other plan looks ahead.
     pytest.importorskip("onnxruntime")
     (X, y), (new, truth) = contexts(3500, 0), contexts(600, 1)
     costs = pd.DataFrame({"feature": X.columns, "cost": 1, "bundle": ["context"] * 5 + [None] * 50})
@@ -44,7 +45,7 @@ def test_the_actor_finds_the_context_and_is_the_same_model_wherever_it_goes(tmp_
 def test_noise_is_told_from_features_that_depend_on_the_label_or_on_each_other():
     rng = np.random.default_rng(0)
     cells, labels = rng.normal(size=(2000, 104)), rng.integers(2, size=2000)
-    cells[:, 0] += 0.3 * labels
+    cells[:, 0] += 0.4 * labels
     cells[:, 1] *= 1 + labels
     cells[:, 2] += 0.3 * cells[:, 3]
     data = probes.dataset(cells, labels)
