@@ -105,7 +105,8 @@ class Step(NamedTuple):
 def first_actor(problem: Problem, network: Network) -> Actor | None:
     """None if it is not wanted. It also needs purchases that are disjoint, and all on sale from the start."""
     settings, prices = problem.settings, problem.dataset.prices
-    is_wanted = rows_of(problem) >= MIN_ROWS if settings.policy_rounds is None else settings.policy_rounds
+    is_affordable = rows_of(problem) >= MIN_ROWS and settings.effort >= 1
+    is_wanted = is_affordable if settings.policy_rounds is None else settings.policy_rounds
     if not is_wanted or settings.plans != "all" or prices.more or prices.has_prerequisites:
         return None
     inputs = network.encoder.inputs + problem.classes + MONEY_KNOTS
@@ -126,9 +127,10 @@ def actor_stage(problem: Problem, arena: Arena, actor: Actor, components: int) -
     rounds = round(WORK * work_of(problem) * max(settings.effort, 1) / (states * each))
     rounds = settings.policy_rounds or rounds * (rounds >= MIN_ROUNDS)
     course = Course(arena.setup, actor, budgets, np.int32(updates), np.int32(rounds), purchases)
+    share = 12 if rounds else 1
     needs, steps = ("mixture.mixture", "network.best"), rounds + MOST_BY_SLOPES + 1
     return Stage(
-        "actor", _begin, _round, steps, _taught, _is_done, needs, course, updates * LANES, 12, efforts=LOOP
+        "actor", _begin, _round, steps, _taught, _is_done, needs, course, updates * LANES, share, efforts=LOOP
     )
 
 
