@@ -76,6 +76,22 @@ def plot(
     save_plot(figure, path)
 
 
+def plot_limits(results: pd.DataFrame, path: Path) -> None:
+    """MNIST's accuracy under each time limit."""
+    own, task = results[results.table == "mnist"].sort_values("seconds"), TASKS["mnist"]
+    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    figure.suptitle("MNIST: test accuracy against the time to train, one seed each")
+    for place, (budget, axes) in enumerate(
+        zip(task.budgets, figure.subplots(1, len(task.budgets)), strict=True)
+    ):
+        scores = np.array([each[place] for each in own.scores])
+        axes.errorbar(own.seconds, scores, 1.96 * np.sqrt(scores * (100 - scores) / 10_000), fmt="o-")
+        axes.set(xscale="log", xlim=(20, 1000), title=f"{budget} pixels", xlabel="Seconds to train")
+        axes.xaxis.set_major_formatter("{x:g}")
+    figure.axes[0].set_ylabel("Accuracy (%), with 95% interval")
+    save_plot(figure, path)
+
+
 def main() -> None:
     file = Path(sys.argv[1])
     results = pd.read_json(file, lines=True)
@@ -87,6 +103,7 @@ def main() -> None:
     )
     title = "Test score, averaged over each table's limits, against the time to train: the first split"
     plot(results, against_time, title, file.with_name("tables-time.png"))
+    plot_limits(results, file.with_name("mnist-time.png"))
 
 
 if __name__ == "__main__":

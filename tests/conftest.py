@@ -13,6 +13,7 @@ from hypothesis import settings
 
 from ol_jax.cache import free_programs, use_compilation_cache
 from ol_jax.errors import in_command
+from ol_jax.methods.auto.method import SMALL_TABLE
 from tests import probes
 
 os.environ["OL_JAX_OFFLINE"] = "1"  # No test may reach a real host.
@@ -57,6 +58,20 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="module", autouse=True)
 def room_to_compile():
     free_programs()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_fold():
+    """Most tables here are small only to be quick, and five folds would undo that."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ol_jax.methods.auto.method.SMALL_TABLE", (0, 0))
+        yield
+
+
+@pytest.fixture
+def cross_fitting(monkeypatch):
+    """The default as users get it."""
+    monkeypatch.setattr("ol_jax.methods.auto.method.SMALL_TABLE", SMALL_TABLE)
 
 
 @pytest.fixture(autouse=True)

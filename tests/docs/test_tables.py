@@ -149,3 +149,13 @@ def test_python(tmp_path, monkeypatch):
     stopped = pd.read_csv("stopped.csv")
     assert stopped.cost.min() < 22.78 + 11.41 + 3 * 2
     assert names["brier"](np.array([0.5, 0.5]), np.array([1.0, 0.0]), 0) == 0.5
+
+
+def test_guarantees(new, capsys, cross_fitting):
+    follow("guarantees.md")
+
+    decided, out = pd.read_csv("decided.csv"), capsys.readouterr().out
+    assert np.mean((decided.prediction != new.outcome)[decided.undecided == 0]) <= 0.2
+    assert "All 600 labelled rows" in out
+    assert "at least 80" in out
+    assert "classes in a set" in Path("guaranteed.html").read_text()

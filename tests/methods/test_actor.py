@@ -55,7 +55,7 @@ def test_noise_is_told_from_features_that_depend_on_the_label_or_on_each_other()
 
 
 @pytest.mark.slow
-def test_a_small_table_is_cross_fitted_and_reported_on_all_its_rows(tmp_path):
+def test_a_small_table_is_cross_fitted_and_does_all_that_one_model_does(tmp_path, cross_fitting):
     pytest.importorskip("onnxruntime")
     X, y = probes.patients(400)
     model = OpportunisticClassifier(probes.PATIENT_COSTS).fit(X, y)
@@ -65,6 +65,9 @@ def test_a_small_table_is_cross_fitted_and_reported_on_all_its_rows(tmp_path):
     assert 0.9 <= recall < 0.99
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(model)).trace(new), model.trace(new))
     model.export(tmp_path / "step.onnx")
+    before = model.score(new, truth)
+    assert model.partial_fit(new[:64], truth[:64]).score(new, truth) > before - 0.02
+    assert pickle.loads(pickle.dumps(model)).score(new, truth) > before - 0.02
 
 
 def test_cross_validation_finds_nothing_in_labels_that_are_noise():
