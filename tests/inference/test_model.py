@@ -141,7 +141,7 @@ def test_a_higher_floor_on_recall_is_reached_at_a_higher_cost(model, fresh):
         assert accuracy(trace, fresh) > 0.3
         costs.append(trace.cost.mean())
     assert costs[0] < costs[1]
-    with pytest.raises(InputError, match="No way of running"):
+    with pytest.raises(InputError, match="Ask for less"):
         operating_point(
             model, Limits(budget=0.1, min_recall=dict.fromkeys(model.schema.classes[1:], 0.9)), lambda: fresh
         )

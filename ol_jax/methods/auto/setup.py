@@ -185,7 +185,7 @@ def smoothing_of(problem: Problem, bins: Bins) -> Smoothing:
 def _bins(problem: Problem) -> Bins:
     settings, rows = problem.settings, summary_of(problem)
     most = settings.mixture_bins or int(
-        np.clip(min(2400 / telling_of(problem).sum(), rows_of(problem) ** 0.5 / 3), 3, 16)
+        np.clip(min(2000 / telling_of(problem).sum(), rows_of(problem) ** 0.5 / 3), 3, 16)
     )
     return problem.once(
         ("bins", most, settings.gaps, settings.balance == "none"),
