@@ -105,7 +105,8 @@ def test_train_writes_a_page_on_which_markup_stays_text(run, marked_up, visit, m
     assert page.text_content("h1") == run.path.name
     assert page.title().startswith(run.path.name)
     assert page.locator("script").count() == 2
-    assert page.locator("img, b, i, u, body style, [onclick], [onload], [onerror]").count() == 0
+    markup = "img:not(#flowchart), b, i, u, body style, [onclick], [onload], [onerror]"
+    assert page.locator(markup).count() == 0
     assert "default-src 'none'" in page.get_attribute("meta[http-equiv]", "content")
     assert fits_a_phone(page)
 

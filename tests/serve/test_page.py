@@ -62,8 +62,9 @@ def test_a_case_is_walked_to_its_end_and_markup_stays_text(serve, marked_up, vis
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.locator("html").evaluate("root => root.scrollWidth") <= 360
 
-    page.click("#undo")
-    expect(page.locator("#name")).to_have_text([*known][-1])
+    for name in [*known][:1:-1]:  # Back to the first choice, since a later purchase may be free.
+        page.click("#undo")
+        expect(page.locator("#name")).to_have_text(name)
     page.fill("#budget", "1")
     page.keyboard.press("Enter")
     expect(page.locator("#stopped")).to_contain_text("left of its budget")
