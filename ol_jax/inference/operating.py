@@ -95,15 +95,11 @@ class CostCurve:
             return Threshold(math.inf)
         while low_cost - high_cost > FINEST_STEP:
             middle = (high_cost + low_cost) / 2
-            if len(self.model.prices.actions) > WIDE:  # One far too low would take minutes to play.
-                middle = max(middle, min(low_cost, 0) - STRIDE)
             high_cost, low_cost = (
-                (middle, low_cost) if self._cost(middle) > mean_cost else (high_cost, middle)
+                (middle, low_cost) if self._exceeds(middle, mean_cost) else (high_cost, middle)
             )
-            if (
-                high_cost > OCTAVES[0]
-                and self._cost(high_cost) - self._cost(low_cost) <= CLOSE_ENOUGH * mean_cost
-            ):
+            close = self._cost(low_cost) + CLOSE_ENOUGH * mean_cost
+            if high_cost > OCTAVES[0] and not self._exceeds(high_cost, close):
                 break
         below, above = self._cost(low_cost), self._cost(high_cost)
         if above <= mean_cost:
@@ -113,6 +109,11 @@ class CostCurve:
             self.min_gain_per_cost(high_cost),
             (mean_cost - below) / (above - below),
         )
+
+    def _exceeds(self, octave: float, amount: float) -> bool:
+        """On a wide table a low threshold takes minutes to play, and a higher one can often answer for it."""
+        higher = np.arange(0, octave, -STRIDE).tolist() if len(self.model.prices.actions) > WIDE else []
+        return any(self._cost(each) > amount for each in (*higher, octave))
 
     def _buy(self, octave: float) -> Purchases:
         return self.model.buy(self.rows.cells, self._budget, self.min_gain_per_cost(octave))

@@ -157,3 +157,15 @@ def test_the_fingerprint_tells_discounts_and_required_features_apart(model):
     optional = replace(model.prices, entries=tuple(replace(p, required=False) for p in model.prices.entries))
     others = [model.with_prices(prices) for prices in (optional, model.prices.without_discounts())]
     assert len({each.fingerprint for each in (model, *others)}) == 3
+
+
+def test_a_wide_table_spares_the_low_thresholds_and_finds_the_same_one(model, clinic, monkeypatch):
+    def search():
+        curve = CostCurve(model, clinic.validation)
+        return curve.threshold(0.6), min(curve._costs)
+
+    usual, lowest = search()
+    monkeypatch.setattr("ol_jax.inference.operating.WIDE", 0)
+    found, lowest_if_wide = search()
+    assert found == usual
+    assert lowest_if_wide > lowest
