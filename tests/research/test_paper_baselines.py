@@ -1,6 +1,7 @@
 """On the signpost, one purchase is right 85% of the time at best, and two, chosen adaptively, always are."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import lightgbm
 import numpy as np
@@ -9,9 +10,9 @@ import pytest
 from ol_jax.data.dataset import Dataset
 from ol_jax.errors import InputError
 from ol_jax.evaluation.baselines import boost
-from ol_jax.evaluation.comparison import Comparison, Effort
+from ol_jax.evaluation.comparison import Comparison, Effort, Variant
 from ol_jax.evaluation.metrics import Ndcg
-from ol_jax.research.baselines import radin, rl_based
+from ol_jax.research.baselines import boosted, radin, rl_based
 from ol_jax.research.baselines.adapt_gbrt import Boosting
 from ol_jax.research.baselines.registry import BASELINES, find_baselines
 from ol_jax.research.baselines.trade_offs import sweep
@@ -65,6 +66,21 @@ def test_trees_take_the_cheap_twin(signpost, name):
     assert set(trace.purchases[trace.purchases >= 0]) == {1}
 
 
+def test_greedy_miser_searches_for_trade_offs_that_meet_the_limits(signpost, monkeypatch):
+    """Here the cost falls from 100 features to none between trade-offs of 0.01 and 0.02."""
+
+    def priced_at(comparison, settings):
+        cost = np.clip(100 * (2 - settings["cegb_tradeoff"] / 0.01), 0, 100)
+        return [Variant(SimpleNamespace(cost=np.array([cost])), None)]
+
+    monkeypatch.setattr(boosted, "boost", lambda comparison, settings: settings)
+    monkeypatch.setattr(boosted, "cut_at_lengths", priced_at)
+    comparison = replace(signpost, budgets=[], mean_costs=[10, 30, 50, 70, 90], effort=Effort())
+    costs = [variant.validation.cost[0] for variant in boosted.greedy_miser(comparison)]
+    assert len(costs) == 16
+    assert sum(0 < cost < 100 for cost in costs) >= 3, "an even grid has one there"
+
+
 def test_adapt_gbrt_makes_a_feature_free_once_the_other_model_has_paid(signpost):
     rows = signpost.train
     boosting = Boosting(signpost, lightgbm.Dataset(rows.cells, rows.labels), 1e3, np.zeros((len(rows), 1)))
@@ -79,9 +95,10 @@ def test_adapt_gbrt_makes_a_feature_free_once_the_other_model_has_paid(signpost)
 @pytest.mark.slow
 def test_a_network_sees_no_cell_that_it_did_not_buy(signpost, module, variants, monkeypatch):
     def sweep_once(*arguments):
-        last = [*sweep(*arguments)][-1:]
-        monkeypatch.setattr(module, "sweep", lambda *_: last)
-        return last
+        legs = sweep(*arguments)
+        dearest = [max(legs[::-1], key=lambda leg: leg[0] * (leg[0] < 0.5))]
+        monkeypatch.setattr(module, "sweep", lambda *_: dearest)
+        return dearest
 
     monkeypatch.setattr(module, "sweep", sweep_once)
     signpost = replace(signpost, effort=replace(LITTLE, updates=0.06))

@@ -1,7 +1,9 @@
 """The baselines that are one ensemble of boosted trees: Greedy Miser and Early Exit."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -17,13 +19,28 @@ PerRow = Float[np.ndarray, " rows"]
 EXITS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200)
 
 
-def greedy_miser(comparison: Comparison) -> Iterator[Variant]:
+def greedy_miser(comparison: Comparison) -> list[Variant]:
     """The Greedy Miser (Xu, Weinberger and Chapelle, ICML 2012).
 
     The impurity charges a feature's cost the first time that any tree uses it: LightGBM's coupled penalty.
+    Its cost can fall from many features to none within one step of a grid. So each new trade-off lies between
+    the two whose costs enclose the most limits.
     """
-    for trade_off in comparison.effort.grid(1e-5, 1.0, 16):
-        yield from cut_at_lengths(comparison, boost(comparison, coupled(comparison, trade_off)))
+    limits, grid = (
+        np.array([*comparison.budgets, *comparison.mean_costs]),
+        comparison.effort.grid(1e-5, 1, 16),
+    )
+    found: dict[float, list[Variant]] = {}
+
+    def gap(pair: tuple[float, float]) -> float:
+        """The pair's width counts too, or a cost that jumps would take all the trials."""
+        most, least = (found[trade_off][-1].validation.cost.mean() for trade_off in pair)
+        return math.log(pair[1] / pair[0]) * (np.sum((least < limits) & (limits < most)) + 0.25)
+
+    for trade_off in (grid[0], grid[-1], *[None] * (len(grid) - 2)):
+        trade_off = trade_off or math.sqrt(math.prod(max(pairwise(sorted(found)), key=gap)))
+        found[trade_off] = cut_at_lengths(comparison, boost(comparison, coupled(comparison, trade_off)))
+    return [variant for variants in found.values() for variant in variants]
 
 
 def early_exit(comparison: Comparison) -> Iterator[Variant]:

@@ -24,12 +24,12 @@ from ol_jax.inference.batches import map_rows
 from ol_jax.inference.trace import Trace
 from ol_jax.methods.opportunistic.agent import Agent
 from ol_jax.methods.opportunistic.building import agent_of
-from ol_jax.research.baselines.trade_offs import Scalar, checked, cosine, draw, new_checks, sweep
+from ol_jax.research.baselines.trade_offs import Leg, Scalar, draw, new_places, sweep
 
 BLOCKS, UNITS = 3, 64
-UPDATES, BATCH, LEARNING_RATE, WEIGHT_DECAY = 3000, 128, 5e-3, 0.05
-NOISE = 0.3
-"""On what the GRU reads in training. Without it, tiny weights would carry as much as whole ones."""
+UPDATES, BATCH, LEARNING_RATE, WEIGHT_DECAY = 30_000, 128, 5e-3, 0.05
+NOISE = 0.5
+"""The most that training adds to an input that is read. Without it, tiny weights serve as whole ones."""
 
 
 class Radin(nnx.Module):
@@ -41,7 +41,7 @@ class Radin(nnx.Module):
         self.head = nnx.Linear(UNITS, agent.task.outputs, rngs=rngs)
 
     def __call__(
-        self, agent: Agent, sample: Float[Array, " features"], noise: Float[Array, "blocks units"]
+        self, agent: Agent, sample: Float[Array, " features"], noise: Float[Array, "blocks inputs"]
     ) -> tuple[Outputs, Float[Array, " actions"]]:
         """The outputs, and each action's weights summed over the steps."""
         prices, state = agent.prices, jnp.zeros(UNITS)
@@ -49,8 +49,8 @@ class Radin(nnx.Module):
         on_sale, total = offered(agent.env_params, sample), jnp.zeros(prices.actions)
         for block in range(BLOCKS):
             weights = jnp.where(on_sale, jnp.clip(self.attention(state), 0, 1), prices.full == 0)
-            read = self.reader(inputs * weights[prices.action_of[agent.encoder.feature]])
-            state, _ = self.cell(state, jax.nn.relu(read + noise[block]))
+            own = weights[prices.action_of[agent.encoder.feature]]
+            state, _ = self.cell(state, jax.nn.relu(self.reader(inputs * own + noise[block] * (own > 0))))
             total += weights
         return self.head(state), total
 
@@ -62,8 +62,8 @@ def radin(comparison: Comparison) -> list[Variant]:
         probs, read = map_rows(partial(_predict, agent, network), rows.cells)
         return comparison.trace(rows, read, comparison.unweighted(probs))
 
-    stage, trade_offs = Stage("radin", _init, _step, UPDATES), comparison.effort.grid(3e-4, 0.3, 10)
-    networks = sweep(comparison, stage, trade_offs, least=UPDATES // 10)
+    # A weight that has reached 0 gets no gradient, so the charge must rise.
+    networks = sweep(comparison, Stage("radin", _init, _step, UPDATES), comparison.effort.grid(3e-4, 1, 32))
     return [comparison.variant(partial(run, network)) for _, network in networks]
 
 
@@ -75,28 +75,29 @@ class Training(NamedTuple):
 
 def _init(given: Given) -> Training:
     network = Radin(given.constants.agent, nnx.Rngs(given.key))
-    return Training(network, optax.adamw(jnp.float32(0)).init(network), new_checks(network))
+    return Training(network, optax.adamw(jnp.float32(0)).init(network), new_places(given, network))
 
 
 def _step(given: Given, state: Training) -> tuple[Training, Metrics]:
-    (agent, trade_off, costs, _), done = given.constants, jnp.float32(given.step) / jnp.float32(given.steps)
-    batch, noise = draw(given, BATCH), NOISE * jax.random.normal(given.key, (BATCH, BLOCKS, UNITS))
-    # A weight that has reached 0 gets no gradient, so the charge rises slowly.
-    charge = trade_off * jnp.minimum(4 * done, 1)
+    (agent, _, costs, _), leg = given.constants, Leg.of(given)
+    batch = draw(given, BATCH)
+    noise = NOISE * (2 * given.noise.fold(2).uniform((BATCH, BLOCKS, agent.encoder.inputs)) - 1)
 
     def loss(network: Radin) -> Scalar:
         outputs, weights = jax.vmap(partial(network, agent))(batch.cells, noise)
-        return jnp.mean(jax.vmap(agent.task.loss)(outputs, batch.labels) + charge * weights @ costs)
+        return jnp.mean(jax.vmap(agent.task.loss)(outputs, batch.labels) + leg.trade_off * weights @ costs)
 
-    optimiser = optax.adamw(LEARNING_RATE * cosine(done), weight_decay=WEIGHT_DECAY)
+    optimiser = optax.adamw(LEARNING_RATE * leg.cooling, weight_decay=WEIGHT_DECAY)
     changes, moments = optimiser.update(jax.grad(loss)(state.network), state.moments, state.network)
     network = optax.apply_updates(state.network, changes)
-    return Training(network, moments, checked(given, state.kept, network)), {}
+    return Training(network, moments, leg.keep(state.kept, network)), {}
 
 
 @Program
 def _predict(
     agent: Agent, network: Radin, cells: Float[Array, "rows features"]
 ) -> tuple[Float[Array, "rows classes"], Bool[Array, "rows features"]]:
-    outputs, weights = jax.vmap(lambda sample: network(agent, sample, jnp.zeros((BLOCKS, UNITS))))(cells)
+    outputs, weights = jax.vmap(
+        lambda sample: network(agent, sample, jnp.zeros((BLOCKS, agent.encoder.inputs)))
+    )(cells)
     return jax.vmap(agent.task.probs)(outputs), weights[:, agent.prices.action_of] > 0

@@ -54,7 +54,7 @@ def _trained(method: str, comparison: Comparison) -> Traces:
 BASELINES = DEFAULT_BASELINES | {
     "radin": Baseline("RADIN", _on_networks(radin), "noise added", True),
     "greedy-miser": Baseline("GreedyMiser", _tuned(greedy_miser), "LightGBM's trees"),
-    "rl-based": Baseline("RL-Based", _on_networks(rl_based), "one-step targets", True),
+    "rl-based": Baseline("RL-Based", _on_networks(rl_based), "discounted", True),
     "cstc": Baseline("CSTC", _tuned(partial(routed, TREE)), "hard routing"),
     "cronus": Baseline("Cronus", _tuned(partial(routed, CASCADE)), "hard routing"),
     "early-exit": Baseline("Early Exit", _tuned(early_exit), "one threshold"),

@@ -1,8 +1,9 @@
 """RL-Based (Janisch, Pevný and Lisý, AAAI 2019), on the networks of the model beside it.
 
-Deep Q-learning with no discount: a purchase is rewarded with minus its cost times a trade-off, and stopping
-with 1 if the prediction is right. The value of stopping is P's probability of its best class. Q has the
-duelling form, and gives what each purchase adds to that value, before its own cost.
+Deep Q-learning: a purchase is rewarded with minus its cost times a trade-off, and stopping with 1 if the
+prediction is right. The value of stopping is P's probability of its best class. Q has the duelling form, and
+gives what each purchase adds to that value, before its own cost. Nothing can add more than the chance of an
+error, so Q is a multiple of that chance, and its targets are cut off there.
 """
 
 from functools import partial
@@ -31,32 +32,43 @@ from ol_jax.methods.opportunistic.agent import Agent, new_networks
 from ol_jax.methods.opportunistic.building import agent_of
 from ol_jax.methods.opportunistic.networks import Networks
 from ol_jax.methods.opportunistic.replay import Experience, Replay, add, empty_replay, remember, state_after
-from ol_jax.research.baselines.trade_offs import Scalar, checked, cosine, draw, new_checks, sweep
+from ol_jax.research.baselines.trade_offs import Leg, Scalar, draw, new_places, sweep
 
-ROUNDS, ENVS, UPDATES, BATCH, REPLAY_ROUNDS = 320, 128, 24, 256, 32
-LEARNING_RATE, WEIGHT_DECAY, TARGET_RATE = 2e-3, 0.05, 0.02
-WARM_UP, EXPLORATION, EPSILON = 0.1, 0.4, 0.05
+ROUNDS, ENVS, UPDATES, BATCH, REPLAY_ROUNDS = 1600, 128, 24, 256, 32
+WEIGHT_DECAY, TARGET_RATE = 0.5, 0.02
+RATE_BY_WIDTH = 0.15
+"""The learning rate is this over the first layer's width. A higher one leaves a wide Q mostly noise."""
+WARM_UP, EXPLORATION, EPSILON = 0.05, 0.2, 0.05
+DISCOUNT = 0.7
+"""Its authors have none. But a wasted purchase then loses only its price, which is less than Q's error."""
 MAX_PURCHASES = 64
 
 
-class Training(NamedTuple):
+class Duelling(NamedTuple):
     networks: Networks
-    target: Networks
+    value: Float[Array, " units"]
+    """From Q's last hidden layer to the part of the value that all purchases share."""
+
+
+class Training(NamedTuple):
+    networks: Duelling
+    target: Duelling
     moments: optax.OptState
     replay: Replay
-    kept: Networks
+    kept: Duelling
 
 
 def rl_based(comparison: Comparison) -> list[Variant]:
     model, agent = comparison.model, agent_of(comparison.model)
 
-    def run(networks: Networks, trade_off: float, budget: int, rows: Rows) -> Trace:
+    def run(networks: Duelling, trade_off: float, budget: int, rows: Rows) -> Trace:
         predict = partial(_predict, agent, networks, trade_off, np.int32(budget))
         purchases, paid, probs = map_rows(predict, rows.cells)
         return model.trace_of(Purchases(purchases, paid).trimmed(), comparison.unweighted(probs))
 
     stage, variants = Stage("rl_based", _init, _round, ROUNDS), []
-    for trade_off, networks in sweep(comparison, stage, comparison.effort.grid(3e-4, 0.3, 9)):
+    # From the highest down: short episodes are learned first, and longer ones build on them.
+    for trade_off, networks in sweep(comparison, stage, comparison.effort.grid(0.2, 3e-4, 16)):
         variants.append(free := comparison.variant(partial(run, networks, trade_off, NO_LIMIT)))
         binding = (budget for budget in comparison.budgets if budget < free.validation.cost.max())
         for budget in map(model.prices.budget, binding):
@@ -64,20 +76,22 @@ def rl_based(comparison: Comparison) -> list[Variant]:
     return variants
 
 
-def _outputs(agent: Agent, networks: Networks, state: State) -> tuple[Outputs, Scores]:
-    inputs = encode(agent.encoder, state.cells, state.known)
+def _outputs(agent: Agent, duelling: Duelling, state: State) -> tuple[Outputs, Scores]:
+    (networks, value), inputs = duelling, encode(agent.encoder, state.cells, state.known)
     outputs, activations = networks.p_network(networks.p_network.first(inputs))
-    return outputs, networks.q_network(networks.q_network.summarise(inputs, activations))
+    summary = networks.q_network.summarise(inputs, activations)
+    doubt = jax.lax.stop_gradient(1 - agent.task.probs(outputs).max())
+    return outputs, doubt * (summary @ value + networks.q_network(summary))
 
 
-def _advantages(agent: Agent, networks: Networks, trade_off: Scalar, state: State) -> Scores:
+def _advantages(agent: Agent, networks: Duelling, trade_off: Scalar, state: State) -> Scores:
     """Of each purchase over stopping."""
     return _outputs(agent, networks, state)[1] - trade_off * as_cost(agent.prices, state.asking)
 
 
 def _play(
     agent: Agent,
-    networks: Networks,
+    networks: Duelling,
     trade_off: Scalar,
     epsilon: Scalar,
     key: PRNGKeyArray,
@@ -97,26 +111,30 @@ def _remember(agent: Agent, episode: Episode, label: Int[Array, ""]) -> Experien
 
 def _init(given: Given) -> Training:
     agent, key = given.constants.agent, given.key
-    networks, zero = new_networks(agent, key), jnp.float32(0)
+    plain, zero = new_networks(agent, key), jnp.float32(0)
+    networks = Duelling(plain, jnp.zeros(plain.q_network.head.shape[1]))
     sample = jnp.zeros(len(agent.prices.action_of))
     like = jax.eval_shape(
         lambda: _remember(agent, _play(agent, networks, zero, zero, key, sample), jnp.int32(0))
     )
     replay = empty_replay(like, REPLAY_ROUNDS * ENVS)
-    return Training(networks, networks, optax.adamw(zero).init(networks), replay, new_checks(networks))
+    return Training(networks, networks, optax.adamw(zero).init(networks), replay, new_places(given, networks))
 
 
 def _round(given: Given, training: Training) -> tuple[Training, Metrics]:
-    (agent, trade_off, *_), done = given.constants, jnp.float32(given.step) / jnp.float32(given.steps)
+    agent, leg = given.constants.agent, Leg.of(given)
+    trade_off, done = leg.trade_off, jnp.float32(given.step) / jnp.float32(given.steps)
     batch, (play_key, replay_key) = draw(given, ENVS), jax.random.split(given.key)
     epsilon = EPSILON ** jnp.clip((done - WARM_UP) / EXPLORATION, 0, 1)
     play = partial(_play, agent, training.target, trade_off, epsilon)
     episodes = jax.vmap(play)(jax.random.split(play_key, ENVS), batch.cells)
     replay = add(training.replay, jax.vmap(partial(_remember, agent))(episodes, batch.labels))
-    optimiser = optax.adamw(LEARNING_RATE * cosine(done), weight_decay=WEIGHT_DECAY)
+    optimiser = optax.adamw(
+        leg.cooling * RATE_BY_WIDTH / agent.settings.p_widths[0], weight_decay=WEIGHT_DECAY
+    )
 
     def update(now: Training, noise: Float[Array, "batch 2"]) -> tuple[Training, None]:
-        def loss(networks: Networks) -> Scalar:
+        def loss(networks: Duelling) -> Scalar:
             return jax.vmap(partial(_loss, agent, networks, now.target, trade_off, replay))(noise).mean()
 
         changes, moments = optimiser.update(jax.grad(loss)(now.networks), now.moments, now.networks)
@@ -126,13 +144,13 @@ def _round(given: Given, training: Training) -> tuple[Training, Metrics]:
 
     noise = jax.random.uniform(replay_key, (UPDATES, BATCH, 2))
     training = jax.lax.scan(update, training, noise)[0]
-    return training._replace(replay=replay, kept=checked(given, training.kept, training.target)), {}
+    return training._replace(replay=replay, kept=leg.keep(training.kept, training.target)), {}
 
 
 def _loss(
     agent: Agent,
-    networks: Networks,
-    target: Networks,
+    networks: Duelling,
+    target: Duelling,
     trade_off: Scalar,
     replay: Replay,
     noise: Float[Array, " 2"],
@@ -152,7 +170,9 @@ def _loss(
     going_on = jnp.sum(
         _advantages(agent, target, trade_off, after) * jax.nn.one_hot(jnp.argmax(own), len(own))
     )
-    worth = stopping(after) - stopping(before) + jnp.where(own.max() > 0, going_on, 0)
+    worth = jnp.minimum(stopping(after) + jnp.where(own.max() > 0, DISCOUNT * going_on, 0), 1) - stopping(
+        before
+    )
     error = jnp.sum(values * jax.nn.one_hot(action, len(values))) - worth
     return agent.task.loss(outputs, experience.label) + jnp.where(action == NO_ACTION, 0, error**2)
 
@@ -160,7 +180,7 @@ def _loss(
 @Program
 def _predict(
     agent: Agent,
-    networks: Networks,
+    networks: Duelling,
     trade_off: Scalar,
     budget: Int[Array, ""],
     cells: Float[Array, "rows features"],

@@ -1,6 +1,10 @@
-"""The baselines that train a network for each trade-off between accuracy and cost, as one `Stage` each."""
+"""The baselines that train a network on a trade-off between accuracy and cost, as one `Stage` each.
 
-from collections.abc import Iterator, Sequence
+One network goes through all the trade-offs in turn, and is kept as it stands at the end of each such *leg*.
+A network for each would learn the same from the start, and leave time for too few to draw a curve.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -8,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ol_jax.core.settings import Settings
 from ol_jax.core.stage import Batch, Given, Stage
@@ -21,17 +25,15 @@ from ol_jax.training.fits import Fit
 
 Scalar = Float[Array, ""]
 
-CHECKS = 4
-"""Networks are kept this many times in training, as variants, which stops it early where that is better."""
-BRIEF = 0.1
-"""Under this share of its updates, a network cannot have trained too long, and only the last is a variant."""
+FIRST_SHARE = 0.25
+"""The first trade-off begins from nothing, so it has this share of the legs again."""
 
 
 class Constants(NamedTuple):
     """Those of a baseline's stage."""
 
     agent: Agent
-    trade_off: Float[Any, ""]
+    trade_offs: Float[Any, " legs"]
     costs: Float[Any, " actions"]
     cumulative: Float[Any, " classes+1"]
     """As in `DeviceRows`, by the class weights of the model that the baseline is compared with."""
@@ -45,14 +47,29 @@ class _OneStage(Method):
         return [self.stage]
 
 
-def sweep(
-    comparison: Comparison, stage: Stage, trade_offs: Sequence[float], least: int = CHECKS
-) -> Iterator[tuple[float, Any]]:
-    """Train the stage for all trade-offs side by side, and give each with its network at each check.
+class Leg(NamedTuple):
+    """Where a step lies."""
 
-    However low the effort, it takes about the `least` steps.
+    number: Int[Array, ""]
+    trade_off: Scalar
+    cooling: Scalar
+    """The factor on the learning rate, which falls from 1 to 0 in each leg."""
 
-    The stage's state has a field `kept`, which `new_checks` begins and `checked` fills.
+    @staticmethod
+    def of(given: Given) -> "Leg":
+        steps = given.steps // len(given.constants.trade_offs)
+        number, done = given.step // steps, jnp.float32(given.step % steps) / jnp.float32(steps)
+        return Leg(number, given.constants.trade_offs[number], (1 + jnp.cos(jnp.pi * done)) / 2)
+
+    def keep(self, kept: Any, network: Any) -> Any:
+        """Every step writes over its leg's place, which so ends with the network at the leg's end."""
+        return jax.tree.map(lambda places, leaf: places.at[self.number].set(leaf), kept, network)
+
+
+def sweep(comparison: Comparison, stage: Stage, trade_offs: Sequence[float]) -> list[tuple[float, Any]]:
+    """Train the stage on the trade-offs in this order, and give each with its network.
+
+    The stage's state has a field `kept`, which `new_places` begins and `Leg.keep` fills.
     """
     dataset, agent = (
         replace(comparison.dataset, train=comparison.train, store=None),
@@ -62,38 +79,28 @@ def sweep(
         dataset.train.labels, comparison.weights(dataset.train), len(dataset.class_sizes) + 1
     )
     shared = np.float32(comparison.action_costs), np.float32(totals.cumsum() / totals.cumsum()[-1])
-    steps = CHECKS * round(max(stage.steps * comparison.effort.updates, least) / CHECKS)
-    fits, cache = [], dict[Any, Any]()
-    for number, trade_off in enumerate(trade_offs):
-        own = stage._replace(
-            steps=steps, finish=_kept, constants=Constants(agent, np.float32(trade_off), *shared), rows=0
-        )
-        settings = replace(Settings(**DEFAULTS), seed=comparison.seed * len(trade_offs) + number)
-        fits.append(Fit(dataset, _OneStage(own), settings, cache=cache))
+    legs = [trade_offs[0]] * round(FIRST_SHARE * len(trade_offs)) + [*trade_offs]
+    stage = stage._replace(
+        steps=len(legs) * max(round(stage.steps * comparison.effort.updates / len(legs)), 1),
+        finish=_kept,
+        constants=Constants(agent, np.array(legs, np.float32), *shared),
+        rows=0,
+    )
+    fit = Fit(dataset, _OneStage(stage), replace(Settings(**DEFAULTS), seed=comparison.seed))
     # Of several hosts, only the leader scores baselines, so the others' devices must be left alone.
-    train(fits, Options(devices=jax.local_devices()[:1], finishes=False))
-    for check in range(0 if comparison.effort.updates >= BRIEF else CHECKS - 1, CHECKS):
-        for trade_off, fit in zip(trade_offs, fits, strict=True):
-            yield trade_off, jax.tree.map(itemgetter(check), fit.members[0].fitted[stage.name])
+    train([fit], Options(devices=jax.local_devices()[:1], finishes=False))
+    kept = fit.members[0].fitted[stage.name]
+    return [(trade_off, jax.tree.map(itemgetter(leg), kept)) for leg, trade_off in enumerate(legs)]
 
 
 def draw(given: Given, count: int) -> Batch:
     return given.train._replace(cumulative=given.constants.cumulative).draw(given.noise, count)
 
 
-def new_checks(network: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.stack([leaf] * CHECKS), network)
-
-
-def checked(given: Given, kept: Any, network: Any) -> Any:
-    """Every step writes over the place of the next check, which so ends with the network at that check."""
-    check = given.step * CHECKS // given.steps
-    return jax.tree.map(lambda places, leaf: places.at[check].set(leaf), kept, network)
+def new_places(given: Given, network: Any) -> Any:
+    legs = len(given.constants.trade_offs)
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (legs, *leaf.shape)), network)
 
 
 def _kept(given: Given, state: Any) -> Any:
     return state.kept
-
-
-def cosine(done: Scalar) -> Scalar:
-    return (1 + jnp.cos(jnp.pi * done)) / 2
