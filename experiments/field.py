@@ -20,6 +20,7 @@ from experiments.markdown import header, row
 from ol_jax.cache import use_compilation_cache
 from ol_jax.cli.console import note
 from ol_jax.data.schema import TableOptions
+from ol_jax.datasets.loading import load_dataset
 from ol_jax.methods.registry import METHODS
 from ol_jax.research.compare.folder import compare
 from ol_jax.research.compare.terms import Terms
@@ -106,6 +107,7 @@ PUBLISHED = (
     ),
     Published("california-8", {("sefa", None): 67.6, ("dime", None): 66.1, ("gdfs", None): 65.3}, {}),
     Published("bank-15", {("sefa", None): 91.9}, {}),
+    Published("mnist-20", {("sefa", None): 76.1}, {}),
     Published(
         "cube",
         {("aaco", 3): 59.6, ("aaco", 5): 75.4, ("aaco", 10): 85.9},
@@ -114,22 +116,39 @@ PUBLISHED = (
 )
 
 
-def california_8(data_dir: Path) -> pd.DataFrame:
+Parts = dict[str, pd.DataFrame]
+"""By the fields of `Config`. Without held-out parts, the protocol splits the `data`."""
+PIXELS = [153, 154, 210, 211, 243, 269, 271, 295, 327, 348, 350, 375, 405, 409, 427, 430, 461, 514, 543, 655]
+
+
+def california_8(data_dir: Path) -> Parts:
     """The eight features of scikit-learn's copy, which SEFA's authors used."""
     raw = tables.california_quartiles(data_dir)
     frame = raw[["median_income", "housing_median_age", "population", "latitude", "longitude", "y"]]
     shares = raw[["total_rooms", "total_bedrooms", "population"]].div(raw["households"], axis=0)
-    return frame.join(shares.add_suffix("_a_household"))
+    return {"data": frame.join(shares.add_suffix("_a_household"))}
 
 
-def bank_15(data_dir: Path) -> pd.DataFrame:
+def bank_15(data_dir: Path) -> Parts:
     """As SEFA's authors have it: with the call's duration, and the day and the month as one feature."""
     raw = pd.read_csv(data_dir / "bank/bank-full.csv.gz").rename(columns={"term deposit": "y"})
     dates = pd.to_datetime(raw["day"].astype(str) + raw["month"] + "2008", format="%d%b%Y")
-    return raw.assign(day=dates.dt.day_of_year).drop(columns="month")
+    return {"data": raw.assign(day=dates.dt.day_of_year).drop(columns="month")}
 
 
-READERS = {"california-8": california_8, "bank-15": bank_15}
+def mnist_20(data_dir: Path) -> Parts:
+    """The pixels that SEFA's authors chose. Like them, it tests on MNIST's own test rows."""
+    mnist = load_dataset("mnist", data_dir=data_dir)
+    parts = {"data": mnist.train, "validation": mnist.validation, "test": mnist.test}
+    return {
+        part: pd.DataFrame(rows.cells[:, PIXELS], columns=[f"pixel_{at}" for at in PIXELS]).assign(
+            y=rows.labels
+        )
+        for part, rows in parts.items()
+    }
+
+
+READERS = {"california-8": california_8, "bank-15": bank_15, "mnist-20": mnist_20}
 
 
 def beside_published(flags: argparse.Namespace, scratch: Path) -> None:
@@ -137,8 +156,10 @@ def beside_published(flags: argparse.Namespace, scratch: Path) -> None:
     for each in (each for each in PUBLISHED if each.name in (flags.names or [each.name])):
         config = Config(each.name, flags.data_dir)
         if each.name in READERS:
-            READERS[each.name](flags.data_dir).to_parquet(file := scratch / f"{each.name}.parquet")
-            config = Config(str(file), table=TableOptions(target="y"))
+            files: dict[str, Any] = {}
+            for part, frame in READERS[each.name](flags.data_dir).items():
+                frame.to_parquet(files.setdefault(part, scratch / f"{each.name}-{part}.parquet"))
+            config = Config(str(files.pop("data")), table=TableOptions(target="y"), **files)
         methods, folder = (
             [*dict.fromkeys(method for method, _ in each.figures)],
             flags.out / f"published-{each.name}",

@@ -80,9 +80,9 @@ def reproduce(
         for claim in FIGURES[name].claims
         for problem in problems
     ]
-    first = min(looks)
+    least = min(looks) if len(looks) == 1 else 1  # The seeds of a curve on which no claim rests.
     shown = {
-        (name, problem): Counter(dict.fromkeys(FIGURES[name].series_on(problem), first))
+        (name, problem): Counter(dict.fromkeys(FIGURES[name].series_on(problem), least))
         for name, problems in figures.items()
         for problem in problems
     }
