@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -81,6 +82,16 @@ try:
 finally:
     assert compiled.count("jit(_advance)") == int(sys.argv[1])
 """
+ON_A_TOY = """
+import sys
+from ol_jax.cli import main
+from ol_jax.research.reproduce import figures, problems
+
+toy = problems.PaperProblem("digits", problems.Spec("A toy", "diabetes", (1, 5, 20)), 0.01)
+figures.plan_figures = lambda names, _: {name: [toy] for name in names}
+main(sys.argv[1:])
+"""
+"""Runs the command, with a small table in place of the paper's."""
 EACH = {
     "auto": (probes.QUICK_AUTO, 4),
     "mixture": ({}, 2),
@@ -99,10 +110,10 @@ def python(home, *arguments, devices):
     return subprocess.Popen([sys.executable, *arguments], cwd=home, env=environment)
 
 
-def two_processes(home, *flags):
+def two_processes(home, *flags, program=("-m", "ol_jax"), devices=1):
     with socket.create_server(("127.0.0.1", 0)) as free:
         flags = *flags, "--processes=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
-    return [python(home, "-m", "ol_jax", *flags, f"--process-id={id}", devices=1) for id in range(2)]
+    return [python(home, *program, *flags, f"--process-id={id}", devices=devices) for id in range(2)]
 
 
 def assert_all_succeed(processes):
@@ -249,3 +260,16 @@ def test_a_round_lowers_for_eight_tpu_cores(clinic):
     with jax.sharding.use_abstract_mesh(mesh):
         exported = jax.export.export(jax.jit(step), platforms=["tpu"])(*shapes)
     assert (exported.platforms, exported.nr_devices) == (("tpu",), 8)
+
+
+@pytest.mark.slow
+def test_hosts_share_out_the_seeds_of_a_figure(tmp_path, capfd):
+    flags = "reproduce", "8b", "--seeds=4", "--out=paper"
+    assert_all_succeed(two_processes(tmp_path, *flags, program=("-c", ON_A_TOY), devices=2))
+    assert sorted(re.findall(r"Training paper on digits, seed (.*)\.", capfd.readouterr().err)) == [
+        "0, 2",
+        "1, 3",
+    ]
+    curves = pd.read_csv(tmp_path / "paper/figure8b.csv")
+    assert curves.groupby("seed").score.mean().nunique() == 4
+    assert "Seeds: paper 4." in (tmp_path / "paper/index.html").read_text()
