@@ -66,9 +66,13 @@ def rl_based(comparison: Comparison) -> list[Variant]:
         purchases, paid, probs = map_rows(predict, rows.cells)
         return model.trace_of(Purchases(purchases, paid).trimmed(), comparison.unweighted(probs))
 
-    stage, variants = Stage("rl_based", _init, _round, ROUNDS), []
-    # From the highest down: short episodes are learned first, and longer ones build on them.
-    for trade_off, networks in sweep(comparison, stage, comparison.effort.grid(0.2, 3e-4, 16)):
+    stage, grid, variants = (
+        Stage("rl_based", _init, _round, ROUNDS),
+        comparison.effort.grid(0.2, 3e-4, 16),
+        [],
+    )
+    # Down, so that long episodes build on short ones, and up again, so that those too get a trained network.
+    for trade_off, networks in sweep(comparison, stage, grid[::2] + grid[1::2][::-1]):
         variants.append(free := comparison.variant(partial(run, networks, trade_off, NO_LIMIT)))
         binding = (budget for budget in comparison.budgets if budget < free.validation.cost.max())
         for budget in map(model.prices.budget, binding):
