@@ -18,9 +18,16 @@ SHARE_OF_PEAK = 0.5
 """Of the rate on large products, what training reaches on a CPU."""
 TO_START = {True: 12.0, False: 3.0}
 """The seconds in which training, and scoring, trace and compile."""
-BY_TREES = {"greedy-miser": 40, "cegb": 60, "adapt-gbrt": 400, "cstc": 60, "cronus": 60, "early-exit": 5}
+BY_TREES = {
+    "greedy-miser": 2e3,
+    "cegb": 9e3,
+    "adapt-gbrt": 6e3,
+    "cstc": 2e3,
+    "cronus": 2e3,
+    "early-exit": 200,
+}
 """The operations that take as long as a baseline does, for each cell, class and round of boosting."""
-BY_NETWORKS = {"rl-based": 4e7, "radin": 3e6, "exhaustive": 5e6}
+BY_NETWORKS = {"rl-based": 5e7, "radin": 3e6, "exhaustive": 5e7}
 """The same, for each operation of a pass through the networks of Table 1."""
 
 
@@ -48,19 +55,16 @@ def operations(task: Task) -> float:
         cells = min(len(problem.dataset.train), effort.rows) * net.features * len(schema.classes)
         return BY_TREES[task.method] * cells * effort.trees * max(effort.trade_offs, 0.25)
     if task.method in BY_NETWORKS:
-        return (
-            BY_NETWORKS[task.method]
-            * training_flops(net, 0, 0)
-            * effort.updates
-            * max(effort.trade_offs, 0.33)
-        )
+        return BY_NETWORKS[task.method] * training_flops(net, 0, 0) * effort.updates
     settings = ARMS["paper" if task.method in BASELINES else task.method](problem)
     net = PaperNet(net.features, net.classes, settings.p_widths, settings.q_widths)
     if not task.trains:
         rows = len(problem.dataset.test) + len(problem.dataset.validation)
         return rows * min(net.features, 50) * certainty_flops(net, settings.predict_samples)
     states, samples = settings.envs * settings.horizon, settings.samples * (settings.certainty == "dropout")
-    return settings.rounds * states * training_flops(net, samples, settings.updates * settings.batch / states)
+    # A candidate's pass through the rest of P costs about an eighth of a row's update.
+    replayed = settings.updates * (settings.batch + settings.masked) * (1 + settings.candidates / 8)
+    return settings.rounds * states * training_flops(net, samples, replayed / states)
 
 
 def _duration(tasks: Sequence[Task] | set[Task], devices: int | None) -> float:
