@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from ol_jax.evaluation.metrics import Estimate
+from ol_jax.research.reproduce import claims
 from ol_jax.research.reproduce.claims import Claim
 from ol_jax.research.reproduce.problems import SPECS, PaperProblem
 from ol_jax.research.reproduce.scores import Measured, Scores, lead
@@ -19,6 +22,18 @@ def test_a_lead_is_an_area_over_the_limits_that_both_have():
     ours, theirs = scores([[0] * 9, [1] * 9, [1] * 9]), scores([[0] * 9] * 3)
     assert lead([ours], [theirs]).interval().value == pytest.approx(2.5 / 3)
     assert lead([ours], [scores([[0] * 9] * 2, LIMITS[:2])]).interval().value == pytest.approx(0.5)
+
+
+def test_more_seeds_leave_the_doubt_that_few_test_rows_cause(monkeypatch):
+    """Every state is 90% sure, and 70 of 100 rows are right. Each row gives ten states."""
+    rows = np.repeat(np.arange(100), 10)
+    found = claims.Certainties(rows, {claims.DROPOUT: (np.full(len(rows), 0.9), rows < 70)})
+    monkeypatch.setattr(claims, "certainties", lambda *_: found)
+    problem = SimpleNamespace(dataset=SimpleNamespace(test=range(100)))
+    runs = SimpleNamespace(problem=problem, of=lambda _: [SimpleNamespace(path=None)] * 4)
+    measured = claims.CALIBRATED[0].measure(runs)
+    np.testing.assert_allclose(measured.by_seed, 0.2)
+    assert measured.variance**0.5 == pytest.approx((0.7 * 0.3 / 100) ** 0.5, rel=0.15)
 
 
 def test_the_interval_of_a_lead_covers_both_rows_and_seeds():

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from scipy import stats
 
 from ol_jax.core.rollout import NO_ACTION
@@ -21,7 +22,8 @@ from ol_jax.research.reproduce.runs import Runs
 from ol_jax.research.reproduce.scores import Measured, lead
 from ol_jax.storage.folder import RunFolder
 
-ORDER_SAMPLES, CALIBRATION_STATES = 500, 4096
+ORDER_SAMPLES, CALIBRATION_STATES, RESAMPLES = 500, 4096, 200
+DROPOUT, SOFTMAX = "MC dropout", "Softmax"
 TOLERANCE = 0.02
 """How near counts as no worse, as no difference, or as converged."""
 UNCLEAR = "not held (unclear)"
@@ -91,12 +93,20 @@ def _price_and_place(problem: PaperProblem, run: Path) -> float:
     return stats.spearmanr(problem.dataset.prices.on_host.full, places)[0]
 
 
-def _dropouts_error(problem: PaperProblem, run: Path) -> float:
-    return calibration_error(reliability_bins(problem, run)["MC dropout"])
+def _of_calibration(measure: Callable[[dict[str, float]], float], runs: Runs) -> Measured:
+    """`measure` takes each kind of certainty's calibration error. Its variance is by resampling test rows."""
+    seeds = [certainties(runs.problem, run.path) for run in runs.of("paper")]
+    drawn, rows = seeds[0].rows, len(runs.problem.dataset.test)
 
+    def by_seed(copies: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " seeds"]:
+        states = np.repeat(np.arange(len(drawn)), copies[drawn])
+        errors = (
+            {kind: calibration_error(bins) for kind, bins in seed.bins(states).items()} for seed in seeds
+        )
+        return np.array([*map(measure, errors)])
 
-def _softmaxs_excess(problem: PaperProblem, run: Path) -> float:
-    return calibration_error(reliability_bins(problem, run)["Softmax"]) - _dropouts_error(problem, run)
+    resampled = [by_seed(own).mean() for own in np.random.default_rng(0).poisson(1, (RESAMPLES, rows))]
+    return Measured(by_seed(np.ones(rows, int)), float(np.var(resampled, ddof=1)), RESAMPLES)
 
 
 def _early_lead(runs: Runs) -> Measured:
@@ -125,10 +135,16 @@ ADAPTIVE_ORDER = (
 )
 CALIBRATED = (
     Claim(
-        "MC dropout is calibrated", "calibration error", partial(_of_each_seed, _dropouts_error), below=0.05
+        "MC dropout is calibrated",
+        "calibration error",
+        partial(_of_calibration, itemgetter(DROPOUT)),
+        below=0.05,
     ),
     Claim(
-        "Softmax is less so", "its extra calibration error", partial(_of_each_seed, _softmaxs_excess), above=0
+        "Softmax is less so",
+        "its extra calibration error",
+        partial(_of_calibration, lambda errors: errors[SOFTMAX] - errors[DROPOUT]),
+        above=0,
     ),
 )
 BEATS_SOFTMAX = (_leading("MC dropout buys better than softmax", "paper", "softmax"),)
@@ -166,19 +182,31 @@ def purchase_places(problem: PaperProblem, run: Path, samples: int) -> Float[np.
     return order
 
 
+class Certainties(NamedTuple):
+    rows: Int[np.ndarray, " states"]
+    """The test row of each state. All seeds have the same."""
+    kinds: dict[str, tuple[Float[np.ndarray, " states"], Bool[np.ndarray, " states"]]]
+    """The certainty in each state, and whether the prediction is right."""
+
+    def bins(self, states: Int[np.ndarray, " some"] | slice = slice(None)) -> dict[str, tuple[Bin, ...]]:
+        return {kind: reliability(sure[states], right[states]) for kind, (sure, right) in self.kinds.items()}
+
+
 @lru_cache(maxsize=256)
-def reliability_bins(problem: PaperProblem, run: Path) -> dict[str, tuple[Bin, ...]]:
+def certainties(problem: PaperProblem, run: Path) -> Certainties:
     """One network, with and without dropout, on test rows drawn as in training and stopped at random."""
     model = RunFolder(run).model()
     rows, agent, members = problem.dataset.test, agent_of(model), ensemble_of(model).members
-    rows = rows.take(Draws(row_weights(rows.labels, model.class_weights), (0,))(0, CALIBRATION_STATES))
+    rows = rows.take(
+        drawn := Draws(row_weights(rows.labels, model.class_weights), (0,))(0, CALIBRATION_STATES)
+    )
     purchases = model.buy(rows.cells).purchases
     lengths = np.random.default_rng(0).integers(1, purchases.shape[1] + 1, (len(rows), 1))
     known = model.known(np.where(np.arange(purchases.shape[1]) < lengths, purchases, NO_ACTION))
 
-    def bins(ensemble: Ensemble) -> tuple[Bin, ...]:
+    def judged(ensemble: Ensemble) -> tuple[Float[np.ndarray, " states"], Bool[np.ndarray, " states"]]:
         probs = replace(model, value_model=ensemble).probs(rows.cells, known) * model.class_weights
-        return reliability(probs.max(1) / probs.sum(1), probs.argmax(1) == rows.labels)
+        return probs.max(1) / probs.sum(1), probs.argmax(1) == rows.labels
 
     sampled = Ensemble.of(agent, members, draw_masks(agent.settings, agent.settings.samples))
-    return {"MC dropout": bins(sampled), "Softmax": bins(replace(sampled, narrowed=None))}
+    return Certainties(drawn, {DROPOUT: judged(sampled), SOFTMAX: judged(replace(sampled, narrowed=None))})

@@ -85,7 +85,7 @@ def _orders(runs: Runs, series: Series) -> Records:
 
 def _reliability(runs: Runs, series: Series) -> Records:
     for seed, run in enumerate(runs.of("paper")):
-        for label, bins in claims.reliability_bins(runs.problem, run.path).items():
+        for label, bins in claims.certainties(runs.problem, run.path).bins().items():
             for each in bins:
                 about = {"series": label, "seed": seed, "point": min(int(10 * each.certainty), 9)}
                 percents = {"certainty": 100 * each.certainty, "score": 100 * each.accuracy}
