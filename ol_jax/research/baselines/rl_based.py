@@ -116,7 +116,7 @@ def _remember(agent: Agent, episode: Episode, label: Int[Array, ""]) -> Experien
 def _init(given: Given) -> Training:
     agent, key = given.constants.agent, given.key
     plain, zero = new_networks(agent, key), jnp.float32(0)
-    networks = Duelling(plain, jnp.zeros(plain.q_network.head.shape[1]))
+    networks = Duelling(plain, jnp.zeros(plain.q_network.head[...].shape[1]))
     sample = jnp.zeros(len(agent.prices.action_of))
     like = jax.eval_shape(
         lambda: _remember(agent, _play(agent, networks, zero, zero, key, sample), jnp.int32(0))
