@@ -121,7 +121,10 @@ def test_markup_stays_text_and_long_names_stay_in_their_boxes_on_one_page(fitted
     assert float(root.get("height")) <= PAGE_HEIGHT
     overflows = """() => [...document.querySelectorAll("rect[rx] + text")].map((text) =>
         text.getBoundingClientRect().right - text.previousElementSibling.getBoundingClientRect().right)"""
-    assert max(visit(path).evaluate(overflows)) < 0
+    page = visit(path)
+    for font in ("Arial", "monospace"):
+        page.evaluate("(font) => document.documentElement.setAttribute('font-family', font)", font)
+        assert max(page.evaluate(overflows)) < 0
 
 
 @pytest.mark.slow

@@ -11,6 +11,8 @@ PAGE_WIDTH, PAGE_HEIGHT = 718, 960
 MARGIN, INDENT, PADDING, GAP, MIN_WIDTH = 14, 64, 8, 7, 430
 INK, FAINT, STROKE = "#1b2330", "#566070", "#8792a2"
 SIZES: dict[Style, float] = {"strong": 13, "plain": 13, "faint": 11}
+EMS = {"mwMW%@": 0.85, "r()-": 0.33, " fijltI.,:;!|/'": 0.27}
+"""The widths of the letters that are unusually wide or narrow."""
 FILLS = {"order": ("#e6effc", "#1f62c9"), "question": ("#ffffff", STROKE)}
 ANSWER_FILLS = ("#e2f4e9", "#fde8dc", "#fbf3cf", "#efe4f7", "#dff3f5", "#eceff3")
 
@@ -30,7 +32,8 @@ def _drawn(wording: Wording, width: int) -> tuple[float, str]:
         for line in lines:
             size = SIZES[line[0][0]] * scale
             spans = " ".join(_span(style, text) for style, text in line)
-            shapes.append(f'<text x="{x:g}" y="{top + size:g}" font-size="{size:g}">{spans}</text>')
+            fit = f'textLength="{scale * _width(line):.0f}" lengthAdjust="spacingAndGlyphs"'
+            shapes.append(f'<text x="{x:g}" y="{top + size:g}" font-size="{size:g}" {fit}>{spans}</text>')
             top += round(1.25 * size)
         return top
 
@@ -106,21 +109,15 @@ def _wrapped(lines: list[Line], room: float) -> list[Line]:
 
 
 def _width(line: Line) -> float:
-    """A little more than Arial needs, as the reader's fonts are not known."""
-
-    def ems(letter: str) -> float:
-        if letter in "mwMW%@" or unicodedata.east_asian_width(letter) in "WF":
-            return 1.0
-        return (
-            0.3
-            if letter in " fijltI.,:;!|/'"
-            else 0.36
-            if letter in "r()-"
-            else 0.73
-            if letter.isupper()
-            else 0.57
-        )
-
+    """About what Arial needs. The line is drawn at just this width, whichever font the reader has."""
+    spaced = [(style, " " * bool(place) + text) for place, (style, text) in enumerate(line)]
     return sum(
-        sum(map(ems, f"{text} ")) * SIZES[style] * (1.08 if style == "strong" else 1) for style, text in line
+        sum(map(_ems, text)) * SIZES[style] * (1.08 if style == "strong" else 1) for style, text in spaced
     )
+
+
+def _ems(letter: str) -> float:
+    if unicodedata.east_asian_width(letter) in "WF":
+        return 1.0
+    usual = 0.7 if letter.isupper() else 0.55
+    return next((ems for letters, ems in EMS.items() if letter in letters), usual)
