@@ -120,6 +120,12 @@ def test_q_has_as_many_parameters_without_sharing(clinic):
     assert parameters("unshared") == pytest.approx(parameters("paper"), rel=0.02)
 
 
+def test_a_run_that_gives_verdicts_keeps_no_rows_from_the_baselines(clinic):
+    reduced = toy(clinic, 0.05)
+    assert reduced.tests_claims
+    assert reduced.effort.rows == toy(clinic, 1).effort.rows
+
+
 def test_names_of_figures():
     assert figure_names(["Figure-8b", "4", "1"]) == ["table1", "4a", "4b", "8b"]
     assert len(figure_names([])) == 11

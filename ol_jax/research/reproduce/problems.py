@@ -74,6 +74,7 @@ MORE_EPISODES, REPLAYED = 20, 0.1
 """A reduced run spends its time on new episodes and replays them little, or P would learn them by heart."""
 BRIEFEST, WIDE_LAYER = 0.03, 512
 """The share of their updates that large networks make in a coarse run, and the width that counts as large."""
+COARSE_ROWS = 2000
 COARSE_SHARE = 0.05
 """Below this share of the effort, curves have fewer points, and claims get no verdict."""
 
@@ -155,10 +156,11 @@ class PaperProblem:
 
     @property
     def effort(self) -> Effort:
+        """Only a coarse run keeps rows from the baselines, since `paper` draws from them all."""
         full, root = Effort(), math.sqrt(self.share)
         is_dear = self.is_coarse and TABLE_1[self.spec.net].p_widths[0] >= WIDE_LAYER
         updates = max(self.share, BRIEFEST if is_dear else 0.1)
-        return Effort(max(round(self.share * full.rows), 2000), round(root * full.trees), root, updates)
+        return Effort(COARSE_ROWS if self.is_coarse else full.rows, round(root * full.trees), root, updates)
 
     @property
     def cuts(self) -> dict[str, Any]:
