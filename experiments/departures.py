@@ -38,13 +38,12 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/paper"))
     flags = parser.parse_args()
     problem = paper_problems(data_dir=flags.data_dir)[flags.name]
-    peer = Runs(problem, flags.out, {"paper": 1, "adapt-gbrt": 1})
+    peer = Runs(problem, flags.out, {"adapt-gbrt": 1})
     ablated = {
         title: Runs(replace(problem, changes=tuple(changes.items())), flags.out, {"paper": flags.seeds})
         for title, changes in UNDONE.items()
     }
-    tasks = {task.result: task for runs in (peer, *ablated.values()) for task in runs.tasks(True)}
-    perform([*tasks.values()], note)
+    perform([task for runs in (peer, *ablated.values()) for task in runs.tasks(True)], note)
     header("Departure undone", "Lead over Adapt-GBRT", "Softmax's extra calibration error")
     for title, runs in ablated.items():
         both = lead(runs.scores("paper"), peer.scores("adapt-gbrt")), CALIBRATED[1].measure(runs)

@@ -114,8 +114,12 @@ class Effort:
     updates: float = 1.0
     """The share of each network's updates that is made."""
 
+    def tried(self, count: int) -> int:
+        """Of this many trade-offs."""
+        return max(round(count * self.trade_offs), 3)
+
     def grid(self, low: float, high: float, count: int) -> list[float]:
-        return np.geomspace(low, high, max(round(count * self.trade_offs), 3)).tolist()
+        return np.geomspace(low, high, self.tried(count)).tolist()
 
 
 class Traces(NamedTuple):

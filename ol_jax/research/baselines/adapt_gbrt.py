@@ -36,7 +36,7 @@ def adapt_gbrt(comparison: Comparison) -> Iterator[Variant]:
     high = _last_stages(comparison, high_cost)
     yield from cut_at_lengths(comparison, high_cost)
 
-    rows, count = comparison.train, max(round(SHARES * comparison.effort.trade_offs), 3)
+    rows, count = comparison.train, comparison.effort.tried(SHARES)
     categorical = np.flatnonzero(comparison.model.schema.is_category).tolist()
     table = import_package("lightgbm").Dataset(
         rows.cells, rows.labels, categorical_feature=categorical, params=usual_settings(len(rows))

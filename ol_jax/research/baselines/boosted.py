@@ -26,20 +26,20 @@ def greedy_miser(comparison: Comparison) -> list[Variant]:
     Its cost can fall from many features to none within one step of a grid. So each new trade-off lies between
     the two whose costs enclose the most limits.
     """
-    limits, grid = (
-        np.array([*comparison.budgets, *comparison.mean_costs]),
-        comparison.effort.grid(1e-5, 1, 16),
-    )
-    found: dict[float, list[Variant]] = {}
+    limits = np.array([*comparison.budgets, *comparison.mean_costs])
+
+    def trained(trade_off: float) -> list[Variant]:
+        return cut_at_lengths(comparison, boost(comparison, coupled(comparison, trade_off)))
 
     def gap(pair: tuple[float, float]) -> float:
         """The pair's width counts too, or a cost that jumps would take all the trials."""
         most, least = (found[trade_off][-1].validation.cost.mean() for trade_off in pair)
         return math.log(pair[1] / pair[0]) * (np.sum((least < limits) & (limits < most)) + 0.25)
 
-    for trade_off in (grid[0], grid[-1], *[None] * (len(grid) - 2)):
-        trade_off = trade_off or math.sqrt(math.prod(max(pairwise(sorted(found)), key=gap)))
-        found[trade_off] = cut_at_lengths(comparison, boost(comparison, coupled(comparison, trade_off)))
+    found = {trade_off: trained(trade_off) for trade_off in (1e-5, 1.0)}
+    for _ in range(comparison.effort.tried(16) - len(found)):
+        between = math.sqrt(math.prod(max(pairwise(sorted(found)), key=gap)))
+        found[between] = trained(between)
     return [variant for variants in found.values() for variant in variants]
 
 

@@ -17,7 +17,7 @@ from ol_jax.evaluation.metrics import Bin, Estimate, calibration_error, reliabil
 from ol_jax.methods.opportunistic.building import agent_of, draw_masks, ensemble_of
 from ol_jax.methods.opportunistic.ensemble import Ensemble
 from ol_jax.research.baselines.registry import BASELINES
-from ol_jax.research.reproduce.problems import BUDGET_SHARES, PaperProblem
+from ol_jax.research.reproduce.problems import BUDGET_SHARES, DIABETES, PaperProblem
 from ol_jax.research.reproduce.runs import Runs
 from ol_jax.research.reproduce.scores import Measured, lead
 from ol_jax.storage.folder import RunFolder
@@ -27,6 +27,9 @@ DROPOUT, SOFTMAX = "MC dropout", "Softmax"
 TOLERANCE = 0.02
 """How near counts as no worse, as no difference, or as converged."""
 UNCLEAR = "not held (unclear)"
+
+Errors = dict[str, Float[np.ndarray, "draws seeds"]]
+"""Each kind of certainty's calibration error: on the test rows, and then on resamples of them."""
 
 
 class Claim(NamedTuple):
@@ -93,20 +96,22 @@ def _price_and_place(problem: PaperProblem, run: Path) -> float:
     return stats.spearmanr(problem.dataset.prices.on_host.full, places)[0]
 
 
-def _of_calibration(measure: Callable[[dict[str, float]], float], runs: Runs) -> Measured:
-    """`measure` takes each kind of certainty's calibration error. Its variance is by resampling test rows."""
-    seeds = [certainties(runs.problem, run.path) for run in runs.of("paper")]
-    drawn, rows = seeds[0].rows, len(runs.problem.dataset.test)
+def _of_calibration(measure: Callable[[Errors], Float[np.ndarray, "draws seeds"]], runs: Runs) -> Measured:
+    measured = measure(_calibration_errors(runs.problem, *(run.path for run in runs.of("paper"))))
+    return Measured(measured[0], float(np.var(measured[1:].mean(1), ddof=1)), RESAMPLES)
 
-    def by_seed(copies: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " seeds"]:
-        states = np.repeat(np.arange(len(drawn)), copies[drawn])
-        errors = (
-            {kind: calibration_error(bins) for kind, bins in seed.bins(states).items()} for seed in seeds
-        )
-        return np.array([*map(measure, errors)])
 
-    resampled = [by_seed(own).mean() for own in np.random.default_rng(0).poisson(1, (RESAMPLES, rows))]
-    return Measured(by_seed(np.ones(rows, int)), float(np.var(resampled, ddof=1)), RESAMPLES)
+@lru_cache(maxsize=len(DIABETES))
+def _calibration_errors(problem: PaperProblem, *runs: Path) -> Errors:
+    seeds = [certainties(problem, run) for run in runs]
+    drawn, rows = seeds[0].rows, len(problem.dataset.test)
+    copies = np.vstack([np.ones(rows, int), np.random.default_rng(0).poisson(1, (RESAMPLES, rows))])
+    draws = (np.repeat(np.arange(len(drawn)), own[drawn]) for own in copies)
+    bins = [[seed.bins(states) for seed in seeds] for states in draws]
+    return {
+        kind: np.array([[calibration_error(own[kind]) for own in draw] for draw in bins])
+        for kind in seeds[0].kinds
+    }
 
 
 def _early_lead(runs: Runs) -> Measured:
