@@ -206,6 +206,8 @@ def _save(folder: Path, arrays: Leaves) -> None:
     folder.parent.mkdir(parents=True)
     with _without_logs(), _plainly_named(folder.parent.resolve()) as parent:
         _checkpointer().save(parent / folder.name, nested(arrays))
+    # Orbax only asks whether this is there. It wrote the whole path into it, which can name the user.
+    (folder / "commit_success.txt").write_text("Saved")
 
 
 @functools.cache

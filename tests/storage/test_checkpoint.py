@@ -234,3 +234,10 @@ assert not logging.root.handlers and not any(compiled)
     assert [path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("disk*/*")] == ["disk0/copies"]
     (tmp_path / "a**b [1]" / "1").rename(tmp_path / "plain")
     assert_same(plain_load(tmp_path / "plain"), checkpoint.read(tmp_path / "plain"))
+
+
+def test_no_file_says_where_it_was_written(tmp_path):
+    checkpoint.write(folder := tmp_path / "a-users-name" / "model", SMALL)
+    contents = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    assert contents
+    assert not any(b"a-users-name" in content for content in contents)
