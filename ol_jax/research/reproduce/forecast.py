@@ -19,7 +19,7 @@ SHARE_OF_PEAK = 0.5
 TO_START = {True: 12.0, False: 3.0}
 """The seconds in which training, and scoring, trace and compile."""
 BY_TREES = {
-    "greedy-miser": 2e3,
+    "greedy-miser": 800,
     "cegb": 9e3,
     "adapt-gbrt": 6e3,
     "cstc": 2e3,
